@@ -1,0 +1,66 @@
+// The options of a multiply, whose value is  activation(alpha * a @ b + beta * c + bias) * out_scale,
+// computed in fp32 or wider and rounded once.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "tilemul/view.hpp"
+
+namespace tilemul {
+
+// The last three are gated: they combine a gate column with an up column, and so halve N.
+enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu, swiglu, geglu, swiglu_clamped };
+
+[[nodiscard]] constexpr bool is_gated(Activation activation) {
+  return activation == Activation::swiglu || activation == Activation::geglu ||
+         activation == Activation::swiglu_clamped;
+}
+
+// Where a gated activation finds its columns: the gates in the first half, or in the even columns.
+enum class GateLayout : std::uint8_t { halves, interleaved };
+
+// How sums over K may be formed. docs/numerics.md states what each promises.
+enum class Reduction : std::uint8_t { reduced_precision, deterministic, batch_invariant };
+
+// The mode that PyTorch's pair of switches means. (true, false) is an error.
+[[nodiscard]] Reduction reduction_from(bool allow_reduced_precision, bool allow_splitk = true);
+
+[[nodiscard]] std::string_view name(Activation activation);
+[[nodiscard]] std::string_view name(GateLayout layout);
+[[nodiscard]] std::string_view name(Reduction reduction);
+
+// The inverses of name(). An unknown name is an error that offers the nearest one.
+[[nodiscard]] Activation parse_activation(std::string_view text);
+[[nodiscard]] GateLayout parse_gate_layout(std::string_view text);
+[[nodiscard]] Reduction parse_reduction(std::string_view text);
+
+// A number, or a one-element floating-point array on the operands' device, read when the kernel runs.
+using Scalar = std::variant<double, View>;
+
+struct Options {
+  std::optional<View> bias{};  // Broadcasts against a @ b, as does c.
+  std::optional<View> c{};     // May be `out` itself.
+  Scalar alpha = 1.0;
+  std::optional<double> beta{};  // 1 where c is given. With 0, c is never read.
+  Activation activation = Activation::none;
+  GateLayout gate_layout = GateLayout::halves;
+  Scalar out_scale = 1.0;
+  std::optional<Reduction> reduction{};  // Unset: the `reduction` settings decide.
+  std::optional<bool> tf32{};            // Permits rounding float32 inputs to tf32. Unset: the setting.
+  std::string kernel{};                  // Forces a kernel, by the name that explain() prints.
+};
+
+// The part of Options that steers the choice of kernel, not the value.
+struct PlanOptions {
+  std::optional<Reduction> reduction{};
+  std::optional<bool> tf32{};
+  std::string kernel{};
+
+  bool operator==(const PlanOptions&) const = default;
+};
+
+}  // namespace tilemul

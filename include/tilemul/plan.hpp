@@ -1,0 +1,48 @@
+// A multiply that is ready to run: its kernels are chosen, compiled and loaded.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "tilemul/problem.hpp"
+
+namespace tilemul {
+
+// Scratch memory on the problem's device, for one run at a time. Its contents on entry do not matter.
+struct Workspace {
+  static constexpr std::size_t alignment_bytes = 16;
+
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+// Immutable, cheap to copy, and safe to run from many threads and streams at once, each with its own
+// workspace. A captured CUDA graph stays valid after the plan is destroyed.
+class Plan {
+ public:
+  // Chooses and compiles, under the settings as they are now.
+  explicit Plan(const Problem& problem, const PlanOptions& options = {});
+
+  // The same, through the bounded cache that matmul() uses.
+  [[nodiscard]] static Plan cached(const Problem& problem, const PlanOptions& options = {});
+
+  [[nodiscard]] const Problem& problem() const;
+  [[nodiscard]] const std::string& kernel() const;
+  [[nodiscard]] std::size_t workspace_bytes() const;
+
+  // Never compiles or synchronises, and on a GPU never allocates. Arguments that do not fit the problem are
+  // an error.
+  void run(const Arguments& arguments, Workspace workspace, Stream stream = {}) const;
+
+  // The same, with a workspace that tilemul takes and returns in stream order.
+  void run_with_scratch(const Arguments& arguments, Stream stream = {}) const;
+
+ private:
+  struct State;
+  explicit Plan(std::shared_ptr<const State> state);
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tilemul

@@ -1,0 +1,11 @@
+// The whole public interface.
+#pragma once
+
+#include "tilemul/device.hpp"
+#include "tilemul/dtype.hpp"
+#include "tilemul/error.hpp"
+#include "tilemul/matmul.hpp"
+#include "tilemul/options.hpp"
+#include "tilemul/plan.hpp"
+#include "tilemul/problem.hpp"
+#include "tilemul/view.hpp"

@@ -1,0 +1,69 @@
+// What the runtime asks of a back end. Back ends see only validated problems, and never each other.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/settings.hpp"
+#include "tilemul/matmul.hpp"
+#include "tilemul/plan.hpp"
+
+namespace tilemul {
+
+// Everything that may influence a plan. The result is never empty (the runtime handles that), but k may be 0.
+struct Request {
+  Problem problem;
+  Reduction reduction = Reduction::deterministic;
+  bool tf32 = false;
+  Settings settings{};
+};
+
+enum class Search {
+  quick,       // May list only the likely winners, and no refusals unless there is no candidate.
+  exhaustive,  // Every candidate. The first is the same as under `quick`.
+};
+
+struct Ranking {
+  std::vector<Candidate> candidates;  // Best first.
+  std::vector<Refusal> refusals;
+};
+
+// The back end's half of a Plan. Immutable and thread-safe.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
+
+  // The runtime has checked the arguments and the workspace against the problem.
+  virtual void run(const Arguments& arguments, void* workspace, Stream stream) const = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // The devices that it has kernels for. Empty, not an error, when the driver is missing.
+  [[nodiscard]] virtual std::vector<Device> devices() = 0;
+  [[nodiscard]] virtual std::string model_name(Device device) = 0;
+
+  // Compiles nothing. The runtime applies the `allow` and `deny` settings to the result.
+  [[nodiscard]] virtual Ranking rank(const Request& request, Search search) = 0;
+
+  // `kernel` comes from rank() or from the user. A name that is malformed, or that cannot serve the request,
+  // is an error that says why.
+  [[nodiscard]] virtual std::unique_ptr<Executable> build(const Request& request,
+                                                          std::string_view kernel) = 0;
+
+  // Memory in stream order, aligned to at least 64 bytes. Both calls can be captured in a graph.
+  [[nodiscard]] virtual void* allocate(Device device, std::size_t bytes, Stream stream) = 0;
+  virtual void release(Device device, void* memory, Stream stream) noexcept = 0;
+
+  // For tests and tuning. Either side may be host memory. Waits for the default stream, before and after.
+  virtual void copy(Device device, void* to, const void* from, std::size_t bytes) = 0;
+};
+
+}  // namespace tilemul

@@ -1,0 +1,32 @@
+// The settings as one back end sees them at one moment, after inheritance and thread-local patches.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tilemul/options.hpp"
+
+namespace tilemul {
+
+struct Settings {
+  std::vector<std::string> allow{};  // Glob patterns on kernel names. Empty allows all.
+  std::vector<std::string> deny{};
+  std::string cache_dir{};  // Already defaulted. Empty keeps compiled kernels in memory only.
+  bool log = false;
+  Reduction reduction = Reduction::deterministic;
+  std::optional<Reduction> reduction_float16{};
+  std::optional<Reduction> reduction_bfloat16{};
+  bool tf32 = false;
+
+  std::int64_t max_sms = 0;  // 0 means all.
+  std::string nvrtc_path{};  // A library, or a folder that holds it. Empty means search.
+
+  std::int64_t num_threads = 0;  // 0 means as many as the process may use.
+  std::string isa = "auto";
+
+  bool operator==(const Settings&) const = default;
+};
+
+}  // namespace tilemul

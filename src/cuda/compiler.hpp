@@ -1,0 +1,50 @@
+// Turns kernel source into an image that a Driver loads. The real one opens NVRTC; the tests' simulator uses
+// the host compiler.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/settings.hpp"
+
+namespace tilemul::cuda {
+
+struct SourceFile {
+  std::string_view name;  // As it is included: relative to src/, such as "cuda/device/ptx/barrier.cuh".
+  std::string_view text;
+};
+
+// Every file under src/cuda/device, embedded at build time.
+[[nodiscard]] std::span<const SourceFile> device_sources();
+
+// A generated translation unit: constants, and an entry point that calls into device_sources().
+struct Program {
+  std::string entry;
+  std::string source;
+  std::string target;  // Such as "sm_90a".
+};
+
+struct Compiled {
+  std::string image;
+  std::string log;  // With ptxas's report of registers and spills.
+};
+
+// Thread-safe.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  // For the cache key: the compiler's name and version, and the options that compile() passes.
+  [[nodiscard]] virtual std::string identity(const Settings& settings) = 0;
+  [[nodiscard]] virtual std::vector<std::string> options() = 0;
+
+  [[nodiscard]] virtual Compiled compile(const Program& program, const Settings& settings) = 0;
+};
+
+// Opens nothing until its first call.
+[[nodiscard]] std::shared_ptr<Compiler> make_nvrtc_compiler();
+
+}  // namespace tilemul::cuda

@@ -1,0 +1,18 @@
+// What the planner knows about a GPU. Tests describe devices that are not there.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace tilemul::cuda {
+
+struct Hardware {
+  std::string model;
+  int compute_capability = 0;  // Major times ten, plus minor.
+  int sm_count = 0;
+  int shared_bytes_per_block = 0;
+  std::int64_t l2_bytes = 0;
+  double memory_bytes_per_second = 0;  // On paper.
+};
+
+}  // namespace tilemul::cuda

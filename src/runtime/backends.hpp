@@ -1,0 +1,16 @@
+// The list of back ends: the only place that names them all.
+#pragma once
+
+#include <memory>
+
+#include "core/backend.hpp"
+
+namespace tilemul::runtime {
+
+[[nodiscard]] Backend& backend_for(DeviceKind kind);
+
+// For tests, which put a simulated GPU beneath the public interface. Forgets cached plans. Must not race with
+// other calls; the back end that it replaces stays alive, for the plans that were made with it.
+void replace_backend(DeviceKind kind, std::unique_ptr<Backend> backend);
+
+}  // namespace tilemul::runtime
