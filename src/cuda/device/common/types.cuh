@@ -1,0 +1,66 @@
+// The vocabulary that device code shares with the host. Device code includes no standard or toolkit header.
+#pragma once
+
+namespace tilemul::device {
+
+using int8 = signed char;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using int32 = int;
+using uint32 = unsigned int;
+using int64 = long long;
+using uint64 = unsigned long long;
+
+inline constexpr int warp_threads = 32;
+inline constexpr int warpgroup_warps = 4;
+inline constexpr int warpgroup_threads = warp_threads * warpgroup_warps;
+
+// As an input of the tensor cores, float32 means tf32.
+enum class Element : uint8 { float32, float16, bfloat16, int8, int32 };
+
+constexpr int size_of(Element element) {
+  if (element == Element::int8) return 1;
+  return element == Element::float16 || element == Element::bfloat16 ? 2 : 4;
+}
+
+constexpr bool is_integer(Element element) { return element == Element::int8 || element == Element::int32; }
+
+// The driver's opaque description of a tensor, for TMA.
+struct alignas(64) TensorMap {
+  uint64 words[16];
+};
+
+// Elements that one instruction loads or stores together.
+template <class T, int count>
+struct alignas(sizeof(T) * count) Vector {
+  T values[count];
+};
+
+template <bool condition, class IfTrue, class IfFalse>
+struct Choice {
+  using Type = IfTrue;
+};
+
+template <class IfTrue, class IfFalse>
+struct Choice<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+
+template <bool condition, class IfTrue, class IfFalse>
+using Choose = typename Choice<condition, IfTrue, IfFalse>::Type;
+
+// The unsigned integer that holds one element's bits.
+template <int bytes>
+using Bits = Choose<bytes == 1, uint8, Choose<bytes == 2, uint16, uint32>>;
+
+template <class T>
+constexpr T least(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+constexpr T greatest(T a, T b) {
+  return a < b ? b : a;
+}
+
+}  // namespace tilemul::device

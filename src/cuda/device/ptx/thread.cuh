@@ -1,0 +1,51 @@
+// Who a thread is, and how threads, blocks and kernels wait for each other. Grids have one axis.
+#pragma once
+
+#include "cuda/device/common/types.cuh"
+
+namespace tilemul::device::ptx {
+
+__forceinline__ uint32 thread_index() { return threadIdx.x; }
+__forceinline__ uint32 block_index() { return blockIdx.x; }
+__forceinline__ uint32 block_count() { return gridDim.x; }
+
+// Every lane gets the value that `lane` holds.
+__forceinline__ uint32 shuffle(uint32 value, int lane) { return __shfl_sync(0xffffffffU, value, lane); }
+
+// True in one lane of the warp, the same one every time. All lanes must call it.
+__forceinline__ bool elect_one() {
+  uint32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
+__forceinline__ void sync_warp() { __syncwarp(); }
+__forceinline__ void sync_block() { __syncthreads(); }
+
+// Barrier 0 is sync_block()'s.
+__forceinline__ void sync_named(uint32 barrier, uint32 threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// Orders only what fence_barrier_init() has published.
+__forceinline__ void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// A whole warpgroup calls these. Growing blocks until other warpgroups have shrunk enough.
+template <int registers>
+__forceinline__ void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(registers));
+}
+
+template <int registers>
+__forceinline__ void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(registers));
+}
+
+// Dependent launch: a thread may touch global memory only after this wait, or after synchronising with a
+// thread that has passed it.
+__forceinline__ void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+__forceinline__ void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+}  // namespace tilemul::device::ptx

@@ -1,0 +1,68 @@
+// The tensor copy engine. Every map has four axes. Shared addresses are multiples of 128, and the innermost
+// coordinate is a multiple of 16 bytes.
+#pragma once
+
+#include "cuda/device/common/types.cuh"
+
+namespace tilemul::device::ptx {
+
+// Where a box starts, innermost axis first.
+struct Coordinates {
+  int32 inner;
+  int32 outer;
+  int32 inner_batch;
+  int32 outer_batch;
+};
+
+__forceinline__ void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+// Asks for a box to be brought into L2. It is only a hint, so it may precede wait_for_previous_kernel().
+__forceinline__ void prefetch_box(const TensorMap& map, Coordinates at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch));
+}
+
+// The whole box counts towards the barrier's bytes, zero-filled parts too.
+__forceinline__ void load_box(uint32 destination, const TensorMap& map, Coordinates at, uint32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(destination),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch), "r"(barrier)
+      : "memory");
+}
+
+// Writes, and signals, the same addresses in each block of the cluster whose bit is set in `ranks`.
+__forceinline__ void multicast_box(uint32 destination, const TensorMap& map, Coordinates at, uint32 barrier,
+                                   uint16 ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch), "r"(barrier),
+      "h"(ranks)
+      : "memory");
+}
+
+// Each thread that wrote shared memory calls this before the barrier that precedes store_box().
+__forceinline__ void fence_shared_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Clips at the tensor's edges.
+__forceinline__ void store_box(const TensorMap& map, Coordinates at, uint32 source) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+      "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch), "r"(source)
+      : "memory");
+}
+
+// Closes a group of this thread's stores. The group may be empty.
+__forceinline__ void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's newest `pending` groups have finished reading shared memory. A block must
+// not exit before all have.
+template <int pending>
+__forceinline__ void wait_for_store_reads() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
+
+}  // namespace tilemul::device::ptx
