@@ -1,6 +1,7 @@
 // The whole public interface.
 #pragma once
 
+#include "tilemul/config.hpp"
 #include "tilemul/device.hpp"
 #include "tilemul/dtype.hpp"
 #include "tilemul/error.hpp"
@@ -8,4 +9,5 @@
 #include "tilemul/options.hpp"
 #include "tilemul/plan.hpp"
 #include "tilemul/problem.hpp"
+#include "tilemul/version.hpp"
 #include "tilemul/view.hpp"

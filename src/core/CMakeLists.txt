@@ -1,0 +1,20 @@
+target_sources(tilemul PRIVATE
+  backend.cpp
+  check_arguments.cpp
+  check_problem.cpp
+  check_types.cpp
+  config/environment.cpp
+  config/store.cpp
+  config/table.cpp
+  config/values.cpp
+  describe.cpp
+  footprint.cpp
+  fork_safe_mutex.cpp
+  merge.cpp
+  names.cpp
+  problem.cpp
+  shapes.cpp
+  text.cpp
+  view.cpp)
+set_source_files_properties(names.cpp TARGET_DIRECTORY tilemul
+  PROPERTIES COMPILE_DEFINITIONS TILEMUL_VERSION="${PROJECT_VERSION}")

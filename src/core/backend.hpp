@@ -53,6 +53,10 @@ class Backend {
   // Compiles nothing. The runtime applies the `allow` and `deny` settings to the result.
   [[nodiscard]] virtual Ranking rank(const Request& request, Search search) = 0;
 
+  // What explain() shows for a forced kernel. Compiles nothing, and fails where build() would refuse the
+  // name. The default looks in the exhaustive ranking: a back end that builds other names too overrides it.
+  [[nodiscard]] virtual Candidate find(const Request& request, std::string_view kernel);
+
   // `kernel` comes from rank() or from the user. A name that is malformed, or that cannot serve the request,
   // is an error that says why.
   [[nodiscard]] virtual std::unique_ptr<Executable> build(const Request& request,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,5 +29,11 @@ struct Settings {
 
   bool operator==(const Settings&) const = default;
 };
+
+// For the calling thread. Allocates only on the first call after a change.
+[[nodiscard]] std::shared_ptr<const Settings> current_settings(DeviceKind kind);
+
+// For tests: the next use of a setting reads the environment again.
+void forget_environment();
 
 }  // namespace tilemul

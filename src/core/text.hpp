@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "tilemul/error.hpp"
+#include "tilemul/view.hpp"
 
 namespace tilemul {
 
@@ -37,5 +38,26 @@ template <class... Parts>
 
 // The choice with the smallest edit distance from `text`.
 [[nodiscard]] std::string_view nearest(std::string_view text, std::span<const std::string_view> choices);
+
+// Where `text` is among the choices. Otherwise an error about `subject` that offers the nearest one.
+[[nodiscard]] std::size_t index_of(std::string_view text, std::span<const std::string_view> choices,
+                                   std::string_view subject);
+
+// Whether `text` fits a shell-style pattern, in either case.
+[[nodiscard]] bool matches_pattern(std::string_view text, const std::string& pattern);
+
+// A shape or strides as Python prints them: "(2, 3)", "(5,)".
+[[nodiscard]] std::string axes_text(const Axes& axes);
+
+template <class Range>
+[[nodiscard]] std::string join(const Range& parts, std::string_view separator = ", ") {
+  std::string text;
+  std::string_view before;
+  for (const auto& part : parts) {
+    text += concat(before, part);
+    before = separator;
+  }
+  return text;
+}
 
 }  // namespace tilemul

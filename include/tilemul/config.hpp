@@ -1,0 +1,79 @@
+// Settings, which docs/settings.md lists. Every function here is thread-safe.
+//
+// In each scope a value comes from the thread's newest Patch, else set(), else the environment. A back end's
+// scope that has none of these inherits the shared value, live. A change also applies to cached plans.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace tilemul::config {
+
+enum class Scope : std::uint8_t { shared, cpu, cuda };
+
+[[nodiscard]] std::string_view name(Scope scope);
+
+// std::monostate is "none". The pair is PyTorch's (allow_reduced_precision, allow_splitk). Any setting also
+// takes its value as text, spelt as in an environment variable.
+using Value = std::variant<std::monostate, bool, std::int64_t, std::string, std::vector<std::string>,
+                           std::pair<bool, bool>>;
+
+// Each comment says what get() returns.
+enum class Type : std::uint8_t {
+  flag,                // bool
+  count,               // std::int64_t, never negative
+  path,                // std::string
+  patterns,            // std::vector<std::string>
+  choice,              // std::string, one of the row's choices
+  reduction,           // std::string, the name of a Reduction
+  optional_reduction,  // The same, or std::monostate.
+};
+
+struct Row {
+  std::string_view name;
+  Type type;
+  Value default_value;
+  std::vector<Scope> scopes;
+  std::string_view help;
+  std::vector<std::string_view> choices{};
+};
+
+[[nodiscard]] std::span<const Row> rows();
+
+// "TILEMUL_DENY" or "TILEMUL_CUDA_DENY".
+[[nodiscard]] std::string environment_variable(std::string_view setting, Scope scope = Scope::shared);
+
+// The value in effect on this thread. An unknown name is an error that offers the nearest one.
+[[nodiscard]] Value get(std::string_view setting, Scope scope = Scope::shared);
+
+// For all threads, beneath their patches.
+void set(std::string_view setting, const Value& value, Scope scope = Scope::shared);
+
+// Undoes set(), for one setting or for all.
+void reset(std::string_view setting, Scope scope = Scope::shared);
+void reset();
+
+struct Change {
+  std::string setting;
+  Value value;
+  Scope scope = Scope::shared;
+};
+
+// Changes settings for the thread that constructs it, for as long as it lives. If one change is refused, none
+// is made. Patches may be destroyed in any order, and on any thread.
+class Patch {
+ public:
+  explicit Patch(const std::vector<Change>& changes);
+  Patch(std::string_view setting, const Value& value, Scope scope = Scope::shared);
+  ~Patch();
+
+  Patch(const Patch&) = delete;
+  Patch& operator=(const Patch&) = delete;
+};
+
+}  // namespace tilemul::config

@@ -1,0 +1,38 @@
+// The table of settings, as the store uses it.
+#pragma once
+
+#include <cstddef>
+#include <map>
+
+#include "core/settings.hpp"
+#include "tilemul/config.hpp"
+
+namespace tilemul::config {
+
+// A setting in one of its scopes. The row is an index into rows().
+struct Slot {
+  std::size_t row;
+  Scope scope;
+
+  auto operator<=>(const Slot&) const = default;
+};
+
+// The values that one source gives, each in the form that get() returns.
+using Layer = std::map<Slot, Value>;
+
+// An unknown name, or a scope that the setting lacks, is an error.
+[[nodiscard]] Slot find_slot(std::string_view setting, Scope scope);
+
+// "deny" or "cuda.deny".
+[[nodiscard]] std::string qualified_name(Slot slot);
+
+// Any accepted spelling of a value, in the form that get() returns. Errors call the setting `subject`.
+[[nodiscard]] Value normalize(const Row& row, const Value& value, std::string_view subject);
+
+// Stores a normalised value in the row's field.
+void assign(Settings& settings, std::size_t row, const Value& value);
+
+// A bad value, or a TILEMUL_ variable that is no setting, is an error.
+[[nodiscard]] Layer read_environment();
+
+}  // namespace tilemul::config

@@ -1,0 +1,89 @@
+// The tables behind the public enumerations. Each is in the order of its enumerators.
+#include <array>
+
+#include "core/text.hpp"
+#include "tilemul/config.hpp"
+#include "tilemul/options.hpp"
+#include "tilemul/version.hpp"
+
+namespace tilemul {
+namespace {
+
+struct DTypeFacts {
+  std::string_view name;
+  int size_bytes;
+  bool integer;
+};
+
+constexpr auto dtypes = std::to_array<DTypeFacts>({
+    {"float64", 8, false},
+    {"float32", 4, false},
+    {"float16", 2, false},
+    {"bfloat16", 2, false},
+    {"int8", 1, true},
+    {"int32", 4, true},
+});
+constexpr auto activations = std::to_array<std::string_view>(
+    {"none", "relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu", "swiglu_clamped"});
+constexpr auto gate_layouts = std::to_array<std::string_view>({"halves", "interleaved"});
+constexpr auto reductions =
+    std::to_array<std::string_view>({"reduced_precision", "deterministic", "batch_invariant"});
+constexpr auto device_kinds = std::to_array<std::string_view>({"cpu", "cuda"});
+constexpr auto scopes = std::to_array<std::string_view>({"shared", "cpu", "cuda"});
+
+// A cast can put any number in an enumeration.
+template <class Table, class Enum>
+const auto& entry(const Table& table, Enum value, const char* type) {
+  const auto index = static_cast<std::size_t>(value);
+  if (index >= table.size()) fail(ErrorCode::invalid_argument, index, " is not a value of tilemul::", type);
+  return table[index];
+}
+
+}  // namespace
+
+std::string_view name(DType dtype) { return entry(dtypes, dtype, "DType").name; }
+int size_bytes(DType dtype) { return entry(dtypes, dtype, "DType").size_bytes; }
+bool is_integer(DType dtype) { return entry(dtypes, dtype, "DType").integer; }
+
+std::string_view name(Activation activation) { return entry(activations, activation, "Activation"); }
+std::string_view name(GateLayout layout) { return entry(gate_layouts, layout, "GateLayout"); }
+std::string_view name(Reduction reduction) { return entry(reductions, reduction, "Reduction"); }
+std::string_view config::name(Scope scope) { return entry(scopes, scope, "config::Scope"); }
+
+std::string name(Device device) {
+  const std::string_view kind = entry(device_kinds, device.kind, "DeviceKind");
+  return device == Device::cpu() ? std::string(kind) : concat(kind, ':', device.index);
+}
+
+DType parse_dtype(std::string_view text) {
+  std::array<std::string_view, dtypes.size()> names;
+  for (std::size_t i = 0; i < names.size(); ++i) names[i] = dtypes[i].name;
+  return static_cast<DType>(index_of(text, names, "a dtype"));
+}
+
+Activation parse_activation(std::string_view text) {
+  return static_cast<Activation>(index_of(text, activations, "activation"));
+}
+
+GateLayout parse_gate_layout(std::string_view text) {
+  return static_cast<GateLayout>(index_of(text, gate_layouts, "gate_layout"));
+}
+
+Reduction parse_reduction(std::string_view text) {
+  return static_cast<Reduction>(index_of(text, reductions, "reduction"));
+}
+
+Reduction reduction_from(bool allow_reduced_precision, bool allow_splitk) {
+  if (allow_splitk) return allow_reduced_precision ? Reduction::reduced_precision : Reduction::deterministic;
+  if (allow_reduced_precision) {
+    fail(
+        ErrorCode::invalid_argument,
+        "reduction cannot be (allow_reduced_precision=True, allow_splitk=False), since only the partial sums "
+        "of a split have reduced precision; use (True, True), (False, True) or (False, False)");
+  }
+  return Reduction::batch_invariant;
+}
+
+std::string_view version() { return TILEMUL_VERSION; }
+
+}  // namespace tilemul

@@ -1,0 +1,22 @@
+// NumPy's rules for the shape of a @ b.
+#pragma once
+
+#include "tilemul/options.hpp"
+
+namespace tilemul {
+
+struct ProductShape {
+  Axes batch;
+  std::int64_t m = 1;
+  std::int64_t n = 1;  // Before any gating.
+  std::int64_t k = 0;
+  bool has_rows = true;     // Not if a is a vector.
+  bool has_columns = true;  // Not if b is a vector.
+
+  // The shape that the caller sees: of a @ b itself, or of what an activation makes of it.
+  [[nodiscard]] Axes axes(Activation activation = Activation::none) const;
+};
+
+[[nodiscard]] ProductShape product_shape(const Axes& a, const Axes& b);
+
+}  // namespace tilemul

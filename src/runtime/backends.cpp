@@ -1,0 +1,44 @@
+// Back ends are made at first use and never destroyed: plans point to them, and at exit the driver may be
+// gone.
+#include "runtime/backends.hpp"
+
+#include <vector>
+
+#include "cpu/backend.hpp"
+#include "cuda/backend.hpp"
+#include "runtime/plan_cache.hpp"
+
+namespace tilemul {
+namespace {
+
+Backend*& slot_for(DeviceKind kind) {
+  if (kind == DeviceKind::cuda) {
+    static Backend* gpu = cuda::make_backend().release();
+    return gpu;
+  }
+  static Backend* host = cpu::make_backend().release();
+  return host;
+}
+
+}  // namespace
+
+Backend& runtime::backend_for(DeviceKind kind) { return *slot_for(kind); }
+
+void runtime::replace_backend(DeviceKind kind, std::unique_ptr<Backend> backend) {
+  static auto* const replaced = new std::vector<Backend*>;
+  replaced->push_back(slot_for(kind));
+  slot_for(kind) = backend.release();
+  plan_cache().clear();
+}
+
+std::string model_name(Device device) { return runtime::backend_for(device.kind).model_name(device); }
+
+std::vector<Device> available_devices() {
+  std::vector<Device> devices;
+  for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::cpu}) {
+    for (const Device device : runtime::backend_for(kind).devices()) devices.push_back(device);
+  }
+  return devices;
+}
+
+}  // namespace tilemul

@@ -1,0 +1,24 @@
+// The verbs: views become a Problem, the Problem finds its Plan, and the Plan runs.
+#include "tilemul/matmul.hpp"
+
+#include "core/text.hpp"
+#include "tilemul/plan.hpp"
+
+namespace tilemul {
+
+void matmul(const View& a, const View& b, const MutableView& out, const Options& options, Stream stream) {
+  const Description call = describe(a, b, out, options);
+  Plan::cached(call.problem, call.options).run_with_scratch(call.arguments, stream);
+}
+
+void linear(const View& x, const View& w, const MutableView& out, const Options& options, Stream stream) {
+  const int x_rank = x.shape.size();
+  const int w_rank = w.shape.size();
+  if (x_rank == 0 || w_rank == 0 || x.shape[x_rank - 1] != w.shape[w_rank - 1]) {
+    fail(ErrorCode::invalid_argument, "x has shape ", axes_text(x.shape), " and w has shape ",
+         axes_text(w.shape), ", but both must end in K; for a weight of shape [K, N], use matmul()");
+  }
+  matmul(x, w_rank > 1 ? w.transposed() : w, out, options, stream);
+}
+
+}  // namespace tilemul

@@ -1,0 +1,96 @@
+// A Plan is a checked Problem and the back end's Executable for it. An empty result has no Executable.
+#include "tilemul/plan.hpp"
+
+#include <cstdio>
+
+#include "core/checks.hpp"
+#include "core/problem.hpp"
+#include "core/text.hpp"
+#include "runtime/backends.hpp"
+#include "runtime/plan_cache.hpp"
+#include "runtime/selection.hpp"
+
+namespace tilemul {
+
+struct Plan::State {
+  State(const Problem& wanted, const PlanOptions& options, const Settings& settings) : problem(wanted) {
+    check_problem(problem);
+    const Request request = runtime::make_request(problem, options, settings);
+    if (has_empty_result(problem)) return;
+    backend = &runtime::backend_for(problem.device.kind);
+    kernel = options.kernel.empty() ? runtime::choose_kernel(*backend, request) : options.kernel;
+    // Before the build, so that a failure follows the line that names its kernel.
+    if (settings.log)
+      std::fputs(concat("tilemul: ", kernel, " for ", runtime::request_text(request), '\n').c_str(), stderr);
+    executable = backend->build(request, kernel);
+    workspace_bytes = executable->workspace_bytes();
+  }
+
+  void check(const Arguments& arguments, Stream stream) const {
+    if (problem.device.kind == DeviceKind::cpu && stream.handle != nullptr) {
+      fail(ErrorCode::invalid_argument,
+           "stream is given, but the arrays are on the cpu, which has none; leave it out");
+    }
+    check_arguments(problem, arguments);
+  }
+
+  void check(Workspace workspace) const {
+    const std::size_t given_bytes = workspace.data != nullptr ? workspace.bytes : 0;
+    if (given_bytes < workspace_bytes) {
+      fail(ErrorCode::invalid_argument, "workspace has ", given_bytes, " bytes, but ", kernel, " needs ",
+           workspace_bytes, "; allocate workspace_bytes(), or use run_with_scratch()");
+    }
+    if (workspace_bytes > 0 &&
+        reinterpret_cast<std::uintptr_t>(workspace.data) % Workspace::alignment_bytes != 0) {
+      fail(ErrorCode::invalid_argument, "workspace must be aligned to ", Workspace::alignment_bytes,
+           " bytes");
+    }
+  }
+
+  Problem problem;
+  std::string kernel = "none";
+  Backend* backend = nullptr;
+  std::unique_ptr<Executable> executable;
+  std::size_t workspace_bytes = 0;
+};
+
+Plan::Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+Plan::Plan(const Problem& problem, const PlanOptions& options)
+    : Plan(std::make_shared<const State>(problem, options, *current_settings(problem.device.kind))) {}
+
+// Threads that miss together each make the plan. The costly part, compiling, is shared further down.
+Plan Plan::cached(const Problem& problem, const PlanOptions& options) {
+  std::shared_ptr<const Settings> settings = current_settings(problem.device.kind);
+  runtime::PlanCache& cache = runtime::plan_cache();
+  if (std::optional<Plan> found = cache.find(problem, options, *settings)) return *std::move(found);
+  Plan plan(std::make_shared<const State>(problem, options, *settings));
+  cache.insert(plan, options, std::move(settings));
+  return plan;
+}
+
+const Problem& Plan::problem() const { return state_->problem; }
+const std::string& Plan::kernel() const { return state_->kernel; }
+std::size_t Plan::workspace_bytes() const { return state_->workspace_bytes; }
+
+void Plan::run(const Arguments& arguments, Workspace workspace, Stream stream) const {
+  state_->check(arguments, stream);
+  state_->check(workspace);
+  if (state_->executable) state_->executable->run(arguments, workspace.data, stream);
+}
+
+void Plan::run_with_scratch(const Arguments& arguments, Stream stream) const {
+  const State& state = *state_;
+  if (state.workspace_bytes == 0) {
+    run(arguments, {}, stream);
+    return;
+  }
+  state.check(arguments, stream);
+  const Device device = state.problem.device;
+  const auto release = [&](void* memory) { state.backend->release(device, memory, stream); };
+  const std::unique_ptr<void, decltype(release)> scratch(
+      state.backend->allocate(device, state.workspace_bytes, stream), release);
+  state.executable->run(arguments, scratch.get(), stream);
+}
+
+}  // namespace tilemul
