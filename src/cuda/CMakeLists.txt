@@ -1,0 +1,28 @@
+file(GLOB_RECURSE device_files CONFIGURE_DEPENDS device/*.cuh)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_sources.cpp)
+add_custom_command(
+  OUTPUT ${embedded}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DFILES=${device_files}" -DOUTPUT=${embedded} -P
+          ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
+  DEPENDS ${device_files} embed.cmake
+  COMMENT "Embedding the device source"
+  VERBATIM)
+add_custom_target(tilemul_device_sources DEPENDS ${embedded})
+add_dependencies(tilemul tilemul_device_sources)
+
+target_sources(
+  tilemul
+  PRIVATE backend.cpp
+          kernel_store.cpp
+          launch.cpp
+          nvrtc.cpp
+          nvrtc_search.cpp
+          system_driver.cpp
+          plan/blueprint.cpp
+          plan/candidates.cpp
+          plan/config.cpp
+          plan/cost.cpp
+          plan/program.cpp
+          plan/task.cpp
+          plan/work.cpp
+          ${embedded})

@@ -15,4 +15,6 @@ struct Hardware {
   double memory_bytes_per_second = 0;  // On paper.
 };
 
+[[nodiscard]] inline bool has_kernels(const Hardware& hardware) { return hardware.compute_capability == 90; }
+
 }  // namespace tilemul::cuda

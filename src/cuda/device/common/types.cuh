@@ -3,6 +3,9 @@
 
 namespace tilemul::device {
 
+// As an input of the tensor cores, float32 means tf32.
+enum class Element : unsigned char { float32, float16, bfloat16, int8, int32 };
+
 using int8 = signed char;
 using uint8 = unsigned char;
 using uint16 = unsigned short;
@@ -14,9 +17,6 @@ using uint64 = unsigned long long;
 inline constexpr int warp_threads = 32;
 inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_threads = warp_threads * warpgroup_warps;
-
-// As an input of the tensor cores, float32 means tf32.
-enum class Element : uint8 { float32, float16, bfloat16, int8, int32 };
 
 constexpr int size_of(Element element) {
   if (element == Element::int8) return 1;

@@ -1,0 +1,55 @@
+// Activations in fp32, each within 2^-20 of the larger of its argument and its value. NaN passes through.
+#pragma once
+
+#include "cuda/device/common/interface.cuh"
+#include "cuda/device/ptx/math.cuh"
+
+namespace tilemul::device {
+
+inline constexpr float log2_of_e = 1.44269504F;
+
+// x * sigmoid(y), given -y * log2(e).
+__forceinline__ float times_sigmoid(float x, float exponent) {
+  return x * ptx::reciprocal(1.0F + ptx::exp2(exponent));
+}
+
+// x * P(X < x) for a standard normal X, in a third of erf's instructions: the tensor cores wait while this
+// runs. The polynomial is a minimax fit to log2 P(X < -t), which gives the probability to 3.1e-7. It turns
+// upwards soon after t = 14, where the probability is already 2^-124.
+__forceinline__ float gelu(float x) {
+  const float t = ptx::minimum(ptx::absolute(x), 14.0F);
+  float exponent = ptx::fma(t, 2.8580287e-05F, -7.258648e-04F);
+  exponent = ptx::fma(t, exponent, 7.9249e-03F);
+  exponent = ptx::fma(t, exponent, -5.3150326e-02F);
+  exponent = ptx::fma(t, exponent, -0.4589799F);
+  exponent = ptx::fma(t, exponent, -1.1511312F);
+  exponent = ptx::fma(t, exponent, -1.0F);
+  return ptx::fma(-t, ptx::exp2(exponent), ptx::maximum(x, 0.0F));
+}
+
+template <Activation activation>
+__forceinline__ float activate(float x, float up) {
+  if constexpr (activation == Activation::relu) {
+    return ptx::maximum(x, 0.0F);
+  } else if constexpr (activation == Activation::gelu) {
+    return gelu(x);
+  } else if constexpr (activation == Activation::gelu_tanh) {
+    // (1 + tanh(y)) / 2 is sigmoid(2y). The hardware's tanh has only 11 good bits.
+    constexpr float linear = -2.0F * 0.797884561F * log2_of_e;
+    return times_sigmoid(x, x * ptx::fma(x * x, 0.044715F * linear, linear));
+  } else if constexpr (activation == Activation::silu) {
+    return times_sigmoid(x, x * -log2_of_e);
+  } else if constexpr (activation == Activation::swiglu) {
+    return times_sigmoid(x, x * -log2_of_e) * up;
+  } else if constexpr (activation == Activation::geglu) {
+    return gelu(x) * up;
+  } else if constexpr (activation == Activation::swiglu_clamped) {
+    const float gate = ptx::minimum(x, 7.0F);
+    return times_sigmoid(gate, gate * (-1.702F * log2_of_e)) *
+           (ptx::maximum(ptx::minimum(up, 7.0F), -7.0F) + 1.0F);
+  } else {
+    return x;
+  }
+}
+
+}  // namespace tilemul::device

@@ -1,0 +1,63 @@
+// The value of one element of the result, given its sum. Every kernel goes through this, operation for
+// operation, so the bits do not depend on which one ran.
+#pragma once
+
+#include "cuda/device/common/activation.cuh"
+#include "cuda/device/common/element.cuh"
+
+namespace tilemul::device {
+
+template <Formula formula>
+class Epilogue {
+ public:
+  // The host bounds the scalars of an integer epilogue, so int64 is exact.
+  using Number = Choose<is_integer(formula.out), int64, float>;
+
+  // May read global memory.
+  __forceinline__ explicit Epilogue(const EpilogueParams& params) : beta_(static_cast<Number>(params.beta)) {
+    if constexpr (formula.has_alpha) alpha_ = read(params.alpha);
+    if constexpr (formula.has_out_scale) out_scale_ = read(params.out_scale);
+  }
+
+  template <class Sum>
+  __forceinline__ Number before_activation(Sum sum, Number bias, Number c) const {
+    auto value = static_cast<Number>(sum);
+    if constexpr (formula.bias.walk != Walk::absent) {
+      value = multiply_add(value, alpha_, bias);
+    } else if constexpr (formula.has_alpha) {
+      value *= alpha_;
+    }
+    if constexpr (formula.c.walk != Walk::absent) value = multiply_add(c, beta_, value);
+    return value;
+  }
+
+  // Only a gated activation reads `up`.
+  __forceinline__ Number result(Number value, Number up) const {
+    if constexpr (is_integer(formula.out)) {
+      // Past this the result saturates whatever the scale, and below it the product cannot overflow.
+      constexpr int64 saturated = int64{1} << 32;
+      value = greatest(least(value, saturated), formula.activation == Activation::relu ? 0 : -saturated);
+    } else {
+      value = activate<formula.activation>(value, up);
+    }
+    return formula.has_out_scale ? value * out_scale_ : value;
+  }
+
+ private:
+  static __forceinline__ float multiply_add(float a, float b, float c) { return ptx::fma(a, b, c); }
+  static __forceinline__ int64 multiply_add(int64 a, int64 b, int64 c) { return a * b + c; }
+
+  static __forceinline__ Number read(const Scalar& scalar) {
+    if (is_integer(formula.out) || scalar.array == nullptr) return static_cast<Number>(scalar.number);
+    if (scalar.element == Element::float32) return ptx::load_global(static_cast<const float*>(scalar.array));
+    const uint16 bits = ptx::load_global(static_cast<const uint16*>(scalar.array));
+    return scalar.element == Element::float16 ? widen<Element::float16, float>(bits)
+                                              : widen<Element::bfloat16, float>(bits);
+  }
+
+  Number alpha_ = 1;
+  Number beta_;
+  Number out_scale_ = 1;
+};
+
+}  // namespace tilemul::device

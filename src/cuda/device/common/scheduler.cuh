@@ -1,0 +1,92 @@
+// Turns a WorkPlan into each block's sequence of work. Every role of a block, and every block of a cluster,
+// walks the same sequence on its own. No block ever waits for one outside its cluster.
+#pragma once
+
+#include "cuda/device/common/interface.cuh"
+
+namespace tilemul::device {
+
+// An element of the result. In a cluster at the edge, a block's whole tile may lie outside.
+struct Position {
+  int32 row;
+  int32 column;
+  int32 inner_batch;
+  int32 outer_batch;
+};
+
+// The origin of the part of cluster tile `tile` that belongs to the block of rank `rank`.
+constexpr Position locate(const TileOrder& order, Tiling tiling, uint32 tile, uint32 rank) {
+  const uint32 batch = order.batch_tiles.quotient(tile);
+  const uint32 in_batch = order.batch_tiles.remainder(tile);
+  const uint32 band = order.band_tiles.quotient(in_batch);
+  const uint32 in_band = order.band_tiles.remainder(in_batch);
+  const Divisor width = band == order.last_band ? order.last_band_width : order.band_width;
+  const uint32 across = band * order.band_width.value() + width.remainder(in_band);
+  // Odd bands run backwards, to begin with the panels that L2 still holds.
+  const uint32 along =
+      band % 2 == 0 ? width.quotient(in_band) : order.band_length - 1 - width.quotient(in_band);
+
+  const auto row_tile = static_cast<int32>(order.bands_of_rows ? across : along);
+  const auto column_tile = static_cast<int32>(order.bands_of_rows ? along : across);
+  const auto block = static_cast<int32>(rank);
+  return {.row = (row_tile * tiling.cluster_rows + block % tiling.cluster_rows) * tiling.rows,
+          .column = (column_tile * tiling.cluster_columns + block / tiling.cluster_rows) * tiling.columns,
+          .inner_batch = static_cast<int32>(order.inner_batches.remainder(batch)),
+          .outer_batch = static_cast<int32>(order.inner_batches.quotient(batch))};
+}
+
+struct Work {
+  uint32 tile;
+  uint32 first_step;
+  uint32 steps;
+  bool partial;
+  uint32 slot;  // For partial sums.
+};
+
+template <bool splits>
+class Scheduler {
+ public:
+  constexpr Scheduler(const WorkPlan& plan, uint32 cluster, uint32 clusters)
+      : plan_(plan), item_(cluster), clusters_(clusters) {}
+
+  constexpr bool next(Work& work) {
+    if (item_ < plan_.whole_tiles) {
+      work = {.tile = item_, .first_step = 0, .steps = plan_.tile_steps, .partial = false, .slot = 0};
+      item_ += clusters_;
+      return true;
+    }
+    if constexpr (splits) return next_of_share(work);
+    return false;
+  }
+
+ private:
+  constexpr bool next_of_share(Work& work) {
+    const uint32 share = item_ - plan_.whole_tiles;
+    if (share >= plan_.shares) return false;
+
+    const uint32 share_steps = plan_.share_steps.value();
+    const uint32 position = share * share_steps + share_steps_done_;
+    const uint32 tile = plan_.tile_pitch_steps.quotient(position);
+    const uint32 first_step = plan_.tile_pitch_steps.remainder(position);
+    const uint32 span = least(share_steps - share_steps_done_, plan_.tile_pitch_steps.value() - first_step);
+    work = {.tile = plan_.whole_tiles + tile,
+            .first_step = first_step,
+            .steps = least(span, plan_.tile_steps - first_step),
+            .partial = true,
+            .slot = share + tile};
+
+    share_steps_done_ += span;
+    if (share_steps_done_ == share_steps || tile + 1 == plan_.shared_tiles) {
+      share_steps_done_ = 0;
+      item_ += clusters_;
+    }
+    return true;
+  }
+
+  const WorkPlan& plan_;
+  uint32 item_;  // Whole tiles come first, then shares.
+  uint32 clusters_;
+  uint32 share_steps_done_ = 0;
+};
+
+}  // namespace tilemul::device

@@ -1,0 +1,147 @@
+// Moves one piece of finished values from a consumer's registers to `out`, by way of shared memory, which
+// turns the scattered fragments into whole lines.
+#pragma once
+
+#include "cuda/device/common/element.cuh"
+#include "cuda/device/ptx/tma.cuh"
+#include "cuda/device/sm90/fragment.cuh"
+
+namespace tilemul::device::sm90 {
+
+template <Constants kernel, Piece piece>
+class PieceStore {
+ public:
+  static constexpr int values_per_thread = piece.columns / 2;
+
+  // `ordinal` counts the pieces of this tile that the consumer has already stored.
+  __forceinline__ PieceStore(Seat<kernel> seat, int ordinal)
+      : seat_(seat),
+        ordinal_(ordinal),
+        buffer_(ptx::shared_base() + store.offset_bytes +
+                (seat.consumer * store.buffers + ordinal % store.buffers) * store.buffer_bytes) {}
+
+  // `origin` is the piece's first element.
+  template <class Number>
+  __forceinline__ void run(const Params& params, const TensorMap& map, Position origin,
+                           const Number (&values)[values_per_thread]) const {
+    wait_for_buffer();
+    if (seat_.holds_rows()) {
+      if constexpr (element_bytes == 2) {
+        stage_matrices(values);
+      } else {
+        stage_elements(values);
+      }
+    }
+    if constexpr (store.by_tma) ptx::fence_shared_for_tma();
+    seat_.sync_consumer();
+    if constexpr (store.by_tma) {
+      copy_by_tma(map, origin);
+    } else {
+      copy_by_threads(params.epilogue, origin);
+    }
+  }
+
+ private:
+  static constexpr StoreConstants store = kernel.store;
+  static constexpr Element element = kernel.formula.out;
+  static constexpr int element_bytes = size_of(element);
+  using T = BitsOf<element>;
+
+  __forceinline__ uint32 address_in_line(int32 line, int32 index) const {
+    const int32 swizzle = piece.line_bytes == 128 ? line % 8 * 16 : 0;
+    return buffer_ + line * piece.line_bytes + ((index * element_bytes) ^ swizzle);
+  }
+
+  __forceinline__ uint32 address(int32 row, int32 column) const {
+    return store.transposed ? address_in_line(column, row) : address_in_line(row, column);
+  }
+
+  // The first piece waits for all of the previous tile's stores, which had a whole K loop to finish in.
+  __forceinline__ void wait_for_buffer() const {
+    if (ordinal_ > 0 && ordinal_ < store.buffers) return;
+    if (store.by_tma && seat_.is_leader()) {
+      if (ordinal_ == 0) {
+        ptx::wait_for_store_reads<0>();
+      } else {
+        ptx::wait_for_store_reads<store.buffers - 1>();
+      }
+    }
+    seat_.sync_consumer();
+  }
+
+  // Each pair of values is one thread's part of an 8x8 matrix.
+  template <int matrices>
+  __forceinline__ void stage_matrices(const float (&values)[values_per_thread], int first) const {
+    uint32 pairs[matrices];
+#pragma unroll
+    for (int i = 0; i < matrices; ++i) {
+      pairs[i] = narrow_pair<element>(values[first + 2 * i], values[first + 2 * i + 1]);
+    }
+    const auto matrix = static_cast<int32>(lane_index() / 8 % matrices);
+    const auto line = static_cast<int32>(lane_index() % 8);
+    const int32 row = static_cast<int32>(seat_.warp) * warp_rows + matrix % 2 * 8;
+    const int32 column = column_of_sum(first) + matrix / 2 * group_columns;
+    ptx::store_matrices<store.transposed>(
+        store.transposed ? address(row, column + line) : address(row + line, column), pairs);
+  }
+
+  __forceinline__ void stage_matrices(const float (&values)[values_per_thread]) const {
+    constexpr int in_fours = values_per_thread / 8 * 8;
+#pragma unroll
+    for (int first = 0; first < in_fours; first += 8) stage_matrices<4>(values, first);
+    if constexpr (in_fours < values_per_thread) stage_matrices<2>(values, in_fours);
+  }
+
+  template <class Number>
+  __forceinline__ void stage_elements(const Number (&values)[values_per_thread]) const {
+#pragma unroll
+    for (int i = 0; i < values_per_thread; i += 2) {
+      const int32 row = seat_.row() + row_of_sum(i);
+      const int32 column = seat_.column() + column_of_sum(i);
+      const Vector<T, 2> pair{{narrow<element>(values[i]), narrow<element>(values[i + 1])}};
+      if constexpr (store.transposed) {
+        ptx::store_shared(address(row, column), pair.values[0]);
+        ptx::store_shared(address(row, column + 1), pair.values[1]);
+      } else {
+        ptx::store_shared(address(row, column), pair);
+      }
+    }
+  }
+
+  __forceinline__ void copy_by_tma(const TensorMap& map, Position origin) const {
+    if (!seat_.is_leader()) return;
+    ptx::store_box(map,
+                   {.inner = store.transposed ? origin.row : origin.column,
+                    .outer = store.transposed ? origin.column : origin.row,
+                    .inner_batch = origin.inner_batch,
+                    .outer_batch = origin.outer_batch},
+                   buffer_);
+    ptx::commit_stores();
+  }
+
+  // Neighbouring threads take neighbouring elements of a line, so that their stores coalesce at any
+  // alignment.
+  __forceinline__ void copy_by_threads(const EpilogueParams& params, Position origin) const {
+    constexpr int line_threads = mma_rows;
+    constexpr int lines_at_once = warpgroup_threads / line_threads;
+    const int32 rows = least(int32{store.rows}, params.rows - origin.row);
+    const int32 columns = least(int32{piece.columns}, params.columns - origin.column);
+    const int64 line_stride = store.transposed ? params.out.column_stride : params.out.row_stride;
+    const int64 index_stride = store.transposed ? params.out.row_stride : params.out.column_stride;
+
+    const int32 index = seat_.thread() % line_threads;
+    if (index >= (store.transposed ? rows : columns)) return;
+    T* const first = address_of<T>(params.out, origin) + index * index_stride;
+#pragma unroll 4
+    for (int32 line = seat_.thread() / line_threads; line < (store.transposed ? columns : rows);
+         line += lines_at_once) {
+      ptx::store_global(first + line * line_stride, ptx::load_shared<T>(address_in_line(line, index)));
+    }
+  }
+
+  Seat<kernel> seat_;
+  int ordinal_;
+  uint32 buffer_;
+};
+
+}  // namespace tilemul::device::sm90

@@ -1,0 +1,94 @@
+// The part of the CUDA driver's binary interface that we use, so that building needs no CUDA header. A test
+// checks it against cuda.h where that is installed.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace tilemul::cuda::abi {
+
+using Result = int;
+using Handle = void*;
+
+inline constexpr Result success = 0;
+inline constexpr Result out_of_memory = 2;
+
+inline constexpr int attribute_sm_count = 16;
+inline constexpr int attribute_memory_clock_khz = 36;
+inline constexpr int attribute_memory_bus_bits = 37;
+inline constexpr int attribute_l2_bytes = 38;
+inline constexpr int attribute_capability_major = 75;
+inline constexpr int attribute_capability_minor = 76;
+inline constexpr int attribute_shared_bytes_opt_in = 97;
+
+inline constexpr int function_max_dynamic_shared_bytes = 8;
+inline constexpr int function_shared_carveout_percent = 9;
+inline constexpr int capture_mode_relaxed = 2;
+inline constexpr int pool_release_threshold = 4;
+
+inline constexpr int tensor_uint8 = 0;
+inline constexpr int tensor_uint16 = 1;
+inline constexpr int tensor_uint32 = 2;
+inline constexpr int tensor_tfloat32 = 11;
+inline constexpr int swizzle_none = 0;
+inline constexpr int swizzle_32_bytes = 1;
+inline constexpr int swizzle_64_bytes = 2;
+inline constexpr int swizzle_128_bytes = 3;
+inline constexpr int l2_promotion_256_bytes = 3;
+
+inline constexpr int launch_cluster_dimension = 4;
+inline constexpr int launch_dependent = 6;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<unsigned, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+struct PoolProperties {
+  int allocation_type = 1;  // Pinned.
+  int handle_types = 0;
+  int location_type = 1;  // A device.
+  int device = 0;
+  std::array<std::uint64_t, 9> unused{};
+};
+
+struct Functions {
+  Result (*init)(unsigned flags);
+  Result (*driver_version)(int* version);
+  Result (*error_name)(Result error, const char** text);
+  Result (*error_string)(Result error, const char** text);
+  Result (*device_count)(int* count);
+  Result (*device_name)(char* name, int length, int device);
+  Result (*device_attribute)(int* value, int attribute, int device);
+  Result (*retain_primary_context)(Handle* context, int device);
+  Result (*current_context)(Handle* context);
+  Result (*push_context)(Handle context);
+  Result (*pop_context)(Handle* context);
+  Result (*exchange_capture_mode)(int* mode);
+  Result (*load_module)(Handle* module, const void* image);
+  Result (*module_function)(Handle* function, Handle module, const char* name);
+  Result (*set_function_attribute)(Handle function, int attribute, int value);
+  Result (*encode_tiled)(void* map, int element, unsigned rank, const void* base,
+                         const std::uint64_t* extents, const std::uint64_t* strides_bytes,
+                         const std::uint32_t* box, const std::uint32_t* steps, int interleave, int swizzle,
+                         int l2_promotion, int fill);
+  Result (*launch)(const LaunchConfig* config, Handle function, const void** parameters, void** extra);
+  Result (*create_pool)(Handle* pool, const PoolProperties* properties);
+  Result (*set_pool_attribute)(Handle pool, int attribute, const void* value);
+  Result (*allocate_from_pool)(void** memory, std::size_t bytes, Handle pool, Handle stream);
+  Result (*free_async)(void* memory, Handle stream);
+  Result (*copy)(void* to, const void* from, std::size_t bytes);
+  Result (*synchronize_stream)(Handle stream);
+};
+
+}  // namespace tilemul::cuda::abi

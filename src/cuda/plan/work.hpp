@@ -1,0 +1,31 @@
+// Deals a panel's tiles out to clusters: their order, and which of them are split along K.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "cuda/plan/config.hpp"
+#include "cuda/plan/task.hpp"
+
+namespace tilemul::cuda {
+
+struct Deal {
+  device::WorkPlan work{};
+  int clusters = 0;  // To launch. They are all resident at once on an idle GPU, but nothing relies on that.
+  std::int64_t partial_bytes = 0;
+};
+
+[[nodiscard]] device::Tiling tiling_of(const Task& task, const KernelConfig& config);
+
+// How many clusters of this config can run at once.
+[[nodiscard]] int resident_clusters(const Task& task, const KernelConfig& config);
+
+// How many clusters' tiles cover the panel.
+[[nodiscard]] std::int64_t tile_count(const Task& task, const KernelConfig& config, const ResultAxes& panel);
+
+[[nodiscard]] Deal deal(const Task& task, const KernelConfig& config, const ResultAxes& panel);
+
+// Why the config's partial sums would be too many, or nothing.
+[[nodiscard]] std::string_view check_partials(const Task& task, const KernelConfig& config);
+
+}  // namespace tilemul::cuda
