@@ -1,0 +1,23 @@
+target_sources(tilemul PRIVATE backend.cpp loops.cpp memory.cpp method.cpp processor.cpp schedule.cpp
+                               thread_count.cpp thread_pool.cpp)
+
+# Only these files are built for more than the baseline processor. They are optimised in every kind of build,
+# since their registers are arrays until the compiler unrolls them, and they fuse only where the source says so.
+function(add_instruction_set name)
+  target_sources(tilemul PRIVATE isa/${name}.cpp)
+  set_source_files_properties(isa/${name}.cpp TARGET_DIRECTORY tilemul
+                              PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-Wno-psabi;${ARGN}")
+endfunction()
+
+add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx2 ${avx2})
+  add_instruction_set(avx512 ${avx512})
+  add_instruction_set(avx512_vnni ${avx512} -mavx512vnni)
+  add_instruction_set(avx512_bf16 ${avx512} -mavx512bf16)
+  add_instruction_set(amx ${avx512} -mamx-tile -mamx-bf16 -mamx-int8)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  add_instruction_set(neon)
+endif()

@@ -1,0 +1,26 @@
+// AVX2 with FMA and F16C: sixteen registers of 32 bytes, twelve of which hold sums.
+#define TILEMUL_ISA avx2
+#define TILEMUL_VECTOR_BYTES 32
+#include "cpu/simd/kernel_set.hpp"
+
+namespace tilemul::cpu::avx2 {
+namespace {
+
+// The instruction that multiplies bytes saturates its sums, so int8 is widened to int16, which is exact.
+struct PairArithmetic {
+  using Word = std::int32_t;
+  static Integers accumulate(Integers sums, Integers a, Integers b) {
+    return in_register(sums +
+                       bit_cast<Integers>(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b))));
+  }
+};
+
+constexpr Tuning reals{.rows = 6, .vectors = 2, .direct_vectors = 3, .depth_words = 256};
+constexpr Tuning int8{
+    .rows = 6, .vectors = 2, .direct_vectors = 2, .depth_words = 256, .instructions_per_cycle = 1};
+
+}  // namespace
+
+KernelSet kernels(DType input) { return kernels_for<reals, Int16Pairs<PairArithmetic>, int8>(input); }
+
+}  // namespace tilemul::cpu::avx2

@@ -1,0 +1,164 @@
+// What an instruction set gives the loop nest: kernels and block sizes, for each input type.
+//
+// Kernels work on *words*. A word is what one lane of a multiply-add takes from each operand: a float, a
+// double, or a group of two or four narrow values that are neighbours along K. It is as wide as a sum.
+//
+// Files built for wider instruction sets include this one, so it holds plain data only: an inline function
+// here could be emitted with their instructions and then be chosen by the linker for everyone.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tilemul/options.hpp"
+
+namespace tilemul::cpu {
+
+inline constexpr std::int64_t cache_line_bytes = 64;
+
+// Part of an operand in the caller's memory. A line is a row of A or a column of B. Strides are in bytes.
+struct Slab {
+  const std::byte* data;
+  std::int64_t line_stride;
+  std::int64_t depth_stride;
+  std::int64_t lines;
+  std::int64_t depth;
+};
+
+// Memory that will be wanted soon, as runs of bytes. Kernels fetch it piecemeal, behind their arithmetic.
+struct Lookahead {
+  const std::byte* run;
+  std::int64_t run_stride;
+  std::int64_t run_bytes;
+  std::int64_t runs_left;
+  std::int64_t offset_bytes;
+  std::int64_t cache_lines_per_call;
+};
+
+// sums = previous + a @ b, for one register tile. Always writes every column of the tile, and may write
+// every row.
+struct MicroTile {
+  const std::byte* a;  // Packed rows, each a cache line longer than depth_words.
+  const std::byte* b;  // One packed panel.
+  std::int64_t words;
+  std::int64_t rows;
+  std::int64_t columns;
+  const std::byte* previous;  // A dense tile, or null for zeros.
+  std::byte* sums;
+  std::int64_t sums_stride;
+  Lookahead* lookahead;
+};
+
+// sums (+)= a @ b with b read where it lies. May write a further `direct_overrun_columns` of each row.
+struct DirectBlock {
+  const std::byte* a;  // Packed rows.
+  std::int64_t a_stride;
+  std::int64_t rows;
+  Slab b;
+  bool accumulate;
+  std::byte* sums;
+  std::int64_t sums_stride;
+  std::byte* spare;  // As large as the sums.
+};
+
+inline constexpr std::int64_t direct_overrun_columns = 16;
+
+// One matrix of a batch. Strides and the offset are in bytes. Absent if data is null.
+template <class Byte>
+struct Matrix {
+  Byte* data;
+  DType dtype;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+  std::int64_t up_offset;
+};
+
+struct Epilogue {
+  Matrix<std::byte> out;
+  Matrix<const std::byte> c;
+  Matrix<const std::byte> bias;
+  double alpha;
+  double beta;
+  double out_scale;
+  Activation activation;
+  bool gated;
+  bool integer;  // Whether `out` is.
+};
+
+// Finished sums, and where in the result they belong. The epilogue may overwrite them and their padding,
+// which reaches to a whole vector.
+struct Strip {
+  std::byte* sums;
+  std::int64_t stride;
+  std::int64_t up_offset;
+  bool int64_sums;
+  std::int64_t first_row;
+  std::int64_t first_column;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+struct BlockSizes {
+  std::int64_t micro_rows;
+  std::int64_t micro_columns;
+  std::int64_t depth_words;  // Fixes the order of every sum, so it depends on nothing but the kernel.
+  std::int64_t tile_extent;  // The most rows, and columns, of the result that one thread works on at once.
+  double products_per_cycle;
+};
+
+// The kernels that read B in place, for products with few rows.
+struct DirectKernels {
+  void (*pack_a)(const Slab& from, std::byte* to, std::int64_t row_bytes);
+  void (*rows)(const DirectBlock&);  // For B with contiguous rows.
+  void (*dots)(const DirectBlock&);  // For B with contiguous columns. Each lane keeps a sum of its own.
+  double products_per_cycle;
+  bool rows_match_packed;  // Whether `rows` adds in the same order as the micro-kernel.
+};
+
+// A new operand format is a new KernelSet: its decoding lives in the packers and the direct kernels.
+struct KernelSet {
+  BlockSizes sizes;
+  DType sum_dtype;
+  std::int64_t word_bytes;
+  std::int64_t word_depth;     // Elements in a word.
+  std::int64_t word_multiple;  // Packing pads K with zeros to a multiple of this many words.
+  std::int64_t lanes;
+
+  // A becomes rows of words. The cache line before each row belongs to the packer.
+  void (*pack_a)(const Slab& from, std::byte* to, std::int64_t row_bytes);
+  // B becomes panels, each holding micro_columns words for every step along K.
+  void (*pack_b)(const Slab& from, std::byte* to, std::int64_t panel_bytes);
+  void (*multiply)(const MicroTile&);
+  void (*finish)(const Epilogue&, const Strip&);
+  DirectKernels direct;
+
+  // If set, these bracket a thread's calls of `multiply`.
+  void (*enter)();
+  void (*leave)();
+};
+
+// Each may be called only on a processor that has the instructions.
+namespace portable {
+KernelSet kernels(DType input);
+double read_number(DType dtype, const void* address);
+}  // namespace portable
+namespace avx2 {
+KernelSet kernels(DType input);
+}
+namespace avx512 {
+KernelSet kernels(DType input);
+}
+namespace avx512_vnni {
+KernelSet kernels(DType input);
+}
+namespace avx512_bf16 {
+KernelSet kernels(DType input);
+}
+namespace amx {
+KernelSet kernels(DType input);
+}
+namespace neon {
+KernelSet kernels(DType input);
+}
+
+}  // namespace tilemul::cpu

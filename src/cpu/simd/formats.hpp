@@ -1,0 +1,116 @@
+// How stored elements become words, and how words are multiplied. The packers and kernels are written against
+// these two notions only.
+//
+// A format has an Element, the Arithmetic that it feeds, the number of elements in a word, and two decoders:
+//   along(from)           a vector of consecutive words of one line, whose elements are contiguous along K;
+//   across(from, stride)  one word from each of a vector of contiguous lines, with steps of K `stride` apart.
+//
+// An arithmetic has a Word, which is also the type of its sums, and accumulate(sums, a, b).
+#pragma once
+
+#include "cpu/simd/convert.hpp"
+
+namespace tilemul::cpu::TILEMUL_ISA {
+
+template <class Real>
+struct RealArithmetic {
+  using Word = Real;
+  static Vector<Real> accumulate(Vector<Real> sums, Vector<Real> a, Vector<Real> b) {
+    return multiply_add(a, b, sums);
+  }
+};
+
+// For an instruction that takes B as unsigned bytes. B is raised by 128 as it is read, and the packer stores
+// what cancels that just before each row of A, for the sums to start from.
+template <class Arithmetic>
+concept RaisesB = Arithmetic::raises_b;
+
+template <class Arithmetic, class V>
+V prepare_b(V words) {
+  if constexpr (RaisesB<Arithmetic>) return words ^ bit_cast<std::int32_t>(0x80808080U);
+  return words;
+}
+
+template <class Arithmetic, class Word = typename Arithmetic::Word>
+Word first_sum([[maybe_unused]] const std::byte* packed_row) {
+  if constexpr (RaisesB<Arithmetic>) return load<Word>(packed_row - sizeof(Word));
+  return Word{};
+}
+
+// One element a word, converted to the type of the sums.
+template <class Stored, class Multiplier>
+struct Widened {
+  using Element = Stored;
+  using Arithmetic = Multiplier;
+  using Word = typename Arithmetic::Word;
+  static constexpr int word_depth = 1;
+
+  static Vector<Word> along(const std::byte* from) { return load_as<Word, Element>(from); }
+  static Vector<Word> across(const std::byte* from, std::int64_t /*stride*/) { return along(from); }
+};
+
+// Two int8 a word, each widened to int16.
+template <class Multiplier>
+struct Int16Pairs {
+  using Element = std::int8_t;
+  using Arithmetic = Multiplier;
+  using Word = std::int32_t;
+  static constexpr int word_depth = 2;
+
+  static Integers along(const std::byte* from) { return widen_bytes_to_shorts(from); }
+  static Integers across(const std::byte* from, std::int64_t stride) {
+    return (widen_bytes(from) & 0xffff) | widen_bytes(from + stride) << 16;
+  }
+};
+
+// As many elements a word as fit, unchanged.
+template <class Stored, class Multiplier>
+struct Grouped {
+  using Element = Stored;
+  using Arithmetic = Multiplier;
+  using Word = typename Arithmetic::Word;
+  static constexpr int word_depth = bytes_of<Word> / bytes_of<Element>;
+
+  static Vector<Word> along(const std::byte* from) { return load<Vector<Word>>(from); }
+  static Vector<Word> across(const std::byte* from, std::int64_t stride) {
+    if constexpr (word_depth == 2) {
+      return bit_cast<Vector<Word>>(widen_shorts(from) | widen_shorts(from + stride) << 16U);
+    } else {
+      const auto step = [&](int index) { return (widen_bytes(from + index * stride) & 0xff) << 8 * index; };
+      return step(0) | step(1) | step(2) | step(3);
+    }
+  }
+};
+
+// The decoders for any position in a slab of any strides. What lies outside the slab reads as zero.
+template <class Format>
+struct Reader {
+  using Element = typename Format::Element;
+  using Words = Vector<typename Format::Word>;
+  static constexpr std::int64_t count = lanes<typename Format::Word>;
+  static constexpr std::int64_t size = bytes_of<Element>;
+  static constexpr std::int64_t word_depth = Format::word_depth;
+
+  [[gnu::noinline]] static Words along(const Slab& slab, std::int64_t line, std::int64_t word) {
+    std::byte padded[count * word_depth * size] = {};
+    const std::int64_t depth = word * word_depth;
+    if (line < slab.lines) {
+      copy_elements<Element>(padded, size, slab.data + line * slab.line_stride + depth * slab.depth_stride,
+                             slab.depth_stride, smaller(count * word_depth, slab.depth - depth));
+    }
+    return Format::along(padded);
+  }
+
+  [[gnu::noinline]] static Words across(const Slab& slab, std::int64_t line, std::int64_t word) {
+    std::byte padded[word_depth * count * size] = {};
+    const std::int64_t depth = word * word_depth;
+    for (std::int64_t step = 0; step < smaller(word_depth, slab.depth - depth); ++step) {
+      copy_elements<Element>(padded + step * count * size, size,
+                             slab.data + line * slab.line_stride + (depth + step) * slab.depth_stride,
+                             slab.line_stride, smaller(count, slab.lines - line));
+    }
+    return Format::across(padded, count * size);
+  }
+};
+
+}  // namespace tilemul::cpu::TILEMUL_ISA

@@ -1,0 +1,66 @@
+// Assembles the generic kernels into KernelSets, given an instruction set's register tile and block sizes.
+#pragma once
+
+#include "cpu/simd/direct.hpp"
+#include "cpu/simd/epilogue.hpp"
+#include "cpu/simd/pack.hpp"
+
+namespace tilemul::cpu::TILEMUL_ISA {
+
+struct Tuning {
+  int rows;  // The register tile is rows x vectors.
+  int vectors;
+  int direct_vectors;  // The direct kernels' tile is direct_rows x direct_vectors.
+  int depth_words;
+  int tile_extent = 1024;
+  int instructions_per_cycle = 2;  // Multiply-adds.
+};
+
+// Replaces all that depends on the format. The epilogue depends only on the type of the sums, and stays.
+template <class Format, Tuning Tuned>
+KernelSet with_format(KernelSet set) {
+  using Word = typename Format::Word;
+  constexpr int columns = Tuned.vectors * lanes<Word>;
+  constexpr double rate = Tuned.instructions_per_cycle * lanes<Word> * Format::word_depth;
+  set.sizes = {Tuned.rows, columns, Tuned.depth_words, Tuned.tile_extent, rate};
+  set.word_bytes = sizeof(Word);
+  set.word_depth = Format::word_depth;
+  set.word_multiple = 1;
+  set.lanes = lanes<Word>;
+  set.pack_a = pack_a<Format>;
+  set.pack_b = pack_b<Format, columns>;
+  set.multiply = multiply<typename Format::Arithmetic, Tuned.rows, Tuned.vectors, Tuned.depth_words>;
+  set.direct = {.pack_a = pack_a<Format>,
+                .rows = RowKernel<Format, Tuned.direct_vectors>::run,
+                .dots = DotKernel<Format, Tuned.direct_vectors>::run,
+                .products_per_cycle = rate,
+                .rows_match_packed = true};
+  return set;
+}
+
+template <class Format, Tuning Tuned>
+KernelSet kernel_set(DType sum_dtype) {
+  KernelSet set{};
+  set.sum_dtype = sum_dtype;
+  set.finish = finish<typename Format::Word>;
+  return with_format<Format, Tuned>(set);
+}
+
+// A whole instruction set, whose 16-bit inputs are widened to float32.
+template <Tuning ForReals, class Int8Format, Tuning ForInt8>
+KernelSet kernels_for(DType input) {
+  switch (input) {
+    case DType::float64:
+      return kernel_set<Widened<double, RealArithmetic<double>>, ForReals>(DType::float64);
+    case DType::float32:
+      return kernel_set<Widened<float, RealArithmetic<float>>, ForReals>(DType::float32);
+    case DType::float16:
+      return kernel_set<Widened<Float16, RealArithmetic<float>>, ForReals>(DType::float32);
+    case DType::bfloat16:
+      return kernel_set<Widened<BFloat16, RealArithmetic<float>>, ForReals>(DType::float32);
+    default:
+      return kernel_set<Int8Format, ForInt8>(DType::int32);
+  }
+}
+
+}  // namespace tilemul::cpu::TILEMUL_ISA
