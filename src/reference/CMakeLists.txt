@@ -1,0 +1,4 @@
+# The oracle and the descriptions of cases. Only tests link it.
+add_library(tilemul_reference STATIC case.cpp encoding.cpp epilogue.cpp host_array.cpp operands.cpp oracle.cpp)
+target_include_directories(tilemul_reference PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tilemul_reference PUBLIC tilemul)

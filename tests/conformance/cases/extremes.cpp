@@ -1,0 +1,106 @@
+// Sizes at which counters, offsets and accumulators of 16 or 32 bits give out.
+#include "conformance/cases/tests.hpp"
+#include "conformance/harness/planning.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+using enum DType;
+
+// Each case reserves gigabytes of addresses, of which it touches a few rows. They take turns in one job.
+void far_offsets(Session& session) {
+  const Storage rows{.far = true};
+  const Storage columns{.order = Order::column_major, .far = true};
+  const Storage backwards{.reversed = Along::all, .far = true};
+  std::vector<Case> cases;
+  for (const Storage& storage : {rows, columns, backwards}) {
+    cases.push_back({.a = storage});
+    cases.push_back({.b = storage});
+    cases.push_back({.out = storage});
+    cases.push_back({.c = Addend{.extent = Extent::full, .storage = storage}});
+  }
+  cases.push_back({.bias = Addend{.storage = rows}});
+  cases.push_back({.b = columns, .activation = Activation::swiglu});
+  cases.push_back({.dtype = int8, .a = columns});
+  for (Case& spec : cases) {
+    spec.m = 291;
+    spec.n = 278;
+    spec.k = 75;
+  }
+  cases.push_back({.m = 3, .n = 278, .k = 75, .b = columns});
+  cases.push_back({.m = 3, .n = 43, .k = 75, .a = rows, .out = rows});
+  cases.push_back(
+      {.m = 37, .n = 43, .k = 75, .a_batch = {7}, .b_batch = {7}, .a = rows, .b = columns, .out = rows});
+  session.spawn([&session, cases] {
+    for (const Case& spec : cases) session.check_now(spec, Fill::integers);
+  });
+}
+
+void many_batches(Session& session) {
+  for (const Case& spec : std::vector<Case>{
+           {.m = 1, .n = 1, .k = 1, .a_batch = {1 << 17}, .b_batch = {1 << 17}},
+           {.m = 2, .n = 3, .k = 2, .a_batch = {65599}, .b_batch = {65599}, .a = {.pitch = Pitch::dense}},
+           {.m = 2, .n = 3, .k = 2, .a_batch = {2, 1}, .b_batch = {65599}, .bias = Addend{}},
+       }) {
+    session.check(spec, Fill::integers);
+  }
+}
+
+void long_sums(Session& session) {
+  for (const DType dtype : all_dtypes(session)) {
+    for (const Reduction reduction : {Reduction::deterministic, Reduction::batch_invariant}) {
+      const Case spec = retyped(
+          session, {.m = 19, .n = 21, .k = 16411, .out_dtype = float32, .reduction = reduction}, dtype);
+      for (const Fill fill : {Fill::constant, Fill::positive, Fill::random}) session.check(spec, fill);
+    }
+  }
+}
+
+// 2^17 products of -128 and -128 make 2^31.
+void sums_past_int32(Session& session) {
+  constexpr int limit = 1 << 17;
+  for (Case spec : std::vector<Case>{
+           {.k = limit - 1},
+           {.k = limit},
+           {.k = 2 * limit + 5},  // Wraps all the way round to a small positive number.
+           {.k = limit + 77, .out_dtype = float32},
+           {.k = limit + 77, .out_dtype = int8, .reduction = Reduction::batch_invariant},
+           // c brings the result back into range, so the sum must not be clamped early either.
+           {.k = limit + 77, .c = Addend{.extent = Extent::full}, .beta = 65536},
+           {.m = 19, .n = 17, .k = limit + 77, .b = row_major, .alpha = {-1}, .max_sms = 1},
+       }) {
+    spec.dtype = int8;
+    spec.n = std::max<std::int64_t>(spec.n, 3);
+    session.check(spec, Fill::constant);
+  }
+  session.check({.m = 3, .n = 5, .k = limit + 77, .dtype = int8}, Fill::random);
+}
+
+// Every run checks its workspace's size. These are shapes too large to run that ask for the most.
+void bounded_workspace(Session& session) {
+  for (const Case& spec : std::vector<Case>{
+           {.m = 4097, .n = 4097, .k = 4097},
+           {.m = 4096, .n = 768, .k = 50257},
+           {.m = 128, .n = 128, .k = 262144},
+           {.m = 1 << 26, .n = 1, .k = 1},
+           {.m = 1, .n = 3, .k = 3, .a_batch = {1 << 24}, .b_batch = {1 << 24}},
+           {.m = 8192, .n = 8192, .k = 140001, .dtype = int8, .out_dtype = int8, .b = row_major},
+       }) {
+    session.spawn([&session, spec] {
+      expect_bounded_workspace(plan_for(session.target(), spec), spec);
+      session.count("plans checked");
+    });
+  }
+}
+
+}  // namespace
+
+std::vector<Test> extreme_tests() {
+  return {{"far_offsets", far_offsets},
+          {"many_batches", many_batches},
+          {"long_sums", long_sums},
+          {"sums_past_int32", sums_past_int32},
+          {"bounded_workspace", bounded_workspace}};
+}
+
+}  // namespace tilemul::conformance

@@ -1,0 +1,255 @@
+// The promises of the reduction modes, compared bit for bit. Values are drawn in row-major order whatever the
+// storage, so cases that differ only in M, batching or storage agree on their first rows.
+#include <cstring>
+#include <future>
+#include <latch>
+#include <memory>
+
+#include "conformance/cases/tests.hpp"
+#include "conformance/harness/planning.hpp"
+#include "core/text.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+using enum DType;
+
+// The bits that later runs must repeat. Their first few rows are held to the oracle too.
+class Baseline {
+ public:
+  Baseline(Session& session, const Case& spec)
+      : session_(session), trial_(session.target(), spec, Fill::random) {
+    const DeviceArray out = trial_.make_output();
+    kernel_ = trial_.run(trial_.call(), out.view(), Route::plan);
+    bytes_ = trial_.collect(out, kernel_).bytes;
+    row_bytes_ = bytes_.size() / static_cast<std::size_t>(spec.m);
+  }
+
+  [[nodiscard]] const Trial& trial() const { return trial_; }
+
+  // Another case, whose rows are the first of this one's.
+  void expect_repeated_by(const Case& spec) const {
+    const Trial trial(session_.target(), spec, Fill::random);
+    const DeviceArray out = trial.make_output();
+    const std::string kernel = trial.run(trial.call(), out.view(), Route::matmul);
+    compare(trial, out, kernel, 0);
+    if (spec.m == 1) trial.judge(out, kernel);
+  }
+
+  // Some of this case's rows, multiplied on their own.
+  void expect_rows_repeat(std::int64_t first, std::int64_t count) const {
+    const auto slice = [&](View& view) {
+      view.data = static_cast<const std::byte*>(view.data) + first * view.strides[0] * size_bytes(view.dtype);
+      view.shape[0] = count;
+    };
+    Call call = trial_.call();
+    slice(call.a);
+    if (call.options.c) slice(*call.options.c);
+    const Case& spec = trial_.spec();
+    const DeviceArray out(session_.target().device, spec.result_dtype(), {count, spec.out_shape()[1]}, {},
+                          Access::write);
+    compare(trial_, out, trial_.run(call, out.view(), Route::plan), first);
+  }
+
+ private:
+  void compare(const Trial& trial, const DeviceArray& out, const std::string& kernel,
+               std::int64_t first) const {
+    const std::vector<std::byte> bytes = trial.collect(out, kernel).bytes;
+    const std::size_t rows = bytes.size() / row_bytes_;
+    std::size_t different = 0;
+    for (std::size_t row = 0; row < rows; ++row) {
+      const std::byte& wanted = bytes_.at((static_cast<std::size_t>(first) + row) * row_bytes_);
+      if (std::memcmp(&bytes[row * row_bytes_], &wanted, row_bytes_) != 0) ++different;
+    }
+    if (different != 0) {
+      trial.violated(
+          kernel, concat(different, " of the ", rows, " rows from row ", first, " on have other bits than ",
+                         kernel_, " gave them at M = ", trial_.spec().m));
+    }
+    session_.record(kernel);
+  }
+
+  Session& session_;
+  Trial trial_;
+  std::string kernel_;
+  std::vector<std::byte> bytes_;
+  std::size_t row_bytes_ = 0;
+};
+
+// A layer without and with an epilogue. A float32 result shows every change in the order of a sum.
+std::vector<Case> invariant_layers(const Session& session) {
+  std::vector<Case> layers{
+      {.out_dtype = float32},
+      {.out_dtype = float32,
+       .bias = Addend{},
+       .c = Addend{.extent = Extent::full},
+       .alpha = {0.3},
+       .beta = 0.7,
+       .activation = Activation::gelu},
+  };
+  if (session.on_cpu()) {
+    layers.push_back({.dtype = float32, .bias = Addend{}, .activation = Activation::swiglu});
+    layers.push_back({.dtype = float16, .out_dtype = float32});
+    layers.push_back({.dtype = float64});
+  }
+  for (Case& layer : layers) {
+    layer.n = session.on_cpu() ? 80 : 1040;
+    layer.k = 2096;
+    layer.reduction = Reduction::batch_invariant;
+  }
+  return layers;
+}
+
+// Each M at which the planner's choice differs from that at M - 1.
+std::vector<std::int64_t> changes_of_mind(const Target& target, Case layer) {
+  constexpr std::int64_t step = 8;
+  const auto choice_at = [&](std::int64_t m) {
+    layer.m = m;
+    return candidates_for(target, layer).front();
+  };
+  std::vector<std::int64_t> changes;
+  std::string choice = choice_at(1);
+  for (std::int64_t end = step; end <= 8192; end += step) {
+    const std::string final_choice = choice_at(end);
+    for (std::int64_t m = end - step + 1; choice != final_choice; ++m) {
+      const std::string next = choice_at(std::max<std::int64_t>(m, 1));
+      if (next != choice) changes.push_back(m);
+      choice = next;
+    }
+  }
+  return changes;
+}
+
+void sweep_batch_sizes(Session& session, Case layer) {
+  constexpr std::int64_t positions = 131;
+  std::set<std::int64_t> sizes{1, 2, 3, 17, 70};
+  for (const std::int64_t m : changes_of_mind(session.target(), layer)) {
+    session.count("changes of kernel");
+    sizes.insert({m - 1, m});
+  }
+  layer.m = *sizes.rbegin() + positions;
+  const auto baseline = std::make_shared<const Baseline>(session, layer);
+  std::int64_t position = 0;
+  for (const std::int64_t m : sizes) {
+    position = (position + 37) % positions;
+    session.spawn([baseline, position, m] { baseline->expect_rows_repeat(position, m); });
+  }
+  // This ties each SM limit's baseline to the same bits, and to the oracle.
+  layer.m = 1;
+  layer.max_sms = 0;
+  baseline->expect_repeated_by(layer);
+}
+
+void invariant_to_batch_size(Session& session) {
+  for (Case layer : invariant_layers(session)) {
+    for (const int max_sms : {0, session.on_cpu() ? 3 : 50}) {
+      layer.max_sms = max_sms;
+      session.spawn([&session, layer] { sweep_batch_sizes(session, layer); });
+    }
+  }
+}
+
+// The layer at M rows, in other storage, batches and SM limits.
+std::vector<Case> rearrangements(Case layer, std::int64_t m) {
+  layer.m = m;
+  std::vector<Case> cases;
+  const auto another = [&]() -> Case& { return cases.emplace_back(layer); };
+  another().a = column_major;
+  another().b = row_major;
+  another().out = column_major;
+  another().a = {.pitch = Pitch::odd, .offset = 1};
+  another().b = {.step = 2, .reversed = Along::all};
+  another().out = {.offset = 1};
+  another().max_sms = 1;
+  another().max_sms = 5;
+  Case& batched = another();
+  batched.m = (m + 1) / 2;
+  batched.a_batch = {2};
+  batched.a.pitch = Pitch::padded;
+  return cases;
+}
+
+void invariant_to_storage_and_kernel(Session& session) {
+  std::size_t turn = 0;
+  for (Case layer : invariant_layers(session)) {
+    layer.m = 142;
+    layer.n = 86;
+    layer.k = 2107;
+    session.spawn([&session, layer, own_turn = ++turn] {
+      const auto baseline = std::make_shared<const Baseline>(session, layer);
+      std::vector<Case> cases = rearrangements(layer, 1);
+      std::ranges::copy(rearrangements(layer, session.on_cpu() ? 38 : layer.m), std::back_inserter(cases));
+      for (const std::string& kernel : sample(candidates_for(session.target(), layer), 8, own_turn)) {
+        cases.emplace_back(layer).kernel = kernel;
+        cases.back().a.pitch = cases.back().b.pitch = cases.back().out.pitch =
+            Pitch::dense;  // As it was explained.
+      }
+      for (const Case& spec : cases) session.spawn([baseline, spec] { baseline->expect_repeated_by(spec); });
+    });
+  }
+}
+
+// Few tiles and a long K, which invite a split.
+void reduction_modes(Session& session) {
+  for (const Reduction reduction :
+       {Reduction::reduced_precision, Reduction::deterministic, Reduction::batch_invariant}) {
+    for (const DType dtype : {bfloat16, float16}) {
+      const Case spec{
+          .m = 35, .n = 43, .k = 9001, .dtype = dtype, .out_dtype = float32, .reduction = reduction};
+      session.check(spec);
+      session.spawn([&session, spec] {
+        const Baseline baseline(session, spec);
+        for (int repeat = 0; repeat < 3; ++repeat) baseline.expect_rows_repeat(0, spec.m);
+        baseline.expect_repeated_by(spec);
+      });
+    }
+  }
+}
+
+// Half of the threads share one plan. The others race each other into matmul()'s cache.
+void run_among_threads(Session& session, const Trial& trial, const Plan* shared, std::latch& start) {
+  const Call& call = trial.call();
+  start.arrive_and_wait();
+  const config::Patch settings(settings_for(session.target(), 0));
+  for (int repeat = 0; repeat < 8; ++repeat) {
+    const DeviceArray out = trial.make_output();
+    if (shared != nullptr) {
+      shared->run_with_scratch(describe(call.a, call.b, out.view(), call.options).arguments);
+    } else {
+      matmul(call.a, call.b, out.view(), call.options);
+    }
+    trial.judge(out, shared != nullptr ? shared->kernel() : "the planner's choice");
+    session.count("runs passed");
+  }
+}
+
+void many_threads(Session& session) {
+  constexpr int threads = 8;
+  const Case planned{.m = 144, .n = 160, .k = 528};
+  const Plan plan = plan_for(session.target(), planned);
+  std::deque<Trial> trials;
+  for (int i = 0; i < threads; ++i) {
+    const Case own{.m = 1 + i / 4 * 150, .n = 171, .k = 1103, .a = {.offset = 1}};
+    trials.emplace_back(session.target(), i % 2 == 0 ? planned : own,
+                        i % 4 < 2 ? Fill::integers : Fill::random);
+  }
+  std::latch start(threads);
+  std::vector<std::future<void>> results;
+  for (const Trial& trial : trials) {
+    const Plan* shared = results.size() % 2 == 0 ? &plan : nullptr;
+    results.push_back(std::async(std::launch::async, run_among_threads, std::ref(session), std::cref(trial),
+                                 shared, std::ref(start)));
+  }
+  for (std::future<void>& result : results) result.get();
+}
+
+}  // namespace
+
+std::vector<Test> reproducibility_tests() {
+  return {{"invariant_to_batch_size", invariant_to_batch_size},
+          {"invariant_to_storage_and_kernel", invariant_to_storage_and_kernel},
+          {"reduction_modes", reduction_modes},
+          {"many_threads", many_threads}};
+}
+
+}  // namespace tilemul::conformance

@@ -1,0 +1,214 @@
+// Any valid shape, in any arrangement of memory.
+#include "conformance/cases/tests.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+// No extent is a multiple of any tile or vector, and no two are equal.
+Case ragged() { return {.m = 141, .n = 107, .k = 203}; }
+
+void layouts(Session& session) {
+  std::vector<Case> cases;
+  for (const Storage& a : {row_major, column_major}) {
+    for (const Storage& b : {row_major, column_major}) {
+      cases.push_back({.m = 275, .n = 299, .k = 331, .a = a, .b = b});
+      cases.push_back({.m = 3, .n = 299, .k = 331, .a = a, .b = b});
+      cases.push_back({.m = 141, .n = 107, .k = 203, .a = a, .b = b, .out = column_major});
+    }
+  }
+  check_dtypes(session, cases);
+}
+
+std::vector<DType> out_dtypes(DType dtype) {
+  if (dtype == DType::float64) return {DType::float64, DType::float32};
+  if (dtype != DType::int8) return {DType::float32, DType::float16, DType::bfloat16};
+  return {DType::float32, DType::float16, DType::bfloat16, DType::int32, DType::int8};
+}
+
+void dtypes(Session& session) {
+  for (const DType dtype : all_dtypes(session)) {
+    for (const DType out_dtype : out_dtypes(dtype)) {
+      session.check(retyped(session, {.m = 141, .n = 107, .k = 203, .out_dtype = out_dtype}, dtype));
+    }
+  }
+  // Over so few terms, inputs that were cut to tf32, not rounded, miss the bound. The CPU may do neither.
+  session.check({.m = 141, .n = 107, .k = 2, .dtype = DType::float32, .tf32 = true});
+}
+
+// float32 is never rounded to tf32 unasked. A device must get these right or refuse them, and write nothing.
+void full_precision(Session& session) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    session.spawn([&session, dtype] {
+      const Trial trial(session.target(), {.m = 141, .n = 107, .k = 35, .dtype = dtype}, Fill::random);
+      if (!session.force(trial, "") && session.on_cpu()) trial.violated("none", "the CPU refused");
+    });
+  }
+}
+
+void tiny_shapes(Session& session) {
+  std::vector<Case> cases;
+  for (const int m : {1, 2, 5, 9}) {
+    for (const int n : {1, 3, 8, 17}) {
+      for (const int k : {1, 2, 7, 16}) {
+        cases.push_back({.m = m, .n = n, .k = k});
+        const Storage dense{.pitch = Pitch::dense};
+        cases.push_back({.m = m, .n = n, .k = k, .a = dense, .b = dense, .out = dense});
+      }
+    }
+  }
+  check_dtypes(session, cases);
+}
+
+// One short of, at, and one past the sizes of tiles and vectors.
+void tile_edges(Session& session) {
+  std::vector<Case> cases;
+  for (const int edge : {16, 32, 64, 128, 256}) {
+    for (const int size : {edge - 1, edge, edge + 1}) {
+      cases.push_back({.m = size, .n = 40, .k = 72});
+      cases.push_back({.m = 40, .n = size, .k = 72});
+      cases.push_back({.m = 24, .n = 40, .k = size});
+    }
+  }
+  check_dtypes(session, cases);
+}
+
+void skinny_shapes(Session& session) {
+  using reference::Vectors;
+  check_dtypes(session, {
+                            {.m = 1, .n = 1031, .k = 1100},
+                            {.m = 1, .n = 1031, .k = 1100, .b = row_major},
+                            {.m = 7, .n = 523, .k = 1100},
+                            {.m = 16, .n = 523, .k = 1100, .b = row_major},
+                            {.m = 1031, .n = 1, .k = 523},
+                            {.m = 1031, .n = 5, .k = 523, .a = column_major},
+                            {.m = 523, .n = 331, .k = 1},
+                            {.n = 107, .k = 203, .vectors = Vectors::a},
+                            {.m = 141, .k = 203, .vectors = Vectors::b},
+                            {.k = 203, .vectors = Vectors::both},
+                            {.n = 107, .k = 203, .b_batch = {3}, .vectors = Vectors::a},
+                            {.m = 141, .k = 203, .a_batch = {3}, .vectors = Vectors::b},
+                        });
+}
+
+// Larger than a CPU's cache blocks along each axis in turn, and more tiles than a GPU has SMs.
+void large_shapes(Session& session) {
+  check_dtypes(session, {
+                            {.m = 4201, .n = 71, .k = 40, .max_sms = 3},
+                            {.m = 71, .n = 8301, .k = 24, .max_sms = 3},
+                            {.m = 67, .n = 83, .k = 4201, .bias = Addend{}, .c_is_out = true, .beta = 2},
+                        });
+  if (!session.on_cpu()) session.check({.m = 2311, .n = 2203, .k = 136});
+}
+
+void batches(Session& session) {
+  const Storage padded{.pitch = Pitch::padded};
+  const Storage heads{.order = Order::rows_outermost};
+  std::vector<Case> cases{
+      {.a_batch = {3}, .b_batch = {3}},
+      {.a_batch = {3}},
+      {.a_batch = {3}, .a = padded},
+      {.a_batch = {3}, .out = padded},
+      {.a_batch = {3}, .a = column_major},
+      {.b_batch = {3}},
+      {.a_batch = {1, 1}, .b_batch = {1}},
+      {.a_batch = {2, 3}, .b_batch = {2, 3}},
+      {.a_batch = {2, 1}, .b_batch = {1, 3}},
+      {.a_batch = {2, 3}, .b_batch = {3}, .b = row_major},
+      {.a_batch = {2, 3}, .b_batch = {2, 3}, .a = heads, .b = heads, .out = heads},
+      {.a_batch = {2, 1, 3}, .b_batch = {1, 2, 1}, .bias = Addend{}},
+      {.a_batch = {2, 3, 2}, .b_batch = {2, 3, 2}, .a = padded, .c = Addend{.extent = Extent::full}},
+      {.a_batch = {2, 1, 2, 1, 2, 1}, .b_batch = {2, 1, 2, 1, 2}},
+      {.a_batch = {3}, .b_batch = {3}, .a = {.pitch = Pitch::odd}, .b = {.repeated = Along::batches}},
+      {.a_batch = {2, 3}, .b_batch = {2, 3}, .a = {.reversed = Along::batches}},
+      {.a_batch = {3}, .out = {.reversed = Along::batches}},
+      // Batches that merge with rows in a and out, but not in the addend.
+      {.a_batch = {3}, .bias = Addend{.extent = Extent::column}},
+      {.a_batch = {3}, .c = Addend{.extent = Extent::matrix}},
+  };
+  for (Case& spec : cases) {
+    spec.m = 37;
+    spec.n = 43;
+    spec.k = 75;
+  }
+  cases.push_back({.m = 1, .n = 43, .k = 75, .a_batch = {5}});
+  cases.push_back({.m = 141, .n = 267, .k = 75, .a_batch = {3}, .b_batch = {3}, .max_sms = 4});
+  check_dtypes(session, cases);
+}
+
+// Each array alone is stored in each way, so that no check of one stands in for another's.
+void check_each_array(Session& session, const std::vector<Storage>& storages) {
+  std::vector<Case> cases;
+  for (const Storage& storage : storages) {
+    for (Storage Case::*array : {&Case::a, &Case::b, &Case::out}) {
+      if (array == &Case::out && storage.repeated != Along::none) continue;
+      cases.emplace_back(ragged()).*array = storage;
+    }
+  }
+  check_dtypes(session, cases);
+  for (const Storage& storage : storages) {
+    Case spec = ragged();
+    spec.bias = {.storage = storage};
+    session.check(spec);
+    spec.bias.reset();
+    spec.c = {.extent = Extent::full, .storage = storage};
+    session.check(spec);
+  }
+}
+
+void alignments(Session& session) {
+  check_each_array(session, {{.offset = 1},
+                             {.order = Order::column_major, .offset = 1},
+                             {.offset = 4},
+                             {.pitch = Pitch::odd},
+                             {.order = Order::column_major, .pitch = Pitch::odd},
+                             {.pitch = Pitch::padded}});
+}
+
+void strides(Session& session) {
+  check_each_array(session, {{.step = 2},
+                             {.order = Order::column_major, .step = 3},
+                             {.reversed = Along::rows},
+                             {.reversed = Along::columns},
+                             {.order = Order::column_major, .reversed = Along::all},
+                             {.repeated = Along::rows},
+                             {.repeated = Along::columns},
+                             {.repeated = Along::all}});
+  const Storage awkward{.pitch = Pitch::odd, .offset = 1, .step = 3, .reversed = Along::all};
+  check_dtypes(session, {{.m = 141, .n = 107, .k = 203, .a = awkward, .b = awkward, .out = awkward},
+                         {.m = 2, .n = 107, .k = 203, .a = awkward, .b = awkward, .out = awkward}});
+}
+
+void empty_dimensions(Session& session) {
+  const Addend full{.extent = Extent::full};
+  check_dtypes(
+      session,
+      {
+          {.m = 0, .n = 43, .k = 75, .bias = Addend{}},
+          {.m = 37, .n = 0, .k = 75, .c = full},
+          {.m = 0, .n = 0, .k = 0},
+          {.m = 37, .n = 43, .k = 75, .a_batch = {2, 0}},
+          {.m = 37, .n = 43, .k = 0},
+          {.m = 1, .n = 43, .k = 0, .bias = Addend{}},
+          {.m = 141, .n = 107, .k = 0, .bias = Addend{}, .c = full, .beta = -2},
+          {.m = 37, .n = 43, .k = 0, .b_batch = {3}, .c_is_out = true, .activation = Activation::relu},
+      });
+  session.check({.m = 37, .n = 86, .k = 0, .bias = Addend{}, .activation = Activation::swiglu});
+}
+
+}  // namespace
+
+std::vector<Test> shape_tests() {
+  return {{"layouts", layouts},
+          {"dtypes", dtypes},
+          {"full_precision", full_precision},
+          {"tiny_shapes", tiny_shapes},
+          {"tile_edges", tile_edges},
+          {"skinny_shapes", skinny_shapes},
+          {"large_shapes", large_shapes},
+          {"batches", batches},
+          {"alignments", alignments},
+          {"strides", strides},
+          {"empty_dimensions", empty_dimensions}};
+}
+
+}  // namespace tilemul::conformance

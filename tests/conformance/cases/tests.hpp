@@ -1,0 +1,58 @@
+// The tests of the suite, by subject, and what their cases share.
+#pragma once
+
+#include <vector>
+
+#include "conformance/harness/session.hpp"
+
+namespace tilemul::conformance {
+
+using reference::Addend;
+using reference::Along;
+using reference::column_major;
+using reference::Extent;
+using reference::Order;
+using reference::Pitch;
+using reference::row_major;
+using reference::Storage;
+
+struct Test {
+  const char* name;
+  void (*queue)(Session&);
+};
+
+[[nodiscard]] std::vector<Test> small_tests();
+[[nodiscard]] std::vector<Test> shape_tests();
+[[nodiscard]] std::vector<Test> epilogue_tests();
+[[nodiscard]] std::vector<Test> extreme_tests();
+[[nodiscard]] std::vector<Test> reproducibility_tests();
+[[nodiscard]] std::vector<Test> kernel_tests();
+
+// Every input dtype that the target serves.
+[[nodiscard]] inline std::vector<DType> all_dtypes(const Session& session) {
+  std::vector<DType> dtypes{DType::bfloat16, DType::int8, DType::float32, DType::float16};
+  if (session.on_cpu()) dtypes.push_back(DType::float64);
+  return dtypes;
+}
+
+// The case for another input dtype. A GPU takes float32 only as tf32.
+[[nodiscard]] inline Case retyped(const Session& session, Case spec, DType dtype) {
+  spec.dtype = dtype;
+  spec.tf32 = dtype == DType::float32 && !session.on_cpu();
+  return spec;
+}
+
+// The CPU runs each case in every dtype. On a GPU each would be a new kernel to compile, so it runs bfloat16,
+// and the others take turns.
+inline void check_dtypes(Session& session, const std::vector<Case>& cases) {
+  const std::vector<DType> dtypes = all_dtypes(session);
+  for (std::size_t turn = 0; turn < cases.size(); ++turn) {
+    for (std::size_t i = 0; i < dtypes.size(); ++i) {
+      if (session.on_cpu() || i == 0 || i == 1 + turn % (dtypes.size() - 1)) {
+        session.check(retyped(session, cases[turn], dtypes[i]));
+      }
+    }
+  }
+}
+
+}  // namespace tilemul::conformance

@@ -1,0 +1,59 @@
+// Each array is given a terabyte of addresses to itself, so that none seems to overlap another.
+#include "conformance/harness/planning.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/arithmetic.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+struct Addresses {
+  Call call;
+  MutableView out;
+};
+
+Addresses addresses_for(Device device, const Case& spec) {
+  std::uintptr_t address = 0;
+  const auto array = [&](DType dtype, const Axes& shape, const reference::Storage& storage) {
+    address += std::uintptr_t{1} << 40;
+    void* data = std::bit_cast<void*>(address);
+    if (storage.order == reference::Order::row_major) return MutableView(data, dtype, shape, device);
+    return MutableView(data, dtype, swap_last_two(shape), device).transposed();
+  };
+  Options options = reference::options_of(spec);
+  if (spec.bias) options.bias = array(spec.result_dtype(), {spec.n}, {});
+  if (spec.c) options.c = array(spec.result_dtype(), spec.product_shape(), {});
+  return {{array(spec.dtype, spec.a_shape(), spec.a), array(spec.dtype, spec.b_shape(), spec.b), options},
+          array(spec.result_dtype(), spec.out_shape(), spec.out)};
+}
+
+}  // namespace
+
+std::vector<std::string> candidates_for(const Target& target, const Case& spec) {
+  const Addresses at = addresses_for(target.device, spec);
+  const config::Patch settings(settings_for(target, spec.max_sms));
+  std::vector<std::string> names;
+  for (Candidate& candidate : explain(at.call.a, at.call.b, at.out, at.call.options).candidates) {
+    names.push_back(std::move(candidate.kernel));
+  }
+  if (names.empty()) throw Violation("explain() has no candidate\n  case:   " + to_string(spec));
+  return names;
+}
+
+Plan plan_for(const Target& target, const Case& spec) {
+  const Addresses at = addresses_for(target.device, spec);
+  const config::Patch settings(settings_for(target, spec.max_sms));
+  const Description description = describe(at.call.a, at.call.b, at.out, at.call.options);
+  return Plan(description.problem, description.options);
+}
+
+std::vector<std::string> sample(const std::vector<std::string>& names, std::size_t count, std::size_t turn) {
+  const std::size_t step = std::max<std::size_t>(divide_up(names.size(), count), 1);
+  std::vector<std::string> chosen;
+  for (std::size_t i = turn % step; i < names.size(); i += step) chosen.push_back(names[i]);
+  return chosen;
+}
+
+}  // namespace tilemul::conformance

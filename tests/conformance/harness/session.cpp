@@ -1,0 +1,105 @@
+// Jobs never call GoogleTest, because they may run while another test is the current one.
+#include "conformance/harness/session.hpp"
+
+namespace tilemul::conformance {
+
+Pool::Pool(unsigned workers) {
+  const auto work = [this](const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    while (submitted_.wait(lock, stop, [this] { return !jobs_.empty(); })) {
+      std::function<void()> job = std::move(jobs_.extract(jobs_.begin()).mapped());
+      lock.unlock();
+      job();
+      lock.lock();
+    }
+  };
+  while (workers_.size() < workers) workers_.emplace_back(work);
+}
+
+void Pool::submit(std::size_t rank, std::function<void()> job) {
+  const std::scoped_lock lock(mutex_);
+  jobs_.emplace(rank, std::move(job));
+  submitted_.notify_one();
+}
+
+void Session::spawn(std::function<void()> job) {
+  {
+    const std::scoped_lock lock(mutex_);
+    ++pending_;
+  }
+  pool_.submit(rank_, [this, job = std::move(job)]() mutable {
+    std::optional<std::string> failure;
+    try {
+      job();
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
+    job = nullptr;  // Its device memory goes before the test ends.
+    const std::scoped_lock lock(mutex_);
+    if (failure) outcome_.failures.push_back(*failure);
+    if (--pending_ == 0) idle_.notify_all();
+  });
+}
+
+void Session::check(const Case& spec) {
+  spawn([this, spec] {
+    check_now(spec, Fill::integers);
+    check_now(spec, Fill::random);
+  });
+}
+
+void Session::check(const Case& spec, Fill fill) {
+  spawn([this, spec, fill] { check_now(spec, fill); });
+}
+
+void Session::check_now(const Case& spec, Fill fill) {
+  const Trial trial(target_, spec, fill);
+  const DeviceArray out = trial.make_output();
+  std::string kernel;
+  try {
+    // So a case that is run under both oracles also takes both routes.
+    kernel = trial.run(trial.call(), out.view(), fill == Fill::random ? Route::matmul : Route::plan);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::device_failed) throw;
+    trial.violated("none", error.what());
+  }
+  record(kernel, trial.judge(out, kernel));
+  trial.expect_inputs_unchanged(kernel);
+}
+
+bool Session::force(const Trial& trial, const std::string& kernel) {
+  Call call = trial.call();
+  call.options.kernel = kernel;
+  const DeviceArray out = trial.make_output();
+  try {
+    const std::string used = trial.run(call, out.view(), Route::plan);
+    record(used, trial.judge(out, used));
+    return true;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::device_failed) throw;
+    if (error.code() != ErrorCode::unsupported) trial.violated(kernel, error.what());
+    if (!out.is_unchanged()) trial.violated(kernel, "a refused kernel wrote to the output");
+    count("forced kernels refused");
+    return false;
+  }
+}
+
+void Session::count(const std::string& what) {
+  const std::scoped_lock lock(mutex_);
+  ++outcome_.counts[what];
+}
+
+void Session::record(const std::string& kernel, double error_share) {
+  const std::scoped_lock lock(mutex_);
+  ++outcome_.counts["runs passed"];
+  outcome_.kernels.insert(kernel);
+  outcome_.largest_error_share = std::max(outcome_.largest_error_share, error_share);
+}
+
+Outcome Session::finish() {
+  std::unique_lock lock(mutex_);
+  idle_.wait(lock, [this] { return pending_ == 0; });
+  return outcome_;
+}
+
+}  // namespace tilemul::conformance

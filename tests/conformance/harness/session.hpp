@@ -1,0 +1,78 @@
+// One test on one target. A test only queues jobs. The jobs of all tests share one pool of threads, so that a
+// GPU's kernels, which take far longer to compile than to run, keep every core busy from first to last.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "conformance/harness/trial.hpp"
+
+namespace tilemul::conformance {
+
+// Runs the jobs of the lowest rank first.
+class Pool {
+ public:
+  explicit Pool(unsigned workers);
+
+  void submit(std::size_t rank, std::function<void()> job);
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any submitted_;
+  std::multimap<std::size_t, std::function<void()>> jobs_;
+  std::vector<std::jthread> workers_;
+};
+
+struct Outcome {
+  std::vector<std::string> failures;
+  std::map<std::string, int> counts;
+  std::set<std::string> kernels;
+  double largest_error_share = 0;
+};
+
+// Thread-safe.
+class Session {
+ public:
+  Session(Target target, Pool& pool, std::size_t rank)
+      : target_(std::move(target)), pool_(pool), rank_(rank) {}
+
+  [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] bool on_cpu() const { return target_.device.kind == DeviceKind::cpu; }
+
+  // Whatever the job throws fails the test. It may queue more jobs.
+  void spawn(std::function<void()> job);
+
+  // Queues the case under both oracles, or with one fill.
+  void check(const Case& spec);
+  void check(const Case& spec, Fill fill);
+
+  // The same, at once and on this thread.
+  void check_now(const Case& spec, Fill fill);
+
+  // Runs a trial on a forced kernel, at once. A refusal is counted, and returns false.
+  bool force(const Trial& trial, const std::string& kernel);
+
+  // For the line that each test prints.
+  void count(const std::string& what);
+  void record(const std::string& kernel, double error_share = 0);
+
+  // Waits for every job.
+  [[nodiscard]] Outcome finish();
+
+ private:
+  Target target_;
+  Pool& pool_;
+  std::size_t rank_;
+  std::mutex mutex_;
+  std::condition_variable idle_;
+  int pending_ = 0;
+  Outcome outcome_;
+};
+
+}  // namespace tilemul::conformance

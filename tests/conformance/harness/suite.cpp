@@ -1,0 +1,142 @@
+// Registers each test for each target with GoogleTest, and reports what its jobs found.
+#include "conformance/suite.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <deque>
+
+#include "conformance/cases/tests.hpp"
+#include "core/text.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+constexpr std::size_t failures_shown = 12;
+
+// The tests of one target.
+class Schedule {
+ public:
+  Schedule(Target target, unsigned gpu_workers) : target_(std::move(target)), gpu_workers_(gpu_workers) {}
+
+  void add(const Test& test);
+
+  // The first test to run queues the jobs of all that the filter selects.
+  Outcome run(std::size_t index) {
+    // Cases on the CPU take turns, so that each has the library's threads to itself.
+    if (!pool_) pool_.emplace(target_.device.kind == DeviceKind::cpu ? 1 : gpu_workers_);
+    if (!entries_[index].session) {
+      for (std::size_t rank = 0; rank < entries_.size(); ++rank) start(rank);
+    }
+    Outcome outcome = entries_[index].session->finish();
+    entries_[index].session.reset();
+    return outcome;
+  }
+
+  [[nodiscard]] const Target& target() const { return target_; }
+
+  void print_skipped() const {
+    const auto selected =
+        std::ranges::count_if(entries_, [](const Entry& entry) { return entry.info->should_run(); });
+    if (target_.absence.empty() || selected == 0) return;
+    std::puts(concat("Skipped ", selected, " tests on ", target_.name, ": ", target_.absence).c_str());
+  }
+
+ private:
+  struct Entry {
+    Test test;
+    const testing::TestInfo* info;
+    std::unique_ptr<Session> session;
+  };
+
+  void start(std::size_t rank) {
+    Entry& entry = entries_[rank];
+    if (!entry.info->should_run() || entry.session) return;
+    entry.session = std::make_unique<Session>(target_, *pool_, rank);
+    entry.session->spawn([&entry] { entry.test.queue(*entry.session); });
+  }
+
+  Target target_;
+  unsigned gpu_workers_;
+  std::vector<Entry> entries_;
+  std::optional<Pool> pool_;
+};
+
+void report(Outcome outcome) {
+  // After a fault, every job fails with the driver's one message. Those that name a case come first.
+  std::ranges::stable_partition(
+      outcome.failures, [](const std::string& text) { return text.find("case:") != std::string::npos; });
+  for (std::size_t i = 0; i < std::min(outcome.failures.size(), failures_shown); ++i) {
+    ADD_FAILURE() << outcome.failures[i];
+  }
+  EXPECT_FALSE(outcome.counts.empty() && outcome.failures.empty()) << "the test ran nothing";
+  std::string line = concat("             ", outcome.failures.size(), " failures, ");
+  for (const auto& [what, count] : outcome.counts) line += concat(count, " ", what, ", ");
+  line += concat(outcome.kernels.size(), " kernel names; errors reach ",
+                 std::ceil(100 * outcome.largest_error_share), "% of their bound");
+  std::puts(line.c_str());
+  std::fflush(stdout);
+}
+
+class ScheduledTest : public testing::Test {
+ public:
+  ScheduledTest(Schedule& schedule, std::size_t index) : schedule_(schedule), index_(index) {}
+
+  void TestBody() override {
+    if (!schedule_.target().absence.empty()) GTEST_SKIP();
+    report(schedule_.run(index_));
+  }
+
+ private:
+  Schedule& schedule_;
+  std::size_t index_;
+};
+
+void Schedule::add(const Test& test) {
+  const auto make = [this, index = entries_.size()] { return new ScheduledTest(*this, index); };
+  entries_.push_back(
+      {test,
+       testing::RegisterTest(target_.name.c_str(), test.name, nullptr, nullptr, __FILE__, __LINE__, make),
+       {}});
+}
+
+std::vector<Test> tests_for(const Target& target) {
+  // The small tier is made of GPU kernels' names and features.
+  std::vector<Test> tests = target.device.kind == DeviceKind::cpu ? std::vector<Test>() : small_tests();
+  if (target.effort == Effort::small) return tests;
+  for (const auto subject :
+       {shape_tests, epilogue_tests, extreme_tests, reproducibility_tests, kernel_tests}) {
+    std::ranges::copy(subject(), std::back_inserter(tests));
+  }
+  return tests;
+}
+
+}  // namespace
+
+int run_suite(int argc, char** argv, const std::vector<Target>& targets) {
+  testing::InitGoogleTest(&argc, argv);
+  unsigned workers = std::max(std::thread::hardware_concurrency(), 1U);
+  for (const std::string_view argument : std::span(argv + 1, argv + argc)) {
+    constexpr std::string_view flag = "--workers=";
+    if (!argument.starts_with(flag)) continue;
+    const char* end = argument.data() + argument.size();
+    if (std::from_chars(argument.data() + flag.size(), end, workers).ptr != end || argument == flag ||
+        workers == 0) {
+      std::puts(concat(argument, ": give a whole number above 0").c_str());
+      return EXIT_FAILURE;
+    }
+  }
+  std::deque<Schedule> schedules;
+  for (const Target& target : targets) {
+    Schedule& schedule = schedules.emplace_back(target, workers);
+    for (const Test& test : tests_for(target)) schedule.add(test);
+  }
+  const int status = RUN_ALL_TESTS();
+  for (const Schedule& schedule : schedules) schedule.print_skipped();
+  return status;
+}
+
+}  // namespace tilemul::conformance

@@ -1,0 +1,147 @@
+// Everything here goes through the public interface, except for allocating and copying device memory.
+#include "conformance/harness/trial.hpp"
+
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <future>
+
+#include "core/text.hpp"
+#include "reference/encoding.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+constexpr int errors_shown = 5;
+constexpr std::chrono::seconds hang_limit{20};
+
+}  // namespace
+
+std::vector<config::Change> settings_for(const Target& target, std::int64_t max_sms) {
+  using config::Scope;
+  std::vector<config::Change> changes{{"isa", target.isa, Scope::cpu}, {"max_sms", max_sms, Scope::cuda}};
+  if (max_sms != 0) changes.push_back({"num_threads", max_sms, Scope::cpu});
+  return changes;
+}
+
+void expect_bounded_workspace(const Plan& plan, const Case& spec) {
+  using reference::element_count;
+  const std::int64_t limit_bytes =
+      (element_count(spec.a_shape()) + element_count(spec.b_shape())) * size_bytes(spec.dtype) +
+      element_count(spec.out_shape()) * size_bytes(spec.result_dtype()) + (std::int64_t{64} << 20);
+  if (plan.workspace_bytes() <= static_cast<std::size_t>(limit_bytes)) return;
+  throw Violation(concat(plan.kernel(), " wants a workspace of ", plan.workspace_bytes(), " bytes, above ",
+                         limit_bytes, "\n  case:   ", to_string(spec)));
+}
+
+Trial::Trial(const Target& target, const Case& spec, Fill fill)
+    : target_(target),
+      fill_(fill),
+      operands_(spec, fill),
+      call_(operands_.call([&](const reference::Operand& operand) {
+        return inputs_.emplace_back(target.device, operand, operand.storage, Access::read).view();
+      })) {}
+
+std::string Trial::description() const { return concat(to_string(spec()), ", fill ", name(fill_)); }
+
+void Trial::violated(const std::string& kernel, const std::string& what) const {
+  throw Violation(concat(what, "\n  case:   ", description(), "\n  kernel: ", kernel, " on ", target_.name));
+}
+
+DeviceArray Trial::make_output() const {
+  if (spec().c_is_out) return {target_.device, operands_.c().value(), spec().out, Access::write};
+  return {target_.device, spec().result_dtype(), spec().out_shape(), spec().out, Access::write};
+}
+
+std::string Trial::run(Call call, const MutableView& out, Route route) const {
+  if (spec().c_is_out) call.options.c = out;
+  const config::Patch settings(settings_for(target_, spec().max_sms));
+  const Description description = describe(call.a, call.b, out, call.options);
+  // Compiles here, in parallel with other trials, and not under launch()'s lock.
+  const Plan plan = route == Route::plan ? Plan(description.problem, description.options)
+                                         : Plan::cached(description.problem, description.options);
+  expect_bounded_workspace(plan, spec());
+  if (route == Route::plan) {
+    run_on_workspace(plan, description.arguments);
+  } else {
+    launch(plan, [&] { matmul(call.a, call.b, out, call.options); });
+  }
+  return plan.kernel();
+}
+
+void Trial::run_on_workspace(const Plan& plan, const Arguments& arguments) const {
+  const auto bytes = static_cast<std::int64_t>(plan.workspace_bytes());
+  const DeviceArray workspace(target_.device, DType::int8, {bytes}, {.offset = Workspace::alignment_bytes},
+                              Access::write);
+  launch(plan, [&] { plan.run(arguments, {workspace.view().data, plan.workspace_bytes()}); });
+  const std::int64_t stray_bytes = workspace.read().stray_bytes;
+  if (stray_bytes != 0)
+    violated(plan.kernel(), concat(stray_bytes, " bytes outside the workspace were written"));
+}
+
+// A fault on a GPU fails every later call, and a hang blocks them. So that the right case is blamed, a real
+// GPU is given one launch at a time, and watched.
+void Trial::launch(const Plan& plan, const std::function<void()>& enqueue) const {
+  if (target_.device.kind == DeviceKind::cpu || target_.effort == Effort::small) return enqueue();
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
+  const DeviceArray marker(target_.device, DType::int8, {}, {}, Access::read);
+  try {
+    enqueue();
+    auto finished = std::async(std::launch::async, [&] { return marker.read(); });
+    if (finished.wait_for(hang_limit) == std::future_status::timeout) {
+      std::puts(concat(plan.kernel(), " hangs on ", description()).c_str());
+      std::fflush(stdout);
+      std::_Exit(EXIT_FAILURE);
+    }
+    finished.get();
+  } catch (const Error& error) {
+    violated(plan.kernel(), error.what());
+  }
+}
+
+reference::HostArray Trial::collect(const DeviceArray& out, const std::string& kernel) const {
+  DeviceArray::Contents contents = out.read();
+  if (contents.stray_bytes != 0) {
+    violated(kernel, concat(contents.stray_bytes, " bytes outside the output were written"));
+  }
+  return std::move(contents.elements);
+}
+
+double Trial::judge(const DeviceArray& out, const std::string& kernel) const {
+  const DType dtype = spec().result_dtype();
+  std::call_once(evaluated_, [&] {
+    Call call = operands_.call();
+    if (target_.device.kind == DeviceKind::cpu)
+      call.options.tf32 = false;  // It has no use for the permission.
+    expected_ = reference::evaluate(call, dtype, inputs_of(fill_));
+  });
+  const reference::HostArray result = collect(out, kernel);
+  const auto size = static_cast<std::size_t>(size_bytes(dtype));
+  std::int64_t wrong = 0;
+  std::string examples;
+  double largest_share = 0;
+  for (std::size_t at = 0; at < expected_.size(); ++at) {
+    const reference::Bounded& expected = expected_[at];
+    const double actual = reference::decode(dtype, &result.bytes.at(at * size));
+    // Narrower outputs would only show their own rounding.
+    if (size >= sizeof(float) && expected.error > 0) {
+      largest_share = std::max(largest_share, std::abs(actual - expected.value) / expected.error);
+    }
+    if (admits(expected, dtype, actual) || ++wrong > errors_shown) continue;
+    examples +=
+        concat("\n  ", reference::to_string(reference::index_at(result.shape, static_cast<std::int64_t>(at))),
+               " is ", actual, ", not ", expected.value, " +- ", expected.error);
+  }
+  if (wrong != 0) violated(kernel, concat(wrong, " of ", expected_.size(), " elements are wrong", examples));
+  return largest_share;
+}
+
+void Trial::expect_inputs_unchanged(const std::string& kernel) const {
+  for (const DeviceArray& input : inputs_) {
+    if (!input.is_unchanged()) violated(kernel, "an input was written");
+  }
+}
+
+}  // namespace tilemul::conformance

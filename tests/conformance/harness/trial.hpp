@@ -1,0 +1,76 @@
+// One case with one fill: its inputs on the device, and the means to run it and judge what comes back. A
+// trial is immutable, so many threads can run different kernels against one reference.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+
+#include "conformance/harness/device_array.hpp"
+#include "conformance/suite.hpp"
+#include "tilemul/config.hpp"
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul::conformance {
+
+using reference::Call;
+using reference::Case;
+using reference::Fill;
+
+// The library broke a promise. The message names the case and the kernel.
+class Violation : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Route : std::uint8_t {
+  plan,    // Plan::run(), on a poisoned and guarded workspace of the least alignment allowed.
+  matmul,  // matmul(), with the library's own scratch.
+};
+
+// For a config::Patch. On the CPU `max_sms` limits the threads.
+[[nodiscard]] std::vector<config::Change> settings_for(const Target& target, std::int64_t max_sms);
+
+// A workspace never exceeds the operands' and the result's size plus 64 MiB.
+void expect_bounded_workspace(const Plan& plan, const Case& spec);
+
+class Trial {
+ public:
+  Trial(const Target& target, const Case& spec, Fill fill);
+
+  [[nodiscard]] const Case& spec() const { return operands_.spec(); }
+  [[nodiscard]] const Call& call() const { return call_; }
+  [[nodiscard]] std::string description() const;
+
+  // All poison, unless it doubles as c.
+  [[nodiscard]] DeviceArray make_output() const;
+
+  // Takes call(), or a variation on it. Returns the kernel's name.
+  std::string run(Call call, const MutableView& out, Route route) const;
+
+  // The elements of `out`. Throws a Violation if anything around them was written.
+  [[nodiscard]] reference::HostArray collect(const DeviceArray& out, const std::string& kernel) const;
+
+  // The same, and if any element is outside its bound. Returns the largest error, as a share of its bound.
+  double judge(const DeviceArray& out, const std::string& kernel) const;
+
+  void expect_inputs_unchanged(const std::string& kernel) const;
+
+  [[noreturn]] void violated(const std::string& kernel, const std::string& what) const;
+
+ private:
+  void launch(const Plan& plan, const std::function<void()>& enqueue) const;
+  void run_on_workspace(const Plan& plan, const Arguments& arguments) const;
+
+  Target target_;
+  Fill fill_;
+  reference::Operands operands_;
+  std::deque<DeviceArray> inputs_;
+  Call call_;
+  mutable std::once_flag evaluated_;
+  mutable std::vector<reference::Bounded> expected_;
+};
+
+}  // namespace tilemul::conformance

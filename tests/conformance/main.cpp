@@ -1,0 +1,43 @@
+// The suite on this machine's hardware: the CPU at each instruction set, and the first GPU.
+#include "conformance/harness/planning.hpp"
+#include "conformance/suite.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+// Asks for a plan, and takes a refusal to mean that the hardware is missing.
+Target probed(Target target) {
+  try {
+    if (target.device.kind == DeviceKind::cpu) {
+      (void)plan_for(target, {});
+    } else {
+      (void)model_name(target.device);
+      if (available_devices().front() != target.device)
+        target.absence = "tilemul has no kernels for this GPU";
+    }
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported && error.code() != ErrorCode::unavailable) throw;
+    target.absence = error.what();
+  }
+  return target;
+}
+
+std::vector<Target> targets() {
+  std::vector<Target> found;
+  for (const config::Row& row : config::rows()) {
+    if (row.name != "isa") continue;
+    for (const std::string_view choice : row.choices) {
+      const std::string isa(choice);
+      if (isa != "auto") found.push_back(probed({.name = "cpu_" + isa, .device = Device::cpu(), .isa = isa}));
+    }
+  }
+  found.push_back(probed({.name = "cuda", .device = Device::cuda()}));
+  return found;
+}
+
+}  // namespace
+}  // namespace tilemul::conformance
+
+int main(int argc, char** argv) {
+  return tilemul::conformance::run_suite(argc, argv, tilemul::conformance::targets());
+}
