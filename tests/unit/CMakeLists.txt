@@ -1,0 +1,11 @@
+# One executable, to which the folders of the back ends add their own files.
+add_executable(tilemul_unit_tests
+  support.cpp
+  text_test.cpp)
+target_include_directories(tilemul_unit_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(tilemul_unit_tests PRIVATE TILEMUL_TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# The tests take far longer to optimise than to run.
+target_compile_options(tilemul_unit_tests PRIVATE -O0)
+target_link_libraries(tilemul_unit_tests PRIVATE tilemul GTest::gtest_main Threads::Threads)
+add_test(NAME unit COMMAND tilemul_unit_tests --gtest_brief=1)
+

@@ -1,0 +1,12 @@
+# Tests of the project as a whole: how its parts include each other, and its installed form.
+add_test(NAME layering COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake)
+
+add_executable(tilemul_example ${PROJECT_SOURCE_DIR}/examples/matmul.cpp)
+target_link_libraries(tilemul_example PRIVATE tilemul::tilemul)
+
+if(TILEMUL_INSTALL)
+  add_test(NAME install COMMAND ${CMAKE_COMMAND}
+    -DBUILD=${PROJECT_BINARY_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/work -DGENERATOR=${CMAKE_GENERATOR}
+    -DCOMPILER=${CMAKE_CXX_COMPILER} "-DFLAGS=${CMAKE_CXX_FLAGS}" -P ${CMAKE_CURRENT_SOURCE_DIR}/install.cmake)
+endif()
