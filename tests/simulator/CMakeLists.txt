@@ -1,0 +1,28 @@
+# An object library, because nothing in the executable calls the instructions: the kernels that it loads do.
+add_library(tilemul_simulator OBJECT
+  compiler.cpp
+  driver.cpp
+  files.cpp
+  machine/cluster.cpp
+  machine/fiber.cpp
+  machine/global_memory.cpp
+  machine/instructions.cpp
+  machine/multiply.cpp
+  machine/scheduler.cpp
+  machine/shared_memory.cpp
+  machine/tensor_copy.cpp
+  machine/tensor_core.cpp)
+target_include_directories(tilemul_simulator PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tilemul_simulator PUBLIC tilemul ${CMAKE_DL_LIBS})
+# Unoptimised, the suite would take too long in a debug build.
+target_compile_options(tilemul_simulator PRIVATE -O3 -ffp-contract=off -fno-strict-aliasing)
+set_source_files_properties(compiler.cpp files.cpp main.cpp PROPERTIES COMPILE_DEFINITIONS
+  "SIMULATOR_SOURCE_DIR=\"${CMAKE_CURRENT_SOURCE_DIR}\";\
+SIMULATOR_BUILD_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\";\
+SIMULATOR_COMPILER=\"${CMAKE_CXX_COMPILER}\";\
+SIMULATOR_COMPILER_VERSION=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_SYSTEM_PROCESSOR}\"")
+
+add_executable(tilemul_simulator_tests fault_test.cpp instruction_test.cpp main.cpp mutation_test.cpp probe.cpp)
+target_link_libraries(tilemul_simulator_tests PRIVATE tilemul_simulator tilemul_conformance_suite)
+set_target_properties(tilemul_simulator_tests PROPERTIES ENABLE_EXPORTS ON)
+add_test(NAME simulator COMMAND tilemul_simulator_tests)

@@ -1,0 +1,224 @@
+// What each instruction does to the machine. These run on the device thread's fiber, which a fault elsewhere
+// abandons, so none holds a resource while it is suspended.
+#include "twin/instructions.hpp"
+
+#include <bit>
+#include <cstring>
+#include <string_view>
+
+#include "machine/scheduler.hpp"
+
+namespace tilemul::simulator::instructions {
+namespace {
+
+Block& this_block() { return *running_thread->block; }
+
+void meet(Gate& gate, std::uint32_t threads, const char* instruction) {
+  const Wait wait{instruction, &gate.openings, gate.openings};
+  ++gate.arrived;
+  gate.open_at(threads);
+  suspend(*running_thread, wait);
+}
+
+// Waits for the warp's other lanes, and returns the value that each brought.
+const Warp::Values& converge(const char* instruction, uint32 value = 0) {
+  Warp& warp = *running_thread->warp;
+  if (warp.gate.arrived != 0 && warp.meeting_at != instruction) {
+    fault("it is in ", instruction, " while other lanes of its warp are in ", warp.meeting_at);
+  }
+  warp.meeting_at = instruction;
+  Warp::Values& values = warp.exchanged[warp.gate.openings % 2];
+  values[running_thread->lane()] = value;
+  meet(warp.gate, std::popcount(warp.live_lanes), instruction);
+  return values;
+}
+
+const Warp::Values& converge_whole_warp(const char* instruction, uint32 value = 0) {
+  if (running_thread->warp->live_lanes != ~0U)
+    fault(instruction, " needs all 32 lanes, and some have exited");
+  return converge(instruction, value);
+}
+
+uint32 local(uint32 address) {
+  const uint32 rank = this_block().rank;
+  if (address >> Block::rank_shift != rank)
+    fault("shared address ", address, " is out of bounds for this block");
+  return address - (rank << Block::rank_shift);
+}
+
+Block& peer(uint32 rank, const char* instruction) {
+  std::deque<Block>& blocks = this_block().cluster.blocks;
+  if (rank >= blocks.size()) fault(instruction, " names rank ", rank, " in a cluster of ", blocks.size());
+  if (blocks[rank].live_threads == 0)
+    fault(instruction, " reaches block ", blocks[rank].index, ", which has exited");
+  return blocks[rank];
+}
+
+AddressSpace& global_memory() {
+  Block& block = this_block();
+  if (!block.previous_kernel_finished) fault("it touches global memory before wait_for_previous_kernel");
+  return block.cluster.launch.global;
+}
+
+}  // namespace
+
+uint32 thread_index() { return running_thread->index; }
+uint32 block_index() { return this_block().index; }
+uint32 block_count() { return this_block().cluster.launch.shape.blocks; }
+
+uint32 shuffle(uint32 value, int lane) {
+  lane &= device::warp_threads - 1;
+  if ((running_thread->warp->live_lanes >> lane & 1) == 0)
+    fault("shuffle reads lane ", lane, ", which has exited");
+  return converge("shuffle", value)[lane];
+}
+
+bool elect_one() {
+  converge_whole_warp("elect_one");
+  return running_thread->lane() == 0;
+}
+
+void sync_warp() { converge("sync_warp"); }
+void sync_block() { meet(this_block().gates[0], this_block().live_threads, "sync_block"); }
+void sync_cluster() { meet(this_block().cluster.gate, this_block().cluster.live_threads, "sync_cluster"); }
+
+void sync_named(uint32 barrier, uint32 threads) {
+  Block& block = this_block();
+  if (barrier >= block.gates.size() || threads == 0 || threads % device::warp_threads != 0) {
+    fault("there is no named barrier ", barrier, " for ", threads, " threads");
+  }
+  if (block.gates[barrier].arrived != 0 && block.gate_threads[barrier] != threads) {
+    fault("named barrier ", barrier, " is in use for another number of threads than ", threads);
+  }
+  block.gate_threads[barrier] = threads;
+  meet(block.gates[barrier], threads, "sync_named");
+}
+
+void set_registers(int registers, bool grow) {
+  Warp& warp = *running_thread->warp;
+  std::uint32_t& spare = this_block().spare_registers;
+  if (registers < 24 || registers > 256 || registers % 8 != 0 || (!grow && registers > warp.registers)) {
+    fault("setmaxnreg cannot ", grow ? "grow" : "shrink", " from ", warp.registers, " to ", registers);
+  }
+  converge_whole_warp("setmaxnreg");
+  while (registers - warp.registers > static_cast<int>(spare)) {
+    suspend(*running_thread, {"grow_registers", &spare, spare});
+  }
+  spare -= registers - warp.registers;
+  warp.registers = registers;
+  converge_whole_warp("setmaxnreg");
+}
+
+void wait_for_previous_kernel() { this_block().previous_kernel_finished = true; }
+
+void init_barrier(uint32 barrier, uint32 arrivals) {
+  this_block().shared.init_barrier(local(barrier), arrivals);
+}
+
+void arrive_in_block(uint32 barrier, uint32 rank) {
+  peer(rank, "arrive_in_block").shared.barrier(local(barrier)).arrive(0);
+}
+
+void arrive_expecting(uint32 barrier, uint32 bytes) {
+  this_block().shared.barrier(local(barrier)).arrive(bytes);
+}
+
+void wait(uint32 barrier, uint32 parity) {
+  if (parity > 1) fault("an mbarrier has no parity ", parity);
+  const Barrier& state = this_block().shared.barrier(local(barrier));
+  suspend(*running_thread, {"wait", &state.parity(), parity, &state});
+}
+
+uint32 shared_base() { return this_block().rank << Block::rank_shift | SharedMemory::base; }
+const void* shared_to_read(uint32 address, uint32 bytes) {
+  return this_block().shared.read(local(address), bytes);
+}
+void* shared_to_write(uint32 address, uint32 bytes) {
+  return this_block().shared.write(local(address), bytes);
+}
+
+void check_global(const void* pointer, uint32 bytes) {
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  global_memory().check(address, bytes);
+  if ((address & (bytes - 1)) != 0) fault("global access of ", bytes, " bytes is misaligned");
+}
+
+// Of each matrix, a lane holds two neighbours in row lane / 4.
+void store_matrices(uint32 address, const uint32* pairs, int count, bool transposed) {
+  const int lane = running_thread->lane();
+  if (lane < count * 8 && address % chunk_bytes != 0) fault("a row of stmatrix is misaligned");
+  const Warp::Values& rows = converge_whole_warp("store_matrices", address);
+  const int row = lane / 4;
+  const int column = lane % 4 * 2;
+  for (int matrix = 0; matrix < count; ++matrix) {
+    if (transposed) {
+      for (int half = 0; half < 2; ++half) {
+        const auto element = static_cast<std::uint16_t>(pairs[matrix] >> 16 * half);
+        std::memcpy(shared_to_write(rows[matrix * 8 + column + half] + row * 2, 2), &element, 2);
+      }
+    } else {
+      std::memcpy(shared_to_write(rows[matrix * 8 + row] + column * 2, 4), &pairs[matrix], 4);
+    }
+  }
+}
+
+void check_map(const device::TensorMap& map) { static_cast<void>(decode_map(map)); }
+
+void prefetch_box(const device::TensorMap& map, Coordinates at) {
+  static_cast<void>(BoxCopy(map, at, SharedMemory::base));
+}
+
+void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier) {
+  multicast_box(destination, map, at, barrier, 1U << this_block().rank);
+}
+
+// Each block's copy lands on its own.
+void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
+                   uint32 ranks) {
+  global_memory();
+  if (ranks == 0) fault("multicast_box names no block");
+  const BoxCopy copy(map, at, local(destination));
+  for (; ranks != 0; ranks &= ranks - 1) {
+    Block& target = peer(std::countr_zero(ranks), "multicast_box");
+    static_cast<void>(target.shared.barrier(local(barrier)));  // It must be initialised by now.
+    copy.begin_load(target.shared);
+    target.cluster.loads.push_back({copy, &target, local(barrier)});
+  }
+}
+
+void store_box(const device::TensorMap& map, Coordinates at, uint32 source) {
+  global_memory();
+  Thread& thread = *running_thread;
+  thread.stores.push_back({BoxCopy(map, at, local(source)), thread.store_groups, thread.block->shared.now()});
+}
+
+void commit_stores() { ++running_thread->store_groups; }
+
+// A store runs as late as it may: here, after other threads have had the chance to overwrite its source.
+void wait_for_store_reads(int pending) {
+  Thread& thread = *running_thread;
+  thread.warp->stalled = true;
+  suspend(thread, {"wait_for_store_reads"});
+  auto next = thread.stores.begin();
+  for (; next != thread.stores.end() && next->group + pending < thread.store_groups; ++next) {
+    next->copy.store(global_memory(), thread.block->shared, next->issued);
+  }
+  thread.stores.erase(thread.stores.begin(), next);
+}
+
+void issue_wgmma(const Mma& mma, void* sums) {
+  Thread& thread = *running_thread;
+  thread.warp->tensor_core.issue(thread.lane(), mma, sums, thread.block->shared);
+}
+
+void wgmma_commit() { running_thread->warp->tensor_core.commit(running_thread->lane()); }
+
+void wait_for_wgmma(int pending) {
+  Thread& thread = *running_thread;
+  thread.warp->stalled = true;
+  converge_whole_warp("wgmma_wait");
+  const auto quarter = static_cast<int>(thread.index / device::warp_threads % device::warpgroup_warps);
+  thread.warp->tensor_core.wait(thread.lane(), pending, quarter, thread.block->shared);
+}
+
+}  // namespace tilemul::simulator::instructions

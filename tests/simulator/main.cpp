@@ -1,0 +1,53 @@
+// Puts the simulator beneath the public interface, and runs the conformance suite's small tier beside the
+// simulator's own tests. It reads SIMULATOR_SEED, SIMULATOR_SMS and SIMULATOR_FULL: see docs/testing.md.
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+
+#include "conformance/suite.hpp"
+#include "core/text.hpp"
+#include "cuda/backend.hpp"
+#include "runtime/backends.hpp"
+#include "simulator.hpp"
+#include "tilemul/config.hpp"
+
+namespace tilemul::simulator {
+namespace {
+
+template <class Number>
+Number from_environment(const char* variable, Number fallback, Number least) {
+  const char* const text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): there is one thread.
+  if (text == nullptr) return fallback;
+  const std::string_view digits = text;
+  Number value{};
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+  if (error != std::errc() || end != digits.end() || value < least) {
+    fail(ErrorCode::invalid_argument, variable, " is '", digits, "'; give a whole number from ", least);
+  }
+  return value;
+}
+
+int run(int argc, char** argv) {
+  Gpu gpu;
+  gpu.sm_count = from_environment("SIMULATOR_SMS", gpu.sm_count, 1);
+  gpu.seed = from_environment<std::uint64_t>("SIMULATOR_SEED", gpu.seed, 0);
+  const bool full = from_environment("SIMULATOR_FULL", 0, 0) != 0;
+  config::set("cache_dir", std::string(SIMULATOR_BUILD_DIR "/cache"), config::Scope::cuda);
+  runtime::replace_backend(DeviceKind::cuda, cuda::make_backend(make_driver(gpu), make_compiler()));
+  return conformance::run_suite(argc, argv,
+                                {{.name = "simulator",
+                                  .device = Device::cuda(),
+                                  .effort = full ? conformance::Effort::full : conformance::Effort::small}});
+}
+
+}  // namespace
+}  // namespace tilemul::simulator
+
+int main(int argc, char** argv) {
+  try {
+    return tilemul::simulator::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::puts(error.what());
+    return EXIT_FAILURE;
+  }
+}

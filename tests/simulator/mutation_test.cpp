@@ -1,0 +1,185 @@
+// Faults planted in the real Hopper kernel's text are caught, and the same multiply is right without them.
+// When the kernel is reworded, a mutation fails to apply and says so: reword it to match.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/text.hpp"
+#include "cuda/backend.hpp"
+#include "probe.hpp"
+#include "tilemul/config.hpp"
+
+namespace tilemul::simulator {
+namespace {
+
+constexpr std::int64_t rows = 200;
+constexpr std::int64_t depth = 440;
+constexpr std::int64_t aligned_columns = 256;  // Stored by TMA.
+constexpr std::int64_t odd_columns = 255;      // Stored by the threads.
+constexpr int runs = 4;                        // Each in another order.
+
+constexpr const char* cooperative = "sm90_cooperative_128x128x64_cluster2x1_stages3";
+constexpr const char* pingpong = "sm90_pingpong_64x64x64_stages3";
+
+// Small integers, so that every sum is exact.
+float element(std::int64_t index, std::int64_t salt) {
+  return static_cast<float>(index * (index + salt) / 7 % 9 - 4);
+}
+
+// One bfloat16 multiply, on a simulated GPU of its own.
+class Multiply {
+ public:
+  Multiply(std::int64_t columns, std::vector<Mutation> mutations)
+      : columns_(columns),
+        backend_(cuda::make_backend(memory_.driver(), make_compiler(std::move(mutations)))) {}
+
+  // A fault's message, "wrong answer" or "right answer".
+  std::string verdict(const char* kernel) {
+    const Device device = Device::cuda();
+    const View a(operand(rows, 1), DType::bfloat16, {rows, depth}, device);
+    const View w(operand(columns_, 2), DType::bfloat16, {columns_, depth}, device);
+    float* const out = memory_.upload(std::vector<float>(rows * columns_));
+    const Description call =
+        describe(a, w.transposed(), MutableView(out, DType::float32, {rows, columns_}, device));
+    const Settings settings{.cache_dir =
+                                std::get<std::string>(config::get("cache_dir", config::Scope::cuda))};
+    const auto executable = backend_->build({.problem = call.problem, .settings = settings}, kernel);
+    const std::vector<float> expected = product();
+    for (int run = 0; run < runs; ++run) {
+      std::fill_n(out, expected.size(), 0.5F);
+      const std::string fault = fault_of([&] { executable->run(call.arguments, nullptr, {}); });
+      if (fault != no_fault) return fault;
+      if (!std::equal(expected.begin(), expected.end(), out)) return "wrong answer";
+    }
+    return "right answer";
+  }
+
+ private:
+  const void* operand(std::int64_t lines, std::int64_t salt) {
+    std::vector<std::uint16_t> bits(lines * depth);
+    for (std::int64_t i = 0; i < lines * depth; ++i)
+      bits[i] = std::bit_cast<std::uint32_t>(element(i, salt)) >> 16;
+    return memory_.upload(bits);
+  }
+
+  [[nodiscard]] std::vector<float> product() const {
+    std::vector<float> sums(rows * columns_);
+    std::vector<float> line(columns_);
+    for (std::int64_t k = 0; k < depth; ++k) {
+      for (std::int64_t column = 0; column < columns_; ++column)
+        line[column] = element(column * depth + k, 2);
+      for (std::int64_t row = 0; row < rows; ++row) {
+        const float left = element(row * depth + k, 1);
+        for (std::int64_t column = 0; column < columns_; ++column)
+          sums[row * columns_ + column] += left * line[column];
+      }
+    }
+    return sums;
+  }
+
+  std::int64_t columns_;
+  Allocations memory_{make_driver({.sm_count = 2})};
+  std::unique_ptr<Backend> backend_;
+};
+
+struct Plant {
+  const char* name;
+  const char* file;
+  const char* from;
+  const char* to;
+  std::vector<const char*>
+      verdicts;  // Any of these, since the order of events decides what goes wrong first.
+  const char* kernel = cooperative;
+  std::int64_t columns = aligned_columns;
+};
+
+std::vector<Plant> plants() {
+  return {
+      {"StageReleasedEarly",
+       "k_loop.cuh",
+       "const uint32 previous = in_flight_;",
+       "const uint32 previous = in_flight_; Ring<kernel>::release(previous); issue_stage(true);"
+       " ptx::wgmma_wait<1>(); continue;",
+       {"race at"}},
+      {"ConsumerWaitsOnWrongPhase",
+       "ring.cuh",
+       "wait(full(stage_), parity_)",
+       "wait(full(stage_), parity_ ^ 1)",
+       {"race at", "deadlock"}},
+      {"ProducerWaitsOnWrongPhase",
+       "ring.cuh",
+       "wait(empty(stage_), parity_ ^ 1)",
+       "wait(empty(stage_), parity_)",
+       {"deadlock"}},
+      {"TooManyBytesExpected",
+       "ring.cuh",
+       "full(stage_), stage_bytes)",
+       "full(stage_), stage_bytes + 16)",
+       {"0 of 1 arrivals and 16 bytes"}},
+      {"TooFewBytesExpected",
+       "ring.cuh",
+       "full(stage_), stage_bytes)",
+       "full(stage_), stage_bytes / 2)",
+       {"race at", "deadlock"}},
+      {"WrongOperandSwizzle",
+       "k_loop.cuh",
+       "(operand.descriptor & 0xffffffff00000000ULL)",
+       "(operand.descriptor & 0xffffffff00000000ULL ^ 3ULL << 62)",
+       {"wrong answer"}},
+      {"WrongStoreSwizzle", "store.cuh", "line % 8 * 16", "line % 4 * 16", {"wrong answer"}},
+      {"StorePastTheEdge",
+       "store.cuh",
+       "params.rows - origin.row",
+       "params.rows - origin.row + 1",
+       {"out of bounds"},
+       cooperative,
+       odd_columns},
+      {"MissingWgmmaWait", "k_loop.cuh", "ptx::wgmma_wait<0>();", "", {"race at", "wgmma"}},
+      {"MissingStoreWait",
+       "store.cuh",
+       "if (store.by_tma && seat_.is_leader()) {",
+       "if (false) {",
+       {"a TMA store's source was written"}},
+      {"MissingLastStoreWait",
+       "kernel.cuh",
+       "ptx::wait_for_store_reads<0>();",
+       ";",
+       {"TMA store still reading"}},
+      {"ClusterNotDrained", "producer.cuh", "ring.drain();", ";", {"which has exited"}},
+      {"ClusterNotSynchronised",
+       "kernel.cuh",
+       "ptx::sync_cluster();",
+       "ptx::sync_block();",
+       {"not initialised"}},
+      {"TurnsNotTaken",
+       "kernel.cuh",
+       "turn.wait();",
+       "",
+       {"race at", "deadlock", "arrival too many"},
+       pingpong},
+  };
+}
+
+class PlantedFault : public testing::TestWithParam<Plant> {};
+
+TEST_P(PlantedFault, IsCaught) {
+  const Plant& plant = GetParam();
+  ASSERT_EQ(Multiply(plant.columns, {}).verdict(plant.kernel), "right answer");
+  const Mutation mutation{concat("cuda/device/sm90/", plant.file), plant.from, plant.to};
+  const std::string verdict = Multiply(plant.columns, {mutation}).verdict(plant.kernel);
+  const auto matches = [&](const char* part) { return verdict.find(part) != std::string::npos; };
+  EXPECT_TRUE(std::ranges::any_of(plant.verdicts, matches)) << verdict;
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernel, PlantedFault, testing::ValuesIn(plants()),
+                         [](const auto& test) { return test.param.name; });
+
+TEST(Mutation, ThatDoesNotApplyIsRefused) {
+  Multiply multiply(aligned_columns, {{"cuda/device/sm90/ring.cuh", "no such text", ""}});
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "holds no `no such text`",
+                      fault_of([&] { multiply.verdict(cooperative); }));
+}
+
+}  // namespace
+}  // namespace tilemul::simulator

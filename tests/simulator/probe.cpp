@@ -1,0 +1,45 @@
+// The program around a probe's body.
+#include "probe.hpp"
+
+namespace tilemul::simulator {
+namespace {
+
+constexpr unsigned max_shared_bytes = 64 << 10;
+
+constexpr const char* opening = R"(
+#include "cuda/device/ptx/barrier.cuh"
+#include "cuda/device/ptx/math.cuh"
+#include "cuda/device/ptx/memory.cuh"
+#include "cuda/device/ptx/thread.cuh"
+#include "cuda/device/ptx/tma.cuh"
+#include "cuda/device/ptx/wgmma.cuh"
+using namespace tilemul::device;
+using namespace tilemul::device::ptx;
+struct Parameters {
+  TensorMap maps[2];
+  uint32* data;
+  uint64 numbers[4];
+};
+extern "C" __global__ void __launch_bounds__(384, 1) probe(const __grid_constant__ Parameters p) {
+  const uint32 thread = thread_index();
+  const uint32 block = block_index();
+  const uint32 base = shared_base();
+)";
+
+}  // namespace
+
+Probe::Probe(const std::string& body, std::uint64_t seed) : Allocations(make_driver({.seed = seed})) {
+  const cuda::Program program{
+      .entry = "probe", .source = opening + body + "\n}", .assembly = {}, .target = "sm_90a"};
+  kernel_ = driver()->load(0, make_compiler()->compile(program, {}).image, program.entry, max_shared_bytes);
+}
+
+Allocations::~Allocations() {
+  for (void* memory : allocations_) driver_->release(0, memory, {});
+}
+
+void Probe::launch(const cuda::LaunchShape& shape) const {
+  driver()->launch(0, kernel_, shape, &parameters, sizeof parameters, {});
+}
+
+}  // namespace tilemul::simulator

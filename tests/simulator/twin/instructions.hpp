@@ -1,0 +1,93 @@
+// The seam between a compiled kernel and the simulated machine. A kernel's shared object leaves these
+// functions undefined, and finds them in the test executable. Each acts for the calling device thread, and
+// throws if the hardware would fault or its result would be undefined. Includes no standard header.
+#pragma once
+
+#include "cuda/device/common/types.cuh"
+
+#pragma GCC visibility push(default)
+namespace tilemul::simulator {
+
+using device::int32;
+using device::uint32;
+using device::uint64;
+
+struct LaunchBounds {
+  uint32 threads = 0;
+  uint32 blocks_per_sm = 1;
+};
+
+// What a kernel's shared object tells the driver.
+struct EntryPoint {
+  void (*run)(const void* parameters) = nullptr;
+  uint64 parameter_bytes = 0;
+  LaunchBounds bounds;
+};
+
+struct Coordinates {
+  int32 inner;
+  int32 outer;
+  int32 inner_batch;
+  int32 outer_batch;
+};
+
+struct MmaShape {
+  device::Element input;
+  int columns;
+  bool left_mn_major;
+  bool right_mn_major;
+
+  bool operator==(const MmaShape&) const = default;
+};
+
+struct Mma {
+  MmaShape shape;
+  uint64 left;
+  uint64 right;
+  bool accumulate;
+
+  bool operator==(const Mma&) const = default;
+};
+
+// Those that have a namesake in cuda/device/ptx are described there.
+namespace instructions {
+
+uint32 thread_index();
+uint32 block_index();
+uint32 block_count();
+uint32 shuffle(uint32 value, int lane);
+bool elect_one();
+void sync_warp();
+void sync_block();
+void sync_named(uint32 barrier, uint32 threads);
+void sync_cluster();
+void set_registers(int registers, bool grow);
+void wait_for_previous_kernel();
+
+void init_barrier(uint32 barrier, uint32 arrivals);
+void arrive_in_block(uint32 barrier, uint32 rank);
+void arrive_expecting(uint32 barrier, uint32 bytes);
+void wait(uint32 barrier, uint32 parity);
+
+uint32 shared_base();
+const void* shared_to_read(uint32 address, uint32 bytes);
+void* shared_to_write(uint32 address, uint32 bytes);
+void check_global(const void* pointer, uint32 bytes);
+void store_matrices(uint32 address, const uint32* pairs, int count, bool transposed);
+
+void check_map(const device::TensorMap& map);
+void prefetch_box(const device::TensorMap& map, Coordinates at);
+void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier);
+void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
+                   uint32 ranks);
+void store_box(const device::TensorMap& map, Coordinates at, uint32 source);
+void commit_stores();
+void wait_for_store_reads(int pending);
+
+void issue_wgmma(const Mma& mma, void* sums);
+void wgmma_commit();
+void wait_for_wgmma(int pending);
+
+}  // namespace instructions
+}  // namespace tilemul::simulator
+#pragma GCC visibility pop

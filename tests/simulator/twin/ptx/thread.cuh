@@ -1,0 +1,31 @@
+// The host twin of cuda/device/ptx/thread.cuh.
+#pragma once
+
+#include "twin/instructions.hpp"
+
+namespace tilemul::device::ptx {
+
+using simulator::instructions::block_count;
+using simulator::instructions::block_index;
+using simulator::instructions::elect_one;
+using simulator::instructions::shuffle;
+using simulator::instructions::sync_block;
+using simulator::instructions::sync_cluster;
+using simulator::instructions::sync_named;
+using simulator::instructions::sync_warp;
+using simulator::instructions::thread_index;
+using simulator::instructions::wait_for_previous_kernel;
+
+template <int registers>
+void grow_registers() {
+  simulator::instructions::set_registers(registers, true);
+}
+
+template <int registers>
+void shrink_registers() {
+  simulator::instructions::set_registers(registers, false);
+}
+
+inline void let_next_kernel_start() {}
+
+}  // namespace tilemul::device::ptx

@@ -1,0 +1,23 @@
+// The host twin of cuda/device/ptx/tma.cuh.
+#pragma once
+
+#include "twin/instructions.hpp"
+
+namespace tilemul::device::ptx {
+
+using simulator::Coordinates;
+using simulator::instructions::commit_stores;
+using simulator::instructions::load_box;
+using simulator::instructions::multicast_box;
+using simulator::instructions::prefetch_box;
+using simulator::instructions::store_box;
+
+inline void prefetch_map(const TensorMap& map) { simulator::instructions::check_map(map); }
+inline void fence_shared_for_tma() {}
+
+template <int pending>
+void wait_for_store_reads() {
+  simulator::instructions::wait_for_store_reads(pending);
+}
+
+}  // namespace tilemul::device::ptx
