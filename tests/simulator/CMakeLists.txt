@@ -14,8 +14,8 @@ add_library(tilemul_simulator OBJECT
   machine/tensor_core.cpp)
 target_include_directories(tilemul_simulator PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tilemul_simulator PUBLIC tilemul ${CMAKE_DL_LIBS})
-# Unoptimised, the suite would take too long in a debug build.
-target_compile_options(tilemul_simulator PRIVATE -O3 -ffp-contract=off -fno-strict-aliasing)
+# Unoptimised, the suite would take too long in a debug build. The sanitizers cannot follow a switch of stacks.
+target_compile_options(tilemul_simulator PRIVATE -O3 -ffp-contract=off -fno-strict-aliasing -fno-sanitize=all)
 set_source_files_properties(compiler.cpp files.cpp main.cpp PROPERTIES COMPILE_DEFINITIONS
   "SIMULATOR_SOURCE_DIR=\"${CMAKE_CURRENT_SOURCE_DIR}\";\
 SIMULATOR_BUILD_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\";\
