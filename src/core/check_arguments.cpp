@@ -25,7 +25,8 @@ void check_apart(const Footprint& out, const char* subject, const Footprint& inp
   fail(ErrorCode::invalid_argument,
        found == Overlap::yes ? "out shares memory with "
                              : "out has strides too tangled to show that it avoids ",
-       subject, "; write to another array, or copy ", subject, " first (only c may be out itself)");
+       subject, "; write to another array, or copy ", subject,
+       " first (only c may be out itself, with the same dtype, shape and strides)");
 }
 
 void check_factor(const Problem& problem, const char* subject, double value) {
@@ -51,18 +52,17 @@ void check_scalar(const Problem& problem, const char* subject, ScalarForm form,
   check_factor(problem, subject, scalar.number);
 }
 
-void check_absent(const char* subject, bool given) {
-  if (given) {
-    fail(ErrorCode::invalid_argument, subject,
-         " is given, but the plan was made without it; make a plan with it");
-  }
-}
-
 void check_addends(const Problem& problem, const Arguments& arguments) {
-  if (!problem.bias) check_absent("bias", arguments.bias != nullptr);
-  if (!problem.c) {
-    check_absent("c", arguments.beta != 0 && (arguments.c != nullptr || arguments.beta != 1));
-  } else if (arguments.beta == 0) {
+  if (!problem.bias && arguments.bias != nullptr) {
+    fail(ErrorCode::invalid_argument,
+         "bias is given, but the plan was made without one; make a plan with it");
+  }
+  // A beta of 1 is only Arguments' default, unless a c comes with it.
+  if (!problem.c && arguments.beta != 0 && (arguments.c != nullptr || arguments.beta != 1)) {
+    fail(ErrorCode::invalid_argument, "beta is ", arguments.beta,
+         ", but the plan was made without c; make a plan with it");
+  }
+  if (problem.c && arguments.beta == 0) {
     fail(ErrorCode::invalid_argument,
          "beta is 0, but the plan was made to read c; make a plan with beta = 0");
   }

@@ -1,5 +1,5 @@
 // The invariants of a Problem, on which every back end relies.
-#include <bit>
+#include <algorithm>
 
 #include "core/checks.hpp"
 #include "core/problem.hpp"
@@ -44,8 +44,8 @@ void check_extents(const Problem& problem) {
 void check_layout(const Problem& problem, const Operand& operand) {
   const Layout& layout = *operand.layout;
   const int alignment = layout.alignment_bytes;
-  require_well_formed(std::has_single_bit(static_cast<unsigned>(alignment)) &&
-                          alignment >= size_bytes(layout.dtype) && alignment <= max_alignment_bytes,
+  require_well_formed((alignment & (alignment - 1)) == 0 && alignment >= size_bytes(layout.dtype) &&
+                          alignment <= max_alignment_bytes,
                       operand.name, "must be aligned to a power of two from its element's size to 16");
   bool idle_strides_are_zero =
       (operand.rows > 1 || layout.row_stride == 0) && (operand.columns > 1 || layout.column_stride == 0);
@@ -83,6 +83,8 @@ void check_problem(const Problem& problem) {
          " is not a device; use cpu, or cuda with an index from 0");
   }
   static_cast<void>(name(problem.activation));  // Refuses a number that is no enumerator.
+  require_well_formed(std::max(problem.alpha.kind, problem.out_scale.kind) <= ScalarForm::Kind::array,
+                      "a scalar's kind", "must be one, number or array");
   check_types(problem);
   check_extents(problem);
   const bool empty = has_empty_result(problem);

@@ -61,13 +61,29 @@ class Sum {
     return true;
   }
 
+  // The finer terms must be able to make up the rest. Moreover, any solution can trade members of the next
+  // term for members of this one, until this one is nearly full or the next is nearly empty.
+  [[nodiscard]] std::int64_t least_to_try(std::size_t index, std::int64_t low) const {
+    const Progression term = terms_[index];
+    const auto least_beside = [&](std::int64_t finer_reach) {
+      return divide_up(std::max<std::int64_t>(low - finer_reach, 0), term.step_bytes);
+    };
+    if (index == 0) return least_beside(0);
+    const Progression next = terms_[index - 1];
+    const std::int64_t divisor = std::gcd(term.step_bytes, next.step_bytes);
+    const std::int64_t nearly_full = term.last - next.step_bytes / divisor + 1;
+    const std::int64_t nearly_empty = std::min(next.last, term.step_bytes / divisor - 1);
+    return std::max(least_beside(reach_[index]),
+                    std::min(nearly_full, least_beside(reach_[index - 1] + nearly_empty * next.step_bytes)));
+  }
+
   // NOLINTNEXTLINE(misc-no-recursion): one level for each term.
   bool search(std::size_t count, std::int64_t low, std::int64_t high) {
     if (high < 0 || low > reach_[count]) return false;
     if (count == 0) return true;
     if (!divisors_allow(count, low, high)) return false;
     const auto [step, last] = terms_[count - 1];
-    const std::int64_t least = divide_up(std::max<std::int64_t>(low - reach_[count - 1], 0), step);
+    const std::int64_t least = least_to_try(count - 1, low);
     for (std::int64_t x = std::min(last, high / step); x >= least && --steps_left_ >= 0; --x) {
       if (search(count - 1, low - x * step, high - x * step)) return true;
     }

@@ -1,4 +1,4 @@
-// A Problem's footprints, hash and text.
+// A Problem's hash and text.
 #include "core/problem.hpp"
 
 #include <bit>
@@ -20,18 +20,6 @@ std::string layout_text(const Problem& problem, const Operand& operand) {
 
 }  // namespace
 
-Footprint footprint_of(const Problem& problem, const Operand& operand) {
-  const Layout& layout = *operand.layout;
-  Footprint footprint(operand.data, size_bytes(layout.dtype));
-  for (std::size_t axis = 0; axis < static_cast<std::size_t>(problem.batch_axes); ++axis) {
-    footprint.add_axis(problem.batch_shape[axis], layout.batch_strides[axis]);
-  }
-  footprint.add_axis(operand.rows, layout.row_stride);
-  footprint.add_axis(operand.columns, layout.column_stride);
-  if (layout.up_offset != 0) footprint.add_axis(2, layout.up_offset);
-  return footprint;
-}
-
 std::size_t hash(const Problem& problem) {
   std::uint64_t state = 0;
   const auto mix = [&state](auto... values) {
@@ -40,7 +28,8 @@ std::size_t hash(const Problem& problem) {
     state *= 0x9e3779b97f4a7c15;
     state ^= state >> 32;
   };
-  mix(problem.m, problem.n, problem.k, problem.batch_count());
+  mix(problem.m, problem.n, problem.k);
+  mix(problem.batch_shape[0], problem.batch_shape[1]);
   mix(problem.device.kind, problem.device.index, problem.activation, problem.alpha.kind,
       problem.out_scale.kind);
   for (const Operand& operand : operands_of(problem)) {

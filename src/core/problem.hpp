@@ -41,7 +41,17 @@ struct Operand {
 }
 
 // For an operand that has elements.
-[[nodiscard]] Footprint footprint_of(const Problem& problem, const Operand& operand);
+[[nodiscard]] inline Footprint footprint_of(const Problem& problem, const Operand& operand) {
+  const Layout& layout = *operand.layout;
+  Footprint footprint(operand.data, size_bytes(layout.dtype));
+  for (std::size_t axis = 0; axis < static_cast<std::size_t>(problem.batch_axes); ++axis) {
+    footprint.add_axis(problem.batch_shape[axis], layout.batch_strides[axis]);
+  }
+  footprint.add_axis(operand.rows, layout.row_stride);
+  footprint.add_axis(operand.columns, layout.column_stride);
+  if (layout.up_offset != 0) footprint.add_axis(2, layout.up_offset);
+  return footprint;
+}
 
 // Merges batch axes with each other, and into m, wherever every array's strides allow.
 void merge_batch_axes(Problem& problem);

@@ -1,5 +1,11 @@
 # One executable, to which the folders of the back ends add their own files.
 add_executable(tilemul_unit_tests
+  config_test.cpp
+  describe_test.cpp
+  footprint_test.cpp
+  jit_test.cpp
+  merge_test.cpp
+  runtime_test.cpp
   support.cpp
   text_test.cpp)
 target_include_directories(tilemul_unit_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)

@@ -1,0 +1,324 @@
+// Selection, plans and their cache, over a back end that only records what it is asked.
+#include <atomic>
+
+#include "core/text.hpp"
+#include "cuda/backend.hpp"
+#include "runtime/backends.hpp"
+#include "runtime/plan_cache.hpp"
+#include "views.hpp"
+
+namespace tilemul::test {
+namespace {
+
+using config::Patch;
+
+struct Record {
+  std::atomic<int> builds = 0;
+  std::atomic<int> runs = 0;
+  std::atomic<int> allocations = 0;
+  std::atomic<int> releases = 0;
+  bool runs_fail = false;
+  std::function<void(const Request&)> on_build = [](const Request&) {};
+};
+
+class FakeExecutable : public Executable {
+ public:
+  FakeExecutable(Record& record, std::size_t bytes) : record_(record), bytes_(bytes) {}
+
+  [[nodiscard]] std::size_t workspace_bytes() const override { return bytes_; }
+
+  void run(const Arguments& /*arguments*/, void* workspace, Stream /*stream*/) const override {
+    if (record_.runs_fail) fail(ErrorCode::device_failed, "launch");
+    EXPECT_TRUE(bytes_ == 0 || workspace != nullptr);
+    ++record_.runs;
+  }
+
+ private:
+  Record& record_;
+  std::size_t bytes_;
+};
+
+class FakeBackend : public Backend {
+ public:
+  explicit FakeBackend(Record& record) : record_(record) {}
+
+  std::vector<Device> devices() override { return {Device::cuda(0), Device::cuda(1)}; }
+  std::string model_name(Device device) override { return concat("Fake ", device.index); }
+
+  Ranking rank(const Request& /*request*/, Search search) override {
+    if (search == Search::quick) return {{{"wide", 1e-6}}, {}};
+    return {{{"wide", 1e-6}, {"wide_split", 2.5e-6}, {"narrow", 3e-6}},
+            {{"huge_a*", "too big"}, {"huge_b", "too big"}}};
+  }
+
+  std::unique_ptr<Executable> build(const Request& request, std::string_view kernel) override {
+    record_.on_build(request);
+    ++record_.builds;
+    return std::make_unique<FakeExecutable>(record_, kernel.ends_with("split") ? 64 : 0);
+  }
+
+  void* allocate(Device /*device*/, std::size_t /*bytes*/, Stream /*stream*/) override {
+    ++record_.allocations;
+    return address(9);
+  }
+  void release(Device /*device*/, void* /*memory*/, Stream /*stream*/) noexcept override {
+    ++record_.releases;
+  }
+  void copy(Device /*device*/, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override {
+    ADD_FAILURE() << "the runtime never copies";
+  }
+
+ private:
+  Record& record_;
+};
+
+MutableView on_gpu(MutableView view) {
+  view.device = Device::cuda();
+  return view;
+}
+
+Call gpu_call(std::int64_t m = 2, DType dtype = DType::float32) {
+  Call call({m, 3}, {3, 4}, dtype);
+  for (MutableView* view : {&call.a, &call.b, &call.out}) *view = on_gpu(*view);
+  return call;
+}
+
+std::string chosen(const Options& options = {}) {
+  const Description call = gpu_call()(options);
+  return Plan::cached(call.problem, call.options).kernel();
+}
+
+class Runtime : public testing::Test {
+ protected:
+  void SetUp() override {
+    runtime::replace_backend(DeviceKind::cuda, std::make_unique<FakeBackend>(record_));
+  }
+  void TearDown() override {
+    runtime::replace_backend(DeviceKind::cuda, cuda::make_backend());
+    config::reset();
+  }
+
+  Record record_;
+  Call call_ = gpu_call();
+};
+
+TEST_F(Runtime, ListsDevicesWithTheCpuLast) {
+  EXPECT_EQ(available_devices(), (std::vector{Device::cuda(0), Device::cuda(1), Device::cpu()}));
+  EXPECT_EQ(model_name(Device::cuda(1)), "Fake 1");
+}
+
+TEST_F(Runtime, FiltersApplyToCachedPlansAndDenyWins) {
+  EXPECT_EQ(chosen(), "wide");
+  config::set("deny", "WIDE");
+  EXPECT_EQ(chosen(), "wide_split");
+  config::set("allow", "wide, n?rrow");
+  EXPECT_EQ(chosen(), "narrow");
+  config::set("deny", "wide, narrow", config::Scope::cuda);
+  EXPECT_REFUSED(chosen(), unsupported, "M=2 N=4 K=3", "deny has the pattern 'narrow'", "allow has only",
+                 "too big");
+  EXPECT_EQ(chosen({.kernel = "narrow"}), "narrow");
+}
+
+TEST_F(Runtime, APatchReplansForItsThreadAloneAndOnlyOnce) {
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_EQ(chosen(), "wide");
+    const Patch patch("deny", "wide*");
+    EXPECT_EQ(chosen(), "narrow");
+    on_threads(1, [](int) { EXPECT_EQ(chosen(), "wide"); });
+  }
+  config::set("num_threads", 5);
+  EXPECT_EQ(chosen(), "wide");
+  EXPECT_EQ(record_.builds, 2);
+}
+
+TEST_F(Runtime, ACallOverridesItsDTypesSettingWhichOverridesTheGeneralOne) {
+  Request seen;
+  record_.on_build = [&seen](const Request& request) { seen = request; };
+  const auto request = [&seen](DType dtype, const PlanOptions& options = {}) {
+    const Plan plan(gpu_call(2, dtype)().problem, options);
+    return seen;
+  };
+  const Patch patch({{"reduction", "batch_invariant"}, {"reduction_float16", true}, {"tf32", true}});
+  EXPECT_EQ(request(DType::bfloat16).reduction, Reduction::batch_invariant);
+  EXPECT_EQ(request(DType::float16).reduction, Reduction::reduced_precision);
+  EXPECT_EQ(request(DType::float16, {.reduction = Reduction::deterministic}).reduction,
+            Reduction::deterministic);
+  const Patch other("reduction_bfloat16", false);
+  EXPECT_EQ(request(DType::bfloat16).reduction, Reduction::deterministic);
+  EXPECT_TRUE(request(DType::float32).tf32);
+  EXPECT_FALSE(request(DType::float32, {.tf32 = false}).tf32);
+}
+
+TEST_F(Runtime, LogsEachChoiceOnce) {
+  testing::internal::CaptureStderr();
+  chosen();
+  config::set("log", true);
+  chosen();
+  chosen();
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(log, "tilemul: wide for " + explain(call_.a, call_.b, call_.out).problem + "\n");
+}
+
+TEST_F(Runtime, ExplainsWithoutBuilding) {
+  const Patch patch("deny", "narrow");
+  const auto text = [this](const char* kernel) {
+    return to_string(explain(call_.a, call_.b, call_.out, {.kernel = kernel}));
+  };
+  EXPECT_EQ(text(""),
+            "M=2 N=4 K=3 on cuda:0; a float32 strides (3, 1); b float32 strides (4, 1); "
+            "out float32 strides (4, 1); deterministic\n"
+            "would run: wide (estimated 1 us)\n"
+            "runners-up:\n"
+            "  wide_split (estimated 2.5 us)\n"
+            "refused:\n"
+            "  huge_a* and 1 more: too big\n"
+            "  narrow: the setting deny has the pattern 'narrow'");
+  EXPECT_TRUE(mentions(text("narrow"), {"would run: narrow"}));
+  EXPECT_FALSE(mentions(text("narrow"), {"deny"}));
+  EXPECT_REFUSED(text("narow"), invalid_argument, "did you mean 'narrow'");
+  EXPECT_REFUSED(text("huge_a1"), unsupported, "too big");
+  EXPECT_EQ(record_.builds, 0);
+}
+
+TEST_F(Runtime, AnEmptyResultNeverReachesTheBackEnd) {
+  const Call empty = gpu_call(0);
+  matmul(empty.a, empty.b, empty.out);
+  EXPECT_TRUE(
+      mentions(to_string(explain(empty.a, empty.b, empty.out)), {"no kernel", "the result is empty"}));
+  EXPECT_EQ(record_.builds + record_.runs, 0);
+}
+
+TEST_F(Runtime, LinearTransposesItsWeight) {
+  record_.on_build = [](const Request& request) { EXPECT_EQ(request.problem.b.column_stride, 3); };
+  linear(call_.a, on_gpu(dense(1, {4, 3})), call_.out);
+  EXPECT_EQ(record_.runs, 1);
+  EXPECT_REFUSED(linear(call_.a, call_.b, call_.out), invalid_argument, "x has shape (2, 3)",
+                 "w has shape (3, 4)");
+}
+
+TEST_F(Runtime, ScratchIsTakenOnlyIfNeededAndAlwaysReturned) {
+  matmul(call_.a, call_.b, call_.out);
+  EXPECT_EQ(record_.allocations, 0);
+  matmul(call_.a, call_.b, call_.out, {.kernel = "wide_split"});
+  record_.runs_fail = true;
+  EXPECT_REFUSED(matmul(call_.a, call_.b, call_.out, {.kernel = "wide_split"}), device_failed, "launch");
+  EXPECT_EQ(record_.allocations, 2);
+  EXPECT_EQ(record_.releases, 2);
+}
+
+TEST_F(Runtime, RunRefusesArgumentsThatDoNotFitThePlan) {
+  const auto run = [this](const Options& options, void (*change)(Arguments&)) {
+    Description call = call_(options);
+    change(call.arguments);
+    Plan(call.problem).run(call.arguments, {});
+  };
+  const View c = on_gpu(dense(3, {4}));
+  const View scalar = on_gpu(dense(4, {}));
+  EXPECT_REFUSED(run({}, [](Arguments& given) { given.b = nullptr; }), invalid_argument,
+                 "b is a null pointer");
+  EXPECT_REFUSED(run({}, [](Arguments& given) { given.a = address(0, 4); }), invalid_argument,
+                 "a is not aligned");
+  EXPECT_REFUSED(run({}, [](Arguments& given) { given.out = address(0, 16); }), invalid_argument,
+                 "shares memory with a");
+  EXPECT_REFUSED(run({}, [](Arguments& given) { given.bias = address(3); }), invalid_argument,
+                 "bias is given");
+  EXPECT_REFUSED(run({}, [](Arguments& given) { given.beta = 2; }), invalid_argument, "without c");
+  EXPECT_REFUSED(run({}, [](Arguments& given) { given.c = address(3), given.beta = 1; }), invalid_argument,
+                 "without c");
+  EXPECT_REFUSED(run({.c = c}, [](Arguments& given) { given.beta = 0; }), invalid_argument, "beta is 0");
+  EXPECT_REFUSED(run({}, [](Arguments& given) { given.alpha.number = 2; }), invalid_argument, "alpha",
+                 "made for 1");
+  EXPECT_REFUSED(run({.alpha = scalar}, [](Arguments& given) { given.alpha = {}; }), invalid_argument,
+                 "alpha", "no array");
+  EXPECT_REFUSED(run({.out_scale = 2.0}, [](Arguments& given) { given.out_scale.array = address(4); }),
+                 invalid_argument, "out_scale", "made for a number");
+  call_ = gpu_call(2, DType::int8);
+  EXPECT_REFUSED(run({.alpha = 2.0}, [](Arguments& given) { given.alpha.number = 0.5; }), invalid_argument,
+                 "whole");
+  EXPECT_EQ(record_.runs, 0);
+  run({.alpha = 2.0}, [](Arguments& given) { given.alpha.number = 1; });
+  run({}, [](Arguments& given) { given.beta = Arguments().beta; });
+  EXPECT_EQ(record_.runs, 2);
+}
+
+TEST_F(Runtime, RunChecksItsWorkspaceAndStream) {
+  const Description call = call_();
+  const Plan plan(call.problem, {.kernel = "wide_split"});
+  EXPECT_REFUSED(plan.run(call.arguments, {address(9), 63}), invalid_argument, "63 bytes", "needs 64");
+  EXPECT_REFUSED(plan.run(call.arguments, {nullptr, 64}), invalid_argument, "needs 64");
+  EXPECT_REFUSED(plan.run(call.arguments, {address(9, 8), 64}), invalid_argument, "aligned to 16");
+  plan.run(call.arguments, {address(9), 64}, address(8));
+  EXPECT_EQ(record_.runs, 1);
+
+  const Call host({0, 3}, {3, 4});
+  EXPECT_REFUSED(matmul(host.a, host.b, host.out, {}, address(8)), invalid_argument, "stream is given");
+}
+
+TEST_F(Runtime, AProblemMadeByHandIsCheckedToo) {
+  const std::vector<void (*)(Problem&)> faults = {
+      [](Problem& problem) { problem.k = -1; },
+      [](Problem& problem) { problem.m = 1; },
+      [](Problem& problem) { problem.batch_axes = 7; },
+      [](Problem& problem) { problem.batch_shape[0] = 2; },
+      [](Problem& problem) { problem.a.alignment_bytes = 12; },
+      [](Problem& problem) { problem.b.up_offset = 1; },
+      [](Problem& problem) { problem.alpha.kind = static_cast<ScalarForm::Kind>(3); },
+  };
+  for (const auto fault : faults) {
+    Problem problem = call_().problem;
+    fault(problem);
+    EXPECT_REFUSED(Plan::cached(problem), invalid_argument, "malformed");
+  }
+}
+
+TEST_F(Runtime, TheCacheDropsTheLeastRecentlyUsed) {
+  runtime::PlanCache cache(2);
+  const auto settings = std::make_shared<const Settings>();
+  const auto insert = [&](std::int64_t m, const char* kernel = "") {
+    cache.insert(Plan(gpu_call(m)().problem), {.kernel = kernel}, settings);
+  };
+  const auto has = [&](std::int64_t m, const char* kernel = "") {
+    return cache.find(gpu_call(m)().problem, {.kernel = kernel}, Settings()).has_value();
+  };
+  insert(1);
+  insert(1, "other");
+  insert(1, "other");
+  EXPECT_TRUE(has(1));
+  insert(2);
+  EXPECT_FALSE(has(1, "other"));
+  EXPECT_TRUE(has(1) && has(2));
+}
+
+TEST_F(Runtime, ABuildHoldsUpNoOtherThreadAndItsFailureIsNotCached) {
+  record_.on_build = [](const Request& request) {
+    if (request.problem.m != 5) return;
+    on_threads(1, [](int) { EXPECT_EQ(chosen(), "wide"); });
+    fail(ErrorCode::compile_failed, "the log");
+  };
+  EXPECT_REFUSED(Plan::cached(gpu_call(5)().problem), compile_failed, "the log");
+  record_.on_build = [](const Request&) {};
+  EXPECT_EQ(Plan::cached(gpu_call(5)().problem).problem().m, 5);
+}
+
+TEST_F(Runtime, AChildForkedAmidCallsCanMultiply) {
+  const auto multiply = [](std::int64_t m) {
+    const Description call = gpu_call(m)();
+    const Plan plan = Plan::cached(call.problem);
+    plan.run_with_scratch(call.arguments);
+    return plan.problem().m == m;
+  };
+  // Once warm nothing allocates, which matters under sanitizers: their allocators are not fork-safe.
+  for (int m = 1; m <= 3; ++m) ASSERT_TRUE(multiply(m));
+  std::atomic<int> busy_threads = 0;
+  std::atomic<bool> done = false;
+  on_threads(3, [&](int index) {
+    ++busy_threads;
+    while (index > 0 ? !done : busy_threads < 3) EXPECT_TRUE(multiply(index + 1));
+    for (int child = 0; index == 0 && child < 20; ++child)
+      EXPECT_TRUE(succeeds_in_child([&] { return multiply(2); }));
+    done = true;
+  });
+}
+
+}  // namespace
+}  // namespace tilemul::test
