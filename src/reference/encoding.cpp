@@ -1,4 +1,4 @@
-// The 16-bit formats are decoded through a table of all their values, which also defines their encoding.
+// The 16-bit formats are decoded through a table of all their values.
 #include "reference/encoding.hpp"
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -24,22 +25,20 @@ class HalfFormat {
   explicit HalfFormat(int fraction_bits)
       : fraction_bits_(fraction_bits), bias_((1 << (14 - fraction_bits)) - 1) {
     const int one = 1 << fraction_bits;
-    for (int bits = 0; bits < sign_bit; ++bits) {
-      const int exponent = bits / one;
+    for (int bits = 0; bits < 2 * sign_bit; ++bits) {
+      const double sign = bits < sign_bit ? 1 : -1;
+      const int exponent = bits % sign_bit / one;
       const int fraction = bits % one;
       if (exponent == 2 * bias_ + 1) {
-        magnitudes_.push_back(fraction == 0 ? infinity : std::nan(""));
+        values_.push_back(fraction == 0 ? sign * infinity : std::nan(""));
       } else {
         const int significand = exponent == 0 ? fraction : one + fraction;
-        magnitudes_.push_back(significand * spacing(std::max(exponent, 1) - bias_));
+        values_.push_back(sign * significand * spacing(std::max(exponent, 1) - bias_));
       }
     }
   }
 
-  [[nodiscard]] double decode(std::uint16_t bits) const {
-    const double magnitude = magnitudes_[bits % sign_bit];
-    return bits >= sign_bit ? -magnitude : magnitude;
-  }
+  [[nodiscard]] double decode(std::uint16_t bits) const { return values_[bits]; }
 
   [[nodiscard]] std::uint16_t encode(double value) const {
     if (std::isnan(value)) return sign_bit - 1;
@@ -60,7 +59,7 @@ class HalfFormat {
 
   int fraction_bits_;
   int bias_;
-  std::vector<double> magnitudes_;
+  std::vector<double> values_;
 };
 
 const HalfFormat& half_format(DType dtype) {
@@ -69,11 +68,14 @@ const HalfFormat& half_format(DType dtype) {
   return dtype == DType::float16 ? float16 : bfloat16;
 }
 
-template <class T>
-T load(const std::byte* element) {
-  T value;
-  std::memcpy(&value, element, sizeof value);
-  return value;
+template <class Stored, class Convert = std::identity>
+void load(const std::byte* elements, std::span<double> values, Convert convert = {}) {
+  for (double& value : values) {
+    Stored stored;
+    std::memcpy(&stored, elements, sizeof stored);
+    value = convert(stored);
+    elements += sizeof stored;
+  }
 }
 
 template <class T>
@@ -96,20 +98,27 @@ double round_to(DType dtype, double value) {
 }
 
 double decode(DType dtype, const std::byte* element) {
+  double value = 0;
+  decode(dtype, element, {&value, 1});
+  return value;
+}
+
+void decode(DType dtype, const std::byte* elements, std::span<double> values) {
   switch (dtype) {
     case DType::float64:
-      return load<double>(element);
+      return load<double>(elements, values);
     case DType::float32:
-      return load<float>(element);
+      return load<float>(elements, values);
     case DType::float16:
     case DType::bfloat16:
-      return half_format(dtype).decode(load<std::uint16_t>(element));
+      return load<std::uint16_t>(elements, values, [&format = half_format(dtype)](std::uint16_t bits) {
+        return format.decode(bits);
+      });
     case DType::int8:
-      return load<std::int8_t>(element);
+      return load<std::int8_t>(elements, values);
     case DType::int32:
-      return load<std::int32_t>(element);
+      return load<std::int32_t>(elements, values);
   }
-  return std::nan("");
 }
 
 void encode(DType dtype, double value, std::byte* element) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "tilemul/dtype.hpp"
 
@@ -12,6 +13,7 @@ namespace tilemul::reference {
 [[nodiscard]] double round_to(DType dtype, double value);
 
 [[nodiscard]] double decode(DType dtype, const std::byte* element);
+void decode(DType dtype, const std::byte* elements, std::span<double> values);
 
 // Stores round_to(dtype, value).
 void encode(DType dtype, double value, std::byte* element);

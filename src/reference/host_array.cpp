@@ -61,9 +61,8 @@ void copy_elements(const View& from, const MutableView& to) {
 std::vector<double> values_of(const View& view) {
   HostArray dense(view.dtype, view.shape);
   copy_elements(view, dense.mutable_view());
-  const auto size = static_cast<std::size_t>(size_bytes(view.dtype));
-  std::vector<double> values(dense.bytes.size() / size);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = decode(view.dtype, &dense.bytes[i * size]);
+  std::vector<double> values(static_cast<std::size_t>(element_count(view.shape)));
+  decode(view.dtype, dense.bytes.data(), values);
   return values;
 }
 

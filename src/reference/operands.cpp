@@ -1,9 +1,13 @@
 // Each operand draws from its own seeded generator. The standard fixes its output, unlike a distribution's.
 #include "reference/operands.hpp"
 
+#include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <random>
+
+#include "reference/encoding.hpp"
 
 namespace tilemul::reference {
 namespace {
@@ -31,13 +35,29 @@ double draw(std::mt19937_64& generator, Fill fill, Role role, DType dtype, doubl
 }
 
 // An infinity in a last row or column turns into NaN if a kernel multiplies it by a tile's zero padding.
-void plant_non_finite(std::mt19937_64& generator, std::vector<double>& values) {
+void plant_non_finite(std::mt19937_64& generator, HostArray& array) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  if (values.size() < 8) return;
-  values[generator() % values.size()] = std::nan("");
-  values[generator() % values.size()] = -infinity;
-  values.front() = -infinity;
-  values.back() = infinity;
+  const auto count = static_cast<std::size_t>(element_count(array.shape));
+  if (count < 8) return;
+  const auto plant = [&](std::size_t at, double value) {
+    encode(array.dtype, value, &array.bytes[at * (array.bytes.size() / count)]);
+  };
+  plant(generator() % count, std::nan(""));
+  plant(generator() % count, -infinity);
+  plant(0, -infinity);
+  plant(count - 1, infinity);
+}
+
+// Drawing and encoding every element would take longer than all the multiplies, so they are picked from a
+// few.
+constexpr int palette_bits = 9;
+
+template <std::size_t element_bytes>
+void pick_elements(const HostArray& palette, std::uint64_t state, std::span<std::byte> elements) {
+  for (std::size_t at = 0; at < elements.size(); at += element_bytes) {
+    state = state * 6364136223846793005U + 1;  // Only the top bits of such a sequence look random.
+    std::memcpy(&elements[at], &palette.bytes[(state >> (64 - palette_bits)) * element_bytes], element_bytes);
+  }
 }
 
 Operand make_operand(const Case& spec, Fill fill, Role role, DType dtype, const Axes& shape,
@@ -49,10 +69,16 @@ Operand make_operand(const Case& spec, Fill fill, Role role, DType dtype, const 
   std::mt19937_64 generator(static_cast<std::uint64_t>(role));
   const double spread = role == Role::b ? 3 / std::sqrt(static_cast<double>(spec.k + 1)) : 1;
   const bool unread = role == Role::c && spec.beta == 0.0 && !is_integer(dtype);
-  std::vector<double> values(static_cast<std::size_t>(element_count(distinct)));
+  std::vector<double> values(std::size_t{1} << palette_bits);
   for (double& value : values) value = unread ? std::nan("") : draw(generator, fill, role, dtype, spread);
-  if (fill == Fill::non_finite && !is_integer(dtype)) plant_non_finite(generator, values);
-  return {HostArray(dtype, distinct, values), shape, storage};
+  const HostArray palette(dtype, {1 << palette_bits}, values);
+
+  HostArray array(dtype, distinct);
+  constexpr std::array pickers{pick_elements<1>, pick_elements<2>, pick_elements<4>, pick_elements<8>};
+  pickers.at(static_cast<std::size_t>(std::countr_zero(static_cast<unsigned>(size_bytes(dtype)))))(
+      palette, generator(), array.bytes);
+  if (fill == Fill::non_finite && !is_integer(dtype)) plant_non_finite(generator, array);
+  return {std::move(array), shape, storage};
 }
 
 Axes addend_shape(const Case& spec, Extent extent) {

@@ -2,6 +2,7 @@
 #include "reference/oracle.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "reference/encoding.hpp"
@@ -14,7 +15,7 @@ namespace {
 double roundoff_of(DType input) { return input == DType::float64 ? 0x1p-52 : 0x1p-24; }
 
 // The error allowed in a sum, as a share of the sum of its terms' magnitudes.
-double sum_tolerance(const Call& call, std::size_t k, Inputs inputs) {
+double sum_tolerance(const Call& call, std::int64_t k, Inputs inputs) {
   const DType dtype = call.a.dtype;
   if (is_integer(dtype)) return 0;
   const bool half_partials = call.options.reduction == Reduction::reduced_precision && size_bytes(dtype) == 2;
@@ -41,7 +42,8 @@ Axes joined(Axes leading, std::initializer_list<std::int64_t> trailing) {
 struct Product {
   Axes shape;
   std::size_t columns = 0;
-  std::vector<Bounded> sums;
+  std::vector<double> sums;
+  std::vector<double> errors;
 };
 
 // A vector on the left is one row, and on the right one column.
@@ -57,15 +59,16 @@ Axes batch_shape(const Axes& a, const Axes& b) {
   return batch;
 }
 
-// Adds one row of a, times b, to one row of sums, and the magnitudes to their errors.
-void accumulate_row(const double* a, const double* b, std::size_t k, std::span<Bounded> sums) {
-  for (std::size_t depth = 0; depth < k; ++depth) {
-    const double left = a[depth];
-    for (Bounded& sum : sums) {
-      const double term = left * *b++;
-      sum.value += term;
-      sum.error += std::abs(term);
+// Adds a row of a, times b, to a row of sums. Four terms at a time, to spare loads and stores.
+void accumulate_row(const double* a, const double* b, std::int64_t k, std::int64_t n, double* sums) {
+  for (; k >= 4; k -= 4, a += 4, b += 4 * n) {
+    const std::array left{a[0], a[1], a[2], a[3]};
+    for (std::int64_t j = 0; j < n; ++j) {
+      sums[j] += left[0] * b[j] + left[1] * b[n + j] + left[2] * b[2 * n + j] + left[3] * b[3 * n + j];
     }
+  }
+  for (; k > 0; --k, ++a, b += n) {
+    for (std::int64_t j = 0; j < n; ++j) sums[j] += *a * b[j];
   }
 }
 
@@ -78,20 +81,24 @@ Product multiply(const Call& call, Inputs inputs) {
   const std::int64_t m = a.shape[a.shape.size() - 2];
   const std::int64_t k = a.shape[a.shape.size() - 1];
   const std::int64_t n = b.shape[b.shape.size() - 1];
-  const std::vector<double> left = values_of(broadcast(a, joined(batch, {m, k})));
-  const std::vector<double> right = values_of(broadcast(b, joined(batch, {k, n})));
+  std::vector<double> left = values_of(broadcast(a, joined(batch, {m, k})));
+  std::vector<double> right = values_of(broadcast(b, joined(batch, {k, n})));
 
-  Product product{batch, static_cast<std::size_t>(n), {}};
+  Product product{batch, static_cast<std::size_t>(n), {}, {}};
   if (!a_is_vector) product.shape.push_back(m);
   if (!b_is_vector) product.shape.push_back(n);
-  product.sums.resize(static_cast<std::size_t>(element_count(product.shape)));
-  const auto depth = static_cast<std::size_t>(k);
-  for (std::int64_t row = 0; row < element_count(batch) * m; ++row) {
-    accumulate_row(left.data() + row * k, right.data() + row / m * k * n, depth,
-                   {product.sums.data() + row * n, product.columns});
-  }
-  const double tolerance = sum_tolerance(call, depth, inputs);
-  for (Bounded& sum : product.sums) sum.error *= tolerance;
+  const auto left_times_right = [&] {
+    std::vector<double> sums(static_cast<std::size_t>(element_count(product.shape)));
+    for (std::int64_t row = 0; row < element_count(batch) * m; ++row) {
+      accumulate_row(left.data() + row * k, right.data() + row / m * k * n, k, n, sums.data() + row * n);
+    }
+    return sums;
+  };
+  product.sums = left_times_right();
+  const double tolerance = sum_tolerance(call, k, inputs);
+  for (double& value : left) value = tolerance * std::abs(value);
+  for (double& value : right) value = std::abs(value);
+  product.errors = tolerance == 0 ? std::vector<double>(product.sums.size()) : left_times_right();
   return product;
 }
 
@@ -119,13 +126,15 @@ std::vector<Bounded> evaluate(const Call& call, DType out_dtype, Inputs inputs) 
   const Product product = multiply(call, inputs);
   const std::vector<double> c = addend_values(epilogue.beta != 0 ? options.c : std::nullopt, product);
   const std::vector<double> bias = addend_values(options.bias, product);
-  const auto combined = [&](std::size_t at) { return epilogue.combine(product.sums[at], c[at], bias[at]); };
+  const auto combined = [&](std::size_t at) {
+    return epilogue.combine({product.sums[at], product.errors[at]}, c[at], bias[at]);
+  };
 
   const bool gated = is_gated(options.activation);
   std::vector<Bounded> result(product.sums.size() / (gated ? 2 : 1));
   for (std::size_t at = 0; at < result.size(); ++at) {
     if (is_integer(out_dtype)) {
-      result[at] = integer_result(epilogue, product.sums[at].value, c[at], bias[at], out_dtype);
+      result[at] = integer_result(epilogue, product.sums[at], c[at], bias[at], out_dtype);
     } else if (!gated) {
       result[at] = epilogue.finish(combined(at), {});
     } else if (options.gate_layout == GateLayout::interleaved) {

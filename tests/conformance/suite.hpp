@@ -20,7 +20,8 @@ struct Target {
   Device device;
   std::string isa = "auto";  // The `cpu.isa` setting.
   Effort effort = Effort::full;
-  std::string absence{};  // Why this machine cannot run it, if so. Its tests are then skipped, and counted.
+  std::string
+      absence{};  // Why this machine cannot run it, if so. Its tests are then left out, and counted aloud.
 };
 
 // The body of main(). Beside GoogleTest's flags it takes --workers=N: how many GPU cases to run at once, by

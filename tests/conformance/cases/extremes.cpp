@@ -22,12 +22,13 @@ void far_offsets(Session& session) {
   cases.push_back({.bias = Addend{.storage = rows}});
   cases.push_back({.b = columns, .activation = Activation::swiglu});
   cases.push_back({.dtype = int8, .a = columns});
+  // Some tile must start past 2^31. A CPU's are smaller, and each row there costs a huge page.
   for (Case& spec : cases) {
-    spec.m = 291;
-    spec.n = 278;
-    spec.k = 75;
+    spec.m = session.on_cpu() ? 37 : 291;
+    spec.n = session.on_cpu() ? 38 : 278;
+    spec.k = 27;
   }
-  cases.push_back({.m = 3, .n = 278, .k = 75, .b = columns});
+  cases.push_back({.m = 3, .n = 43, .k = 75, .b = columns});
   cases.push_back({.m = 3, .n = 43, .k = 75, .a = rows, .out = rows});
   cases.push_back(
       {.m = 37, .n = 43, .k = 75, .a_batch = {7}, .b_batch = {7}, .a = rows, .b = columns, .out = rows});

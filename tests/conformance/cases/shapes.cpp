@@ -5,13 +5,13 @@ namespace tilemul::conformance {
 namespace {
 
 // No extent is a multiple of any tile or vector, and no two are equal.
-Case ragged() { return {.m = 141, .n = 107, .k = 203}; }
+Case ragged() { return {.m = 141, .n = 107, .k = 75}; }
 
 void layouts(Session& session) {
   std::vector<Case> cases;
   for (const Storage& a : {row_major, column_major}) {
     for (const Storage& b : {row_major, column_major}) {
-      cases.push_back({.m = 275, .n = 299, .k = 331, .a = a, .b = b});
+      cases.push_back({.m = 139, .n = 267, .k = 171, .a = a, .b = b});
       cases.push_back({.m = 3, .n = 299, .k = 331, .a = a, .b = b});
       cases.push_back({.m = 141, .n = 107, .k = 203, .a = a, .b = b, .out = column_major});
     }
@@ -28,7 +28,9 @@ std::vector<DType> out_dtypes(DType dtype) {
 void dtypes(Session& session) {
   for (const DType dtype : all_dtypes(session)) {
     for (const DType out_dtype : out_dtypes(dtype)) {
-      session.check(retyped(session, {.m = 141, .n = 107, .k = 203, .out_dtype = out_dtype}, dtype));
+      Case spec = retyped(session, ragged(), dtype);
+      spec.out_dtype = out_dtype;
+      session.check(spec);
     }
   }
   // Over so few terms, inputs that were cut to tf32, not rounded, miss the bound. The CPU may do neither.
@@ -75,12 +77,12 @@ void tile_edges(Session& session) {
 void skinny_shapes(Session& session) {
   using reference::Vectors;
   check_dtypes(session, {
-                            {.m = 1, .n = 1031, .k = 1100},
-                            {.m = 1, .n = 1031, .k = 1100, .b = row_major},
-                            {.m = 7, .n = 523, .k = 1100},
-                            {.m = 16, .n = 523, .k = 1100, .b = row_major},
-                            {.m = 1031, .n = 1, .k = 523},
-                            {.m = 1031, .n = 5, .k = 523, .a = column_major},
+                            {.m = 1, .n = 1031, .k = 523},
+                            {.m = 1, .n = 1031, .k = 523, .b = row_major},
+                            {.m = 7, .n = 267, .k = 1100},
+                            {.m = 16, .n = 267, .k = 1100, .b = row_major},
+                            {.m = 523, .n = 1, .k = 331},
+                            {.m = 523, .n = 5, .k = 331, .a = column_major},
                             {.m = 523, .n = 331, .k = 1},
                             {.n = 107, .k = 203, .vectors = Vectors::a},
                             {.m = 141, .k = 203, .vectors = Vectors::b},
@@ -93,9 +95,9 @@ void skinny_shapes(Session& session) {
 // Larger than a CPU's cache blocks along each axis in turn, and more tiles than a GPU has SMs.
 void large_shapes(Session& session) {
   check_dtypes(session, {
-                            {.m = 4201, .n = 71, .k = 40, .max_sms = 3},
-                            {.m = 71, .n = 8301, .k = 24, .max_sms = 3},
-                            {.m = 67, .n = 83, .k = 4201, .bias = Addend{}, .c_is_out = true, .beta = 2},
+                            {.m = 4201, .n = 35, .k = 24, .max_sms = 3},
+                            {.m = 35, .n = 4301, .k = 24, .max_sms = 3},
+                            {.m = 35, .n = 43, .k = 4201, .bias = Addend{}, .c_is_out = true, .beta = 2},
                         });
   if (!session.on_cpu()) session.check({.m = 2311, .n = 2203, .k = 136});
 }

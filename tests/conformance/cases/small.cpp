@@ -203,7 +203,7 @@ void small_epilogues(Session& session) {
        .out_scale = {-3},
        .kernel = "cooperative_128x72x64_stages2"},
       {.c_is_out = true, .beta = 0, .kernel = "pingpong_64x32x128_stages2"},
-      {.bias = Addend{}, .activation = swiglu, .kernel = "cooperative_128x144x64_cluster2x1_stages2"},
+      {.bias = Addend{}, .activation = swiglu, .kernel = "cooperative_128x160x64_cluster2x1_stages2"},
       {.b = row_major, .c = full, .activation = geglu, .kernel = "pingpong_64x64x64_stages2"},
       {.out_dtype = float32,
        .bias = Addend{},

@@ -35,9 +35,10 @@ struct Test {
   return dtypes;
 }
 
-// The case for another input dtype. A GPU takes float32 only as tf32.
+// The case for another input dtype. A GPU takes float32 only as tf32, and float64 keeps its width.
 [[nodiscard]] inline Case retyped(const Session& session, Case spec, DType dtype) {
   spec.dtype = dtype;
+  if (dtype == DType::float64) spec.out_dtype = dtype;
   spec.tf32 = dtype == DType::float32 && !session.on_cpu();
   return spec;
 }

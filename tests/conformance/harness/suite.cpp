@@ -36,15 +36,6 @@ class Schedule {
     return outcome;
   }
 
-  [[nodiscard]] const Target& target() const { return target_; }
-
-  void print_skipped() const {
-    const auto selected =
-        std::ranges::count_if(entries_, [](const Entry& entry) { return entry.info->should_run(); });
-    if (target_.absence.empty() || selected == 0) return;
-    std::puts(concat("Skipped ", selected, " tests on ", target_.name, ": ", target_.absence).c_str());
-  }
-
  private:
   struct Entry {
     Test test;
@@ -85,10 +76,7 @@ class ScheduledTest : public testing::Test {
  public:
   ScheduledTest(Schedule& schedule, std::size_t index) : schedule_(schedule), index_(index) {}
 
-  void TestBody() override {
-    if (!schedule_.target().absence.empty()) GTEST_SKIP();
-    report(schedule_.run(index_));
-  }
+  void TestBody() override { report(schedule_.run(index_)); }
 
  private:
   Schedule& schedule_;
@@ -130,12 +118,18 @@ int run_suite(int argc, char** argv, const std::vector<Target>& targets) {
     }
   }
   std::deque<Schedule> schedules;
+  std::string skipped;
   for (const Target& target : targets) {
+    if (!target.absence.empty()) {
+      skipped +=
+          concat("Skipped ", tests_for(target).size(), " tests on ", target.name, ": ", target.absence, "\n");
+      continue;
+    }
     Schedule& schedule = schedules.emplace_back(target, workers);
     for (const Test& test : tests_for(target)) schedule.add(test);
   }
   const int status = RUN_ALL_TESTS();
-  for (const Schedule& schedule : schedules) schedule.print_skipped();
+  std::fputs(skipped.c_str(), stdout);
   return status;
 }
 

@@ -8,7 +8,6 @@
 #include <future>
 
 #include "core/text.hpp"
-#include "reference/encoding.hpp"
 
 namespace tilemul::conformance {
 namespace {
@@ -117,22 +116,22 @@ double Trial::judge(const DeviceArray& out, const std::string& kernel) const {
       call.options.tf32 = false;  // It has no use for the permission.
     expected_ = reference::evaluate(call, dtype, inputs_of(fill_));
   });
-  const reference::HostArray result = collect(out, kernel);
-  const auto size = static_cast<std::size_t>(size_bytes(dtype));
+  const std::vector<double> result = reference::values_of(collect(out, kernel).view());
+  // Narrower outputs would only show their own rounding.
+  const bool shows_error = dtype == (spec().dtype == DType::float64 ? DType::float64 : DType::float32);
   std::int64_t wrong = 0;
   std::string examples;
   double largest_share = 0;
   for (std::size_t at = 0; at < expected_.size(); ++at) {
     const reference::Bounded& expected = expected_[at];
-    const double actual = reference::decode(dtype, &result.bytes.at(at * size));
-    // Narrower outputs would only show their own rounding.
-    if (size >= sizeof(float) && expected.error > 0) {
+    const double actual = result.at(at);
+    if (shows_error && expected.error > 0) {
       largest_share = std::max(largest_share, std::abs(actual - expected.value) / expected.error);
     }
     if (admits(expected, dtype, actual) || ++wrong > errors_shown) continue;
-    examples +=
-        concat("\n  ", reference::to_string(reference::index_at(result.shape, static_cast<std::int64_t>(at))),
-               " is ", actual, ", not ", expected.value, " +- ", expected.error);
+    examples += concat(
+        "\n  ", reference::to_string(reference::index_at(out.view().shape, static_cast<std::int64_t>(at))),
+        " is ", actual, ", not ", expected.value, " +- ", expected.error);
   }
   if (wrong != 0) violated(kernel, concat(wrong, " of ", expected_.size(), " elements are wrong", examples));
   return largest_share;
