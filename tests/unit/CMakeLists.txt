@@ -15,3 +15,4 @@ target_compile_options(tilemul_unit_tests PRIVATE -O0)
 target_link_libraries(tilemul_unit_tests PRIVATE tilemul GTest::gtest_main Threads::Threads)
 add_test(NAME unit COMMAND tilemul_unit_tests --gtest_brief=1)
 
+add_subdirectory(cpu)
