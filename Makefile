@@ -1,0 +1,67 @@
+# Each target installs what it lacks, and needs no network when nothing is lacking.
+#
+#   make run           a checked multiply and a short benchmark, on the best device
+#   make test          the C++ and Python tests
+#   make gpu           build, test and run every benchmark on a GPU machine, each step under a time limit
+#   make test-aarch64  the NEON kernels' tests, cross-compiled and run under qemu
+#   make lint          clang-format, ruff, mypy and clang-tidy
+#   make build         the library, the tests and the Python package, in build/release
+#   make clean         remove build/ and .venv/
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+BUILD := build/release
+export CMAKE_GENERATOR ?= Ninja
+
+# Expanded late, because the set-up may only just have made .venv.
+python = $(shell test -x .venv/bin/python && echo $(CURDIR)/.venv/bin/python || \
+                 $(PYTHON) -c 'import sys; print(sys.executable)')
+in_environment = $(python) scripts/environment.py --package $(BUILD)/python --
+install = $(PYTHON) scripts/install.py
+configure = $(in_environment) cmake --preset release --log-level=WARNING \
+            -DTILEMUL_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(python)
+compile = $(in_environment) cmake --build $(BUILD) --parallel $(JOBS)
+ctest = $(in_environment) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+pytest = $(in_environment) python -m pytest -q
+tilemul = $(in_environment) python -m tilemul
+
+.PHONY: run test test-aarch64 gpu lint build configure install-for-run install-for-test install-for-lint clean
+.NOTPARALLEL:
+
+run: install-for-run
+	$(configure) -DTILEMUL_BUILD_TESTS=OFF
+	$(compile) --target tilemul_python
+	$(in_environment) python examples/linear.py
+	$(tilemul) bench
+
+test: build
+	$(ctest)
+	$(pytest)
+
+test-aarch64:
+	tests/unit/cpu/aarch64.sh
+
+# A step that fails does not keep the later ones from running.
+gpu:
+	timeout 600 $(MAKE) build
+	$(tilemul) info | grep '^cuda:' || { echo 'tilemul finds no GPU that it has kernels for'; exit 1; }
+	status=0; \
+	timeout 300 $(ctest) || status=1; \
+	timeout 180 $(pytest) || status=1; \
+	timeout 240 $(tilemul) bench --suite all --json > $(BUILD)/bench.jsonl || status=1; \
+	exit $$status
+
+lint: install-for-lint configure
+	$(in_environment) scripts/lint.sh $(BUILD)
+
+build: configure
+	$(compile)
+
+configure: install-for-test
+	$(configure) -DTILEMUL_BUILD_TESTS=ON
+
+install-for-run install-for-test install-for-lint: install-for-%:
+	@$(install) $*
+
+clean:
+	rm -rf build .venv

@@ -1,0 +1,29 @@
+# The extension module. In a development build, <build>/python is an importable copy of the package.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
+  binding/call.cpp binding/config.cpp binding/framework.cpp binding/module.cpp binding/torch.cpp)
+if(TARGET nanobind-static)
+  target_compile_options(nanobind-static PRIVATE -w) # Its own sources do not meet our warning flags.
+endif()
+target_link_libraries(tilemul_python PRIVATE tilemul::tilemul)
+target_include_directories(tilemul_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# Exporting only the module's entry point lets the library's calls to itself skip the symbol table.
+target_link_options(tilemul_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+
+set(package_dir ${CMAKE_CURRENT_BINARY_DIR}/tilemul)
+set_target_properties(tilemul_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+
+if(SKBUILD)
+  install(TARGETS tilemul_python LIBRARY DESTINATION tilemul COMPONENT python)
+else()
+  file(MAKE_DIRECTORY ${package_dir})
+  file(GLOB entries CONFIGURE_DEPENDS tilemul/*.py tilemul/*.pyi)
+  foreach(entry ${entries} ${CMAKE_CURRENT_SOURCE_DIR}/tilemul/bench)
+    cmake_path(GET entry FILENAME entry_name)
+    file(CREATE_LINK ${entry} ${package_dir}/${entry_name} SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,68 @@
+// What the binding needs from an array library: its arrays' memory, its allocator and its stream.
+// Everything here is called with the GIL held. A Framework lives until the process ends.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "dlpack.hpp"
+#include "tilemul/view.hpp"
+
+namespace tilemul::python {
+
+namespace nb = nanobind;
+
+// A value that the caller passed, with the name that errors call it by.
+struct Argument {
+  const char* name;
+  nb::handle value;
+};
+
+enum class Access : std::uint8_t {
+  read,
+  write,       // The caller's `out`.
+  initialize,  // Fresh from Framework::empty().
+};
+
+struct Borrowed {
+  MutableView view;
+  nb::object owner;  // Keeps the memory alive, where the caller's own reference does not.
+};
+
+class Framework {
+ public:
+  virtual ~Framework() = default;
+
+  [[nodiscard]] virtual Borrowed borrow(Argument array, Access access) const = 0;
+
+  // A dense row-major array on `device`, which is where `like` lives. Its memory may be reused in stream
+  // order once the last reference is dropped.
+  [[nodiscard]] virtual nb::object empty(nb::handle like, Device device, const Axes& shape,
+                                         DType dtype) const = 0;
+
+  [[nodiscard]] virtual Stream current_stream(Device gpu) const = 0;
+
+  // Called once the work that writes `result` has been queued.
+  virtual void finish(nb::handle result, Access access) const = 0;
+};
+
+// Null for anything but an array of a library that tilemul knows.
+[[nodiscard]] const Framework* framework_of(Argument argument);
+
+[[nodiscard]] std::unique_ptr<Framework> make_torch_framework();
+
+// `tensor` describes `array`. `dtype` replaces its type, for one that crossed as integers.
+[[nodiscard]] MutableView to_view(const dlpack::Tensor& tensor, Argument array,
+                                  std::optional<DType> dtype = {});
+
+[[nodiscard]] nb::tuple to_tuple(const Axes& axes);
+[[nodiscard]] nb::str to_str(std::string_view text);
+
+// For messages.
+[[nodiscard]] std::string attribute_text(nb::handle value, const char* attribute);
+[[nodiscard]] const char* type_text(nb::handle value);
+
+}  // namespace tilemul::python

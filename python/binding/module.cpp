@@ -1,0 +1,143 @@
+// The extension module: signatures, docstrings and the translation of errors. _native.pyi mirrors it.
+#include <exception>
+
+#include "call.hpp"
+#include "config.hpp"
+#include "tilemul/error.hpp"
+#include "tilemul/version.hpp"
+
+namespace tilemul::python {
+namespace {
+
+using namespace nb::literals;
+
+constexpr const char* matmul_doc = R"(Return activation(alpha * a @ b + beta * c + bias) * out_scale.
+
+The operands are NumPy, PyTorch, CuPy or JAX arrays, and are not copied. Leading axes are batches and
+broadcast. The result is of the same kind and on the same device, computed in float32 or wider and rounded
+once. On a GPU the work is queued on the framework's current stream.
+
+bias, c: arrays that broadcast against a @ b. c may be out itself.
+alpha, out_scale: numbers, or one-element arrays on the operands' device.
+beta: 1 where c is given. With 0, c is never read.
+activation: "relu", "gelu", "gelu_tanh" or "silu"; or "swiglu", "geglu" or "swiglu_clamped", which halve N.
+gate_layout: where a gated activation finds its gates: "halves" (the default) or "interleaved".
+out, out_dtype: the array to write to, or the dtype of a new one.
+reduction: "deterministic", "batch_invariant" or "reduced_precision"; or PyTorch's allow_reduced_precision,
+    alone or paired with allow_splitk.
+tf32: permits rounding float32 inputs to tf32.
+kernel: forces a kernel, by a name from explain().
+)";
+
+constexpr const char* linear_doc = R"(Return activation(alpha * x @ w.T + beta * c + bias) * out_scale.
+
+w is [N, K], and x has any leading axes. The keywords are those of matmul().
+)";
+
+constexpr const char* explain_doc =
+    R"(Say which kernel matmul() would run with these arguments, and why others were passed over.
+
+Compiles nothing and touches no element. For linear(x, w), pass x and w.T.
+)";
+
+constexpr const char* prepare_doc =
+    "Compile and cache the plan that matmul() would use, run nothing, and return its kernel's name.";
+
+constexpr const char* devices_doc =
+    R"(The devices that tilemul has kernels for, fastest kind first: {"cuda:0": "NVIDIA H200", "cpu": ...}.
+
+This starts the GPU driver, if there is one.
+)";
+
+PyObject* exception_type(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::invalid_argument:
+      return PyExc_ValueError;
+    case ErrorCode::invalid_type:
+      return PyExc_TypeError;
+    case ErrorCode::unsupported:
+      return PyExc_NotImplementedError;
+    case ErrorCode::out_of_memory:
+      return PyExc_MemoryError;
+    default:
+      return PyExc_RuntimeError;
+  }
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    PyErr_SetString(exception_type(error.code()), error.what());
+  }
+}
+
+nb::object run(Call& call) { return call.run(); }
+
+nb::object prepare(Call& call) { return to_str(call.prepare()); }
+
+nb::object explain(Call& call) {
+  const Explanation explanation = call.explain();
+  const nb::module_ types = nb::module_::import_("tilemul._explanation");
+  nb::list candidates;
+  for (const Candidate& candidate : explanation.candidates) {
+    candidates.append(types.attr("Candidate")(to_str(candidate.kernel), candidate.estimated_seconds));
+  }
+  nb::list refusals;
+  for (const Refusal& refusal : explanation.refusals) {
+    refusals.append(types.attr("Refusal")(to_str(refusal.kernel), to_str(refusal.reason)));
+  }
+  return types.attr("Explanation")(to_str(explanation.problem), candidates, refusals,
+                                   to_str(to_string(explanation)));
+}
+
+auto optional(const char* keyword) { return nb::arg(keyword).none() = nb::none(); }
+
+// `leading` describes the two operands and the bias, which is positional only for linear().
+template <class... Leading>
+void define(nb::module_& module, const char* function, Verb verb, nb::object (*action)(Call&),
+            const char* doc, const Leading&... leading) {
+  using nb::handle;
+  module.def(
+      function,
+      [verb, action](handle left, handle right, handle bias, handle c, handle alpha, handle beta,
+                     handle activation, handle gate_layout, handle out, handle out_dtype, handle out_scale,
+                     handle reduction, handle tf32, handle kernel) {
+        Call call(verb, left, right,
+                  {bias, c, alpha, beta, activation, gate_layout, out, out_dtype, out_scale, reduction, tf32,
+                   kernel});
+        return action(call);
+      },
+      leading..., optional("c"), optional("alpha"), optional("beta"), optional("activation"),
+      optional("gate_layout"), optional("out"), optional("out_dtype"), optional("out_scale"),
+      optional("reduction"), optional("tf32"), optional("kernel"), doc);
+}
+
+void define_like_matmul(nb::module_& module, const char* function, nb::object (*action)(Call&),
+                        const char* doc) {
+  define(module, function, Verb::matmul, action, doc, "a"_a.none(), "b"_a.none(), nb::kw_only(),
+         optional("bias"));
+}
+
+nb::dict devices() {
+  nb::dict models;
+  for (const Device device : available_devices()) models[to_str(name(device))] = to_str(model_name(device));
+  return models;
+}
+
+void define_module(nb::module_& module) {
+  nb::register_exception_translator(translate);
+  module.attr("version") = to_str(version());
+  define_like_matmul(module, "matmul", run, matmul_doc);
+  define_like_matmul(module, "explain", explain, explain_doc);
+  define_like_matmul(module, "prepare", prepare, prepare_doc);
+  define(module, "linear", Verb::linear, run, linear_doc, "x"_a.none(), "w"_a.none(), optional("bias"),
+         nb::kw_only());
+  module.def("devices", devices, devices_doc);
+  define_config(module);
+}
+
+}  // namespace
+}  // namespace tilemul::python
+
+NB_MODULE(_native, module) { tilemul::python::define_module(module); }

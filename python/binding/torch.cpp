@@ -1,0 +1,126 @@
+// PyTorch, reached without linking to it and without running a line of Python: a decode step makes hundreds
+// of multiplies that each last microseconds, so the host's cost of a call is part of the speed.
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "core/text.hpp"
+#include "framework.hpp"
+
+namespace tilemul::python {
+namespace {
+
+nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+
+bool is_true(nb::handle flag) { return flag.ptr() == Py_True; }
+
+const dlpack::ExchangeTable* exchange_table(nb::handle torch) {
+  constexpr const char* capsule_name = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(torch.attr("Tensor"), "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), capsule_name) != 0) {
+    const auto* table =
+        static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name));
+    if (table->version.major == dlpack::Version::known_major && table->export_borrowed != nullptr) {
+      return table;
+    }
+  }
+  fail(ErrorCode::unavailable, "PyTorch ", attribute_text(torch, "__version__"),
+       " lacks the DLPack exchange interface that tilemul uses; install PyTorch 2.11 or later");
+}
+
+// One of PyTorch's private functions, or None.
+nb::object private_function(nb::handle torch, std::initializer_list<const char*> path) {
+  nb::object found = torch.attr("_C");
+  for (const char* step : path) found = nb::getattr(found, step, nb::none());
+  return found;
+}
+
+class Torch final : public Framework {
+ public:
+  [[nodiscard]] Borrowed borrow(Argument array, Access access) const override {
+    nb::object resolved;
+    if (access != Access::initialize) {
+      refuse_gradient(array);
+      // A lazily negated tensor holds the opposite of its values in memory.
+      if (is_true(is_negated_(array.value))) {
+        if (access == Access::write) {
+          fail(ErrorCode::invalid_argument, array.name,
+               " is a lazily negated view (is_neg() is True), which cannot be written; pass a plain tensor");
+        }
+        resolved = array.value.attr("resolve_neg")();
+        array.value = resolved;
+      }
+    }
+    dlpack::Tensor tensor{};
+    if (table_->export_borrowed(array.value.ptr(), &tensor) != 0) {
+      PyErr_Clear();  // Its text is about PyTorch's internals, with a C++ backtrace.
+      fail(ErrorCode::invalid_type, array.name, " has no strided memory that tilemul can use (layout ",
+           attribute_text(array.value, "layout"), ", device ", attribute_text(array.value, "device"),
+           ", dtype ", attribute_text(array.value, "dtype"),
+           "); pass a dense tensor on the CPU or a GPU, outside torch.func transforms");
+    }
+    return {to_view(tensor, array), std::move(resolved)};
+  }
+
+  // DLPack's own allocator would give a tensor whose storage is foreign to PyTorch, on which
+  // record_stream() silently does nothing. The functions that compiled models allocate with give an ordinary
+  // tensor at half the cost of new_empty(), but only on the current device.
+  [[nodiscard]] nb::object empty(nb::handle like, Device device, const Axes& shape,
+                                 DType dtype) const override {
+    const bool on_cpu = device.kind == DeviceKind::cpu;
+    const nb::object& direct = on_cpu ? empty_on_cpu_ : empty_on_current_gpu_;
+    if (!direct.is_none() && (on_cpu || is_current(device))) {
+      return direct(to_tuple(shape), to_tuple(contiguous_strides(shape)), dtype_object(dtype));
+    }
+    return like.attr("new_empty")(to_tuple(shape), nb::arg("dtype") = dtype_object(dtype));
+  }
+
+  [[nodiscard]] Stream current_stream(Device gpu) const override {
+    void* stream = nullptr;
+    if (table_->current_stream(dlpack::Memory::cuda, gpu.index, &stream) != 0) throw nb::python_error();
+    return stream;
+  }
+
+  // Autograd notices that a tensor it saved was overwritten only through the version counter.
+  void finish(nb::handle result, Access access) const override {
+    if (access == Access::write) increment_version_(nb::make_tuple(result));
+  }
+
+ private:
+  void refuse_gradient(Argument array) const {
+    if (is_true(nb::getattr(array.value, requires_grad_)) && is_true(is_grad_enabled_())) {
+      throw std::runtime_error(concat(array.name,
+                                      " requires a gradient, and tilemul records none; call it under "
+                                      "torch.no_grad() or torch.inference_mode(), or pass ",
+                                      array.name, ".detach()"));
+    }
+  }
+
+  [[nodiscard]] bool is_current(Device gpu) const {
+    return !current_gpu_.is_none() && nb::cast<int>(current_gpu_()) == gpu.index;
+  }
+
+  [[nodiscard]] nb::handle dtype_object(DType dtype) const {
+    const auto index = static_cast<std::size_t>(dtype);
+    if (index >= dtypes_.size()) dtypes_.resize(index + 1);
+    if (!dtypes_[index].is_valid()) dtypes_[index] = nb::getattr(torch_, to_str(name(dtype)));
+    return dtypes_[index];
+  }
+
+  nb::object torch_ = nb::module_::import_("torch");
+  const dlpack::ExchangeTable* table_ = exchange_table(torch_);
+  nb::object requires_grad_ = interned("requires_grad");
+  nb::object is_negated_ = torch_.attr("Tensor").attr("is_neg");
+  nb::object is_grad_enabled_ = torch_.attr("is_grad_enabled");
+  nb::object increment_version_ = private_function(torch_, {"_increment_version"});
+  nb::object current_gpu_ = private_function(torch_, {"_cuda_getDevice"});
+  nb::object empty_on_cpu_ = private_function(torch_, {"_dynamo", "guards", "_empty_strided_cpu"});
+  nb::object empty_on_current_gpu_ = private_function(torch_, {"_dynamo", "guards", "_empty_strided_cuda"});
+  mutable std::vector<nb::object> dtypes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Framework> make_torch_framework() { return std::make_unique<Torch>(); }
+
+}  // namespace tilemul::python

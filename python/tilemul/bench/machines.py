@@ -1,0 +1,141 @@
+"""The device that a benchmark runs on: its array library, its timer and its limits."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from importlib.util import find_spec
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import tilemul as tm
+from tilemul.bench import timing
+from tilemul.bench.cases import Case, Precision, Variant
+from tilemul.bench.operands import Library, NumPyLibrary, Operands, TorchLibrary
+from tilemul.bench.timing import Contender
+
+
+class Machine(ABC):
+    default_precision: Precision
+    checked_rows: int
+
+    def __init__(self, device: str, model: str) -> None:
+        self.device = device
+        self.model = model
+
+    @abstractmethod
+    def library(self, variant: Variant) -> Library: ...
+
+    @abstractmethod
+    def time(self, contenders: Sequence[Contender], copies: int, rounds: int) -> list[float]: ...
+
+    @abstractmethod
+    def peak_operations_per_second(self, precision: Precision) -> float: ...
+
+    @abstractmethod
+    def measure_bandwidth(self) -> float: ...
+
+    @cached_property
+    def bytes_per_second(self) -> float:
+        return self.measure_bandwidth()
+
+    def roofline_seconds(self, case: Case) -> float:
+        return max(
+            case.least_traffic_bytes / self.bytes_per_second,
+            case.operations / self.peak_operations_per_second(case.variant.precision),
+        )
+
+
+class Gpu(Machine):
+    """Its bandwidth is measured. Its peak is Hopper's on paper, which power limits keep out of reach."""
+
+    default_precision = "bf16"
+    checked_rows = 512
+
+    def __init__(self, device: str, model: str) -> None:
+        super().__init__(device, model)
+        self._library = TorchLibrary(device)
+        import torch
+
+        torch.cuda.set_device(device)
+        self._cuda = torch.cuda
+        self._properties = torch.cuda.get_device_properties(device)
+
+    def library(self, variant: Variant) -> Library:
+        return self._library
+
+    def time(self, contenders: Sequence[Contender], copies: int, rounds: int) -> list[float]:
+        # What dead graphs allocated stays reserved, and cannot be reclaimed in the middle of a capture.
+        if self._cuda.memory_reserved() > self._properties.total_memory / 2:
+            self._cuda.empty_cache()
+        return timing.time_on_gpu(contenders, copies, rounds)
+
+    def peak_operations_per_second(self, precision: Precision) -> float:
+        datasheet_sms, datasheet_bf16 = 132, 989e12
+        relative = {"bf16": 1, "fp16": 1, "tf32": 1 / 2, "int8": 2}.get(precision, 67 / 989)
+        return float(datasheet_bf16 * relative * self._properties.multi_processor_count / datasheet_sms)
+
+    def measure_bandwidth(self) -> float:
+        data = self._library.empty((2, 1 << 28), "float32").normal_()
+        read_all, copy_half = (lambda _: data.sum()), (lambda _: data[0].copy_(data[1]))
+        return float(data.nbytes / min(self.time([read_all, copy_half], 1, timing.ROUNDS)))
+
+
+class Cpu(Machine):
+    """Both limits are measured: the best rates of reading memory and of multiplying within the caches."""
+
+    default_precision = "f32"
+    checked_rows = 32
+
+    def __init__(self, device: str, model: str, threads: int | None) -> None:
+        self._threads = threads or tm.config.cpu.num_threads or len(os.sched_getaffinity(0))
+        super().__init__(device, f"{model}, {self._threads} threads")
+        tm.config.cpu.num_threads = self._threads
+        threadpool_limits(self._threads)
+        self._peaks: dict[Precision, float] = {}
+
+    def library(self, variant: Variant) -> Library:
+        # PyTorch's float32 and float64 go to MKL, which is slow on other makers' processors.
+        if variant.dtype in ("float32", "float64") and not variant.has_epilogue:
+            return NumPyLibrary()
+        library = TorchLibrary("cpu")
+        import torch
+
+        torch.set_num_threads(self._threads)
+        return library
+
+    def time(self, contenders: Sequence[Contender], copies: int, rounds: int) -> list[float]:
+        return timing.time_on_cpu(contenders, copies, rounds)
+
+    def peak_operations_per_second(self, precision: Precision) -> float:
+        if precision not in self._peaks:
+            case = Case(1152, 1152, 1024, Variant(precision))
+            operands = Operands(self.library(case.variant), case, copies=1).fill()
+            seconds = min(self.time([operands.ours(case), operands.peer()], 1, rounds=3))
+            self._peaks[precision] = case.operations / seconds
+        return self._peaks[precision]
+
+    def measure_bandwidth(self) -> float:
+        data = np.ones((timing.ROTATION_BYTES // (4 * 4096), 4096), np.float32)
+        shares = np.array_split(data, self._threads)
+        with ThreadPoolExecutor(self._threads) as pool:
+            scan, multiply = (lambda _: list(pool.map(np.max, shares))), (lambda _: data @ data[0])
+            return data.nbytes / min(self.time([scan, multiply], 1, timing.ROUNDS))
+
+
+def open_machine(device: str | None, threads: int | None = None) -> Machine:
+    """The machine for "cpu", "cuda" or "cuda:N". The default is the fastest device that has a peer."""
+    models = tm.devices()
+    if device is None:
+        device = next(iter(models)) if find_spec("torch") else "cpu"
+    elif device == "cuda":
+        device = "cuda:0"
+    if device not in models:
+        raise ValueError(f"tilemul cannot use the device {device!r} here; choose from {', '.join(models)}")
+    if device == "cpu":
+        return Cpu(device, models[device], threads)
+    if threads is not None:
+        raise ValueError(f"--threads applies only to the CPU, and the device is {device}; add --device cpu")
+    return Gpu(device, models[device])

@@ -1,0 +1,131 @@
+"""Prints each figure as soon as it is known, so that a crash loses nothing, and a summary at the end.
+
+With JSON, standard output gets one record a line, and the text for people goes to standard error.
+"""
+
+import json
+import statistics
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+import tilemul as tm
+from tilemul.bench.cases import Case, Group
+from tilemul.bench.latency import Latency
+from tilemul.bench.machines import Machine
+from tilemul.bench.race import Failure, Result
+
+RECORD_VERSION = 1
+_ROW = "{:>18} {:>10} {:>11} {:>7} {:>8} {:>8}  {}"
+
+
+class Report:
+    def __init__(self, as_json: bool) -> None:
+        self.console = Console(stderr=as_json, highlight=False, markup=False)
+        if not self.console.is_terminal:
+            self.console.width = 130
+        self.failures = 0
+        self._as_json = as_json
+        self._summary = Table(
+            "suite", box=box.SIMPLE_HEAD, caption="Speedup is the baseline's time over ours."
+        )
+        for title in ("cases", "speedup (geomean)", "worst", "at", "roofline"):
+            self._summary.add_column(title, justify="right")
+
+    def _say(self, text: str, style: str | None = None) -> None:
+        self.console.print(text, style=style, soft_wrap=True)
+
+    def _record(self, kind: str, **fields: Any) -> None:
+        if self._as_json:
+            print(json.dumps({"version": RECORD_VERSION, "kind": kind, **fields}), flush=True)
+
+    def _record_case(self, kind: str, group: Group, case: Case, **fields: Any) -> None:
+        self._record(
+            kind, suite=group.suite, m=case.m, n=case.n, k=case.k, options=asdict(case.variant), **fields
+        )
+
+    def machine(self, machine: Machine) -> None:
+        bandwidth = machine.bytes_per_second
+        self._say(
+            f"tilemul {tm.__version__} on {machine.device}: {machine.model}, {bandwidth / 1e9:.0f} GB/s"
+        )
+        self._record(
+            "machine",
+            tilemul=tm.__version__,
+            device=machine.device,
+            model=machine.model,
+            bytes_per_second=bandwidth,
+        )
+
+    def start(self, group: Group, baseline: str) -> None:
+        self._say(f"\n{group}, against {baseline}", "bold")
+        self._say(
+            _ROW.format("MxNxK", "ours us", "baseline us", "speedup", "TOP/s", "roofline", "kernel"), "dim"
+        )
+
+    def outcome(self, group: Group, outcome: Result | Failure) -> None:
+        case = outcome.case
+        if isinstance(outcome, Failure):
+            self.failure(f"{case!s:>18}", outcome.reason)
+            self._record_case("failure", group, case, reason=outcome.reason)
+            return
+        self._say(
+            _ROW.format(
+                str(case),
+                f"{outcome.seconds * 1e6:.1f}",
+                f"{outcome.baseline_seconds * 1e6:.1f}",
+                f"{outcome.speedup:.3f}",
+                f"{case.operations / outcome.seconds / 1e12:#.4g}",
+                f"{outcome.roofline_share:.0%}",
+                outcome.kernel,
+            )
+        )
+        if outcome.baseline_fault:
+            self._say(f"{'':>18} the baseline misses the error bound: {outcome.baseline_fault}", "yellow")
+        figures = {key: value for key, value in vars(outcome).items() if key != "case"}
+        self._record_case("result", group, case, **figures, speedup=outcome.speedup)
+
+    def failure(self, what: str, reason: str) -> None:
+        self.failures += 1
+        self._say(f"{what} FAILED: {reason}", "red")
+
+    def finish(self, group: Group, outcomes: list[Result | Failure]) -> None:
+        results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
+        count = f"{len(results)}/{len(outcomes)}"
+        if not results:
+            self._summary.add_row(str(group), count)
+            return
+        speedup = statistics.geometric_mean(result.speedup for result in results)
+        share = statistics.geometric_mean(result.roofline_share for result in results)
+        worst = min(results, key=lambda result: result.speedup)
+        self._say(_ROW.format("geometric mean", "", "", f"{speedup:.3f}", "", f"{share:.0%}", ""), "bold")
+        self._summary.add_row(
+            str(group), count, f"{speedup:.3f}", f"{worst.speedup:.3f}", str(worst.case), f"{share:.0%}"
+        )
+        self._record(
+            "summary",
+            suite=group.suite,
+            options=asdict(group.variant),
+            cases=len(outcomes),
+            failures=len(outcomes) - len(results),
+            speedup=speedup,
+            worst_speedup=worst.speedup,
+            worst_shape=str(worst.case),
+            roofline_share=share,
+        )
+
+    def latency(self, latency: Latency) -> None:
+        if latency.peer_seconds is None:
+            self._say(f"{latency.what}: {latency.seconds * 1e3:.1f} ms")
+        else:
+            self._say(
+                f"{latency.what}: {latency.seconds * 1e6:.2f} us to {latency.peer_seconds * 1e6:.2f} us"
+            )
+        self._record("latency", **latency._asdict())
+
+    def summary(self) -> None:
+        if self._summary.row_count:
+            self.console.print(self._summary)

@@ -1,0 +1,49 @@
+"""One run of the benchmark, from the first compile to the summary."""
+
+from functools import partial
+from itertools import chain
+
+from rich.progress import MofNCompleteColumn, Progress
+
+from tilemul.bench import latency
+from tilemul.bench.cases import Group
+from tilemul.bench.machines import Machine
+from tilemul.bench.race import Failure, Result, compile_ahead, race
+from tilemul.bench.report import Report
+
+
+def run(machine: Machine, groups: list[Group], with_latency: bool, rounds: int, report: Report) -> None:
+    baselines = [
+        machine.library(group.variant).peer_name(group.variant)
+        if group.variant.baseline == "peer"
+        else "tilemul's plain product"
+        for group in groups
+    ]
+    report.machine(machine)
+    cases = [case for group in groups for case in group.cases]
+    # The bar is redrawn only between cases: a thread that did so would disturb the timing.
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=report.console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        disable=not report.console.is_terminal,
+    ) as progress:
+        advance = partial(progress.update, advance=1, refresh=True)
+        if machine.device != "cpu":
+            compile_ahead(machine, cases, partial(advance, progress.add_task("Compiling", total=len(cases))))
+        racing = progress.add_task("Racing", total=len(cases))
+        for group, baseline in zip(groups, baselines, strict=True):
+            report.start(group, baseline)
+            outcomes: list[Result | Failure] = []
+            for case in group.cases:
+                outcomes.append(race(machine, case, rounds))
+                report.outcome(group, outcomes[-1])
+                advance(racing)
+            report.finish(group, outcomes)
+    report.summary()
+    if with_latency:
+        for figure in chain(latency.warm_calls(machine.device), latency.first_calls(machine.device)):
+            report.latency(figure)

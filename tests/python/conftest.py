@@ -1,0 +1,46 @@
+"""Keeps tests apart from the user's settings and from each other, and skips aloud where there is no GPU."""
+
+import os
+import tempfile
+
+import pytest
+
+import tilemul as tm
+
+# Without this JAX would take most of the GPU's memory from the other frameworks.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+pytest.register_assert_rewrite("support")
+
+
+def pytest_configure(config):
+    for variable in [name for name in os.environ if name.startswith("TILEMUL_")]:
+        if variable not in ("TILEMUL_CACHE_DIR", "TILEMUL_CUDA_NVRTC_PATH"):
+            del os.environ[variable]
+    cache = tempfile.TemporaryDirectory()
+    config.add_cleanup(cache.cleanup)
+    os.environ.setdefault("TILEMUL_CACHE_DIR", cache.name)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and "cuda:0" not in tm.devices():
+        pytest.skip("needs a GPU that tilemul has kernels for")
+
+
+@pytest.fixture(autouse=True)
+def _reset_settings():
+    yield
+    tm.config.reset()
+
+
+@pytest.fixture
+def xp(request):
+    framework = request.param
+    module = framework.module
+    if (framework.name, framework.device) == ("jax", "cuda") and module.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA plugin")
+    return framework
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")

@@ -1,0 +1,181 @@
+"""Streams, graphs and the sharing of a GPU. Results are exact, so any stale or missing work shows."""
+
+import gc
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tilemul as tm
+from support import integers, on
+
+pytestmark = pytest.mark.gpu
+
+SPIN_CYCLES = 100_000_000  # About 50 ms.
+
+
+def whole_numbers(torch, *shape):
+    return torch.randint(-2, 3, shape, device="cuda").to(torch.bfloat16)
+
+
+def exact(x, w):
+    return (x.double() @ w.double().T).to(x.dtype)
+
+
+def split_kernel(x, w):
+    return next(name for name, _ in tm.explain(x, w.T).candidates if "_split" in name)
+
+
+def in_new_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def await_streams(*streams):
+    deadline = time.monotonic() + 10
+    while not all(stream.query() for stream in streams):
+        assert time.monotonic() < deadline, "the GPU hangs"
+        time.sleep(1e-3)
+
+
+@pytest.fixture(params=["plain", "split_k", "repacked"])
+def product(request, torch):
+    """x, w and the keywords of a multiply. All but the plain one take a workspace."""
+    x, w = whole_numbers(torch, 64, 4096), whole_numbers(torch, 256, 4096)
+    if request.param == "repacked":
+        x, w = (whole_numbers(torch, len(array), 4097)[:, 1:] for array in (x, w))
+    if request.param == "split_k":
+        return x, w, {"kernel": split_kernel(x, w)}
+    return x, w, {"reduction": "batch_invariant"}
+
+
+def test_work_goes_on_the_current_stream(torch, product):
+    x, w, keywords = product
+    late = whole_numbers(torch, *x.shape)
+    tm.linear(x, w, **keywords)  # A compile would outlast the spin.
+    x.copy_(-late)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SPIN_CYCLES)
+        x.copy_(late)
+        assert torch.equal(tm.linear(x, w, **keywords), exact(late, w))
+
+
+@on("cupy")
+def test_work_goes_on_cupys_current_stream(xp, torch):
+    a, b = integers(24, 64), integers(64, 40)
+    stale, late, weight = xp.array(a * 0), xp.array(a), xp.array(b)
+    tm.matmul(stale, weight)
+    torch.cuda.synchronize()
+    with xp.module.cuda.Stream(non_blocking=True) as stream:
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+            torch.cuda._sleep(SPIN_CYCLES)
+        stale.data.copy_from_device_async(late.data, late.nbytes, stream)
+        result = tm.matmul(stale, weight)
+        stream.synchronize()
+    xp.check(result, a @ b)
+
+
+@on("jax-cuda")
+def test_jax_gets_a_finished_result(xp, torch):
+    a, b = integers(24, 64), integers(64, 40)
+    left, right = xp.array(a), xp.array(b)
+    tm.matmul(left, right, alpha=2)
+    torch.cuda._sleep(SPIN_CYCLES)  # Holds up the default stream, which JAX's own do not wait for.
+    np.testing.assert_array_equal(np.asarray(tm.matmul(left, right, alpha=3)), 3 * a @ b)
+
+
+def capture(torch, function):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, function()
+
+
+def check_replays(torch, graph, x, w, y):
+    for _ in range(2):
+        x.copy_(whole_numbers(torch, *x.shape))
+        graph.replay()
+        assert torch.equal(y, exact(x, w))
+
+
+def test_graph_outlives_its_plan_its_thread_and_its_sibling(torch, product):
+    x, w, keywords = product
+    graph, y = in_new_thread(capture, torch, lambda: tm.linear(x, w, **keywords))
+    sibling = capture(torch, lambda: tm.linear(x, w, **keywords))
+    del sibling
+    row = np.ones((1, 20_000), np.float32)
+    for k in range(1, row.size):  # More problems than the plan cache holds.
+        tm.linear(row[:, :k], row[:, :k])
+    gc.collect()
+    torch.cuda.empty_cache()
+    bystanders = [torch.full((size,), 7.0, device="cuda") for size in (1 << 14, 1 << 17, 1 << 20) * 4]
+    check_replays(torch, graph, x, w, y)
+    assert all((bystander == 7).all() for bystander in bystanders)
+
+
+def test_a_first_call_can_be_captured(torch, tmp_path):
+    x, w = whole_numbers(torch, 64, 512), whole_numbers(torch, 256, 512)
+    with tm.config.patch(cache_dir=tmp_path / "cache"):
+        graph, y = capture(torch, lambda: tm.linear(x, w, kernel="sm90_cooperative_128x80x64_stages3"))
+    assert any((tmp_path / "cache").iterdir()), "the kernel was already compiled"
+    check_replays(torch, graph, x, w, y)
+
+
+def test_a_threads_first_cuda_work_may_be_ours(torch):
+    x, w, y = whole_numbers(torch, 64, 512), whole_numbers(torch, 256, 512), whole_numbers(torch, 64, 256)
+    in_new_thread(lambda: tm.linear(x, w, out=y, kernel="sm90_cooperative_128x48x64_stages3"))
+    assert torch.equal(y, exact(x, w))
+
+
+def test_two_streams_share_a_plan_beside_a_kernel_that_holds_the_sms(torch, product):
+    x, w, keywords = product
+    hog = whole_numbers(torch, 8192, 8192)
+    expected = {alpha: alpha * exact(x, w) for alpha in (2, -4)}
+    streams = {alpha: torch.cuda.Stream() for alpha in expected}
+    tm.linear(x, w, alpha=2, **keywords)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(hog_stream := torch.cuda.Stream()):
+        for _ in range(10):
+            hog @ hog
+    results = []
+    for alpha in [*streams] * 100:
+        with torch.cuda.stream(streams[alpha]):
+            results.append((alpha, tm.linear(x, w, alpha=alpha, **keywords)))
+    await_streams(hog_stream, *streams.values())
+    assert all(torch.equal(result, expected[alpha]) for alpha, result in results)
+
+
+def test_max_sms_limits_the_grid(torch, tmp_path):
+    x, w = whole_numbers(torch, 2048, 256), whole_numbers(torch, 4096, 256)
+
+    def blocks(max_sms):
+        with tm.config.patch(max_sms=max_sms):
+            tm.linear(x, w)
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+                y = tm.linear(x, w)
+                torch.cuda.synchronize()
+        assert torch.equal(y, exact(x, w))
+        profile.export_chrome_trace(str(trace := tmp_path / f"{max_sms}.json"))
+        events = json.loads(trace.read_text())["traceEvents"]
+        grids = [event["args"]["grid"][0] for event in events if event.get("cat") == "kernel"]
+        return max(grids) if grids else pytest.skip("the profiler sees no kernels on this machine")
+
+    assert blocks(max_sms=20) <= 20 < blocks(max_sms=0)
+
+
+def test_a_result_of_more_than_2_to_the_31_elements(torch):
+    x, w = whole_numbers(torch, 2**16 + 3, 64), whole_numbers(torch, 2**15 + 8, 64)
+    y = tm.linear(x, w)
+    assert y.numel() > 2**31
+    for rows, found in zip(x.split(8192), y.split(8192), strict=True):
+        assert torch.equal(found, exact(rows, w))
+
+
+def test_work_goes_to_the_operands_gpu(torch):
+    if "cuda:1" not in tm.devices():
+        pytest.skip("needs a second GPU")
+    x, w = whole_numbers(torch, 64, 512).to("cuda:1"), whole_numbers(torch, 256, 512).to("cuda:1")
+    assert torch.equal(tm.linear(x, w), exact(x, w))
+    assert torch.cuda.current_device() == 0
