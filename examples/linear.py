@@ -22,5 +22,5 @@ if find_spec("torch") and any(device.startswith("cuda") for device in tm.devices
 y = tm.linear(x, w, bias, activation="relu")  # Of the same kind as x, and on its device.
 
 print(tm.explain(x, w.T, bias=bias, activation="relu"))
-np.testing.assert_allclose(y.cpu() if on_gpu else y, expected, rtol=1e-3, atol=1e-4)
+np.testing.assert_allclose(y.cpu().numpy() if on_gpu else y, expected, rtol=1e-3, atol=1e-4)
 print(f"y has shape {tuple(y.shape)} and dtype {y.dtype}, and every element matches float64")

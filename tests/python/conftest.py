@@ -36,7 +36,7 @@ def _reset_settings():
 def xp(request):
     framework = request.param
     module = framework.module
-    if (framework.name, framework.device) == ("jax", "cuda") and module.default_backend() != "gpu":
+    if (framework.name, framework.device) == ("jax", "cuda") and module.default_backend() == "cpu":
         pytest.skip("this JAX has no CUDA plugin")
     return framework
 

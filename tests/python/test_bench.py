@@ -9,14 +9,15 @@ from typer.testing import CliRunner
 
 import tilemul as tm
 from tilemul._cli import app
-from tilemul.bench import cases, timing
+from tilemul.bench import cases, machines, timing
 from tilemul.bench.check import Checker
 from tilemul.bench.operands import NumPyLibrary, Operands
 
 
 @pytest.fixture(autouse=True)
-def _small_rotation(monkeypatch):
+def _hurry(monkeypatch):
     monkeypatch.setattr(timing, "ROTATION_BYTES", 1 << 20)
+    monkeypatch.setattr(machines.Cpu, "peak_shape", (96, 96, 96))
     monkeypatch.setattr(timing, "_await_idle_threads", lambda: None)
 
 

@@ -88,6 +88,7 @@ class Cpu(Machine):
 
     default_precision = "f32"
     checked_rows = 32
+    peak_shape = (1152, 1152, 1024)  # Whole tiles for any usual micro-kernel.
 
     def __init__(self, device: str, model: str, threads: int | None) -> None:
         self._threads = threads or tm.config.cpu.num_threads or len(os.sched_getaffinity(0))
@@ -111,7 +112,7 @@ class Cpu(Machine):
 
     def peak_operations_per_second(self, precision: Precision) -> float:
         if precision not in self._peaks:
-            case = Case(1152, 1152, 1024, Variant(precision))
+            case = Case(*self.peak_shape, Variant(precision))
             operands = Operands(self.library(case.variant), case, copies=1).fill()
             seconds = min(self.time([operands.ours(case), operands.peer()], 1, rounds=3))
             self._peaks[precision] = case.operations / seconds

@@ -76,11 +76,21 @@ class TorchLibrary(Library):
         self._device = torch.device(device)
 
     def peer_name(self, variant: Variant) -> str:
+        torch = self._torch
         if self._device.type == "cuda":
-            vendor = "cuBLAS"
-        else:
-            vendor = "BLAS" if variant.dtype in ("float32", "float64") else "oneDNN"
-        return f"{vendor} through PyTorch {self._torch.__version__}"
+            return f"cuBLAS through PyTorch {torch.__version__}"
+        if variant.dtype in ("float32", "float64"):
+            return f"the BLAS in PyTorch {torch.__version__}"
+        reaches_onednn = {
+            "bfloat16": torch.ops.mkldnn._is_mkldnn_bf16_supported,
+            "float16": torch.ops.mkldnn._is_mkldnn_fp16_supported,
+            "int8": lambda: torch.cpu.get_capabilities().get("avx512_vnni"),
+        }
+        if reaches_onednn[variant.dtype]():
+            return f"oneDNN through PyTorch {torch.__version__}"
+        return (
+            f"the fallback loops of PyTorch {torch.__version__}, which does not use oneDNN on this processor"
+        )
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device)
