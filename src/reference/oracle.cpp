@@ -148,12 +148,11 @@ std::vector<Bounded> evaluate(const Call& call, DType out_dtype, Inputs inputs) 
   return result;
 }
 
-bool admits(const Bounded& expected, DType out_dtype, double actual) {
-  if (std::isinf(expected.error)) return true;
-  if (std::isnan(expected.value)) return std::isnan(actual);
-  if (std::abs(actual - expected.value) <= expected.error) return true;
-  return round_to(out_dtype, expected.value - expected.error) <= actual &&
-         actual <= round_to(out_dtype, expected.value + expected.error);
+Admissible admissible(const Bounded& expected, DType out_dtype) {
+  if (std::isinf(expected.error)) return {-expected.error, expected.error, true};
+  const double lowest = round_to(out_dtype, expected.value - expected.error);
+  const double highest = expected.error == 0 ? lowest : round_to(out_dtype, expected.value + expected.error);
+  return {lowest, highest, std::isnan(expected.value)};
 }
 
 }  // namespace tilemul::reference

@@ -2,6 +2,7 @@
 // options: it shares no arithmetic, no conversion and no merging of axes with the library.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -28,7 +29,18 @@ struct Call {
 // in `call.options` count. An integer result is exact, and already clamped.
 [[nodiscard]] std::vector<Bounded> evaluate(const Call& call, DType out_dtype, Inputs inputs);
 
-// Whether rounding some number within the bound gives `actual`.
-[[nodiscard]] bool admits(const Bounded& expected, DType out_dtype, double actual);
+// The elements that an output may hold.
+struct Admissible {
+  double lowest;
+  double highest;
+  bool nan;
+
+  [[nodiscard]] bool contains(double actual) const {
+    return (lowest <= actual && actual <= highest) || (nan && std::isnan(actual));
+  }
+};
+
+// What rounding gives, for the numbers within the bound. Rounding is monotonic, so they form a range.
+[[nodiscard]] Admissible admissible(const Bounded& expected, DType out_dtype);
 
 }  // namespace tilemul::reference

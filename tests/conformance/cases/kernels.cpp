@@ -20,9 +20,9 @@ struct Regime {
   Size cpu;
 };
 
-constexpr Regime decode{{16, 4096, 4096}, {13, 2102, 4203}, {5, 330, 1103}};
-constexpr Regime middle{{128, 4096, 4096}, {117, 2102, 2107}, {43, 150, 1103}};
-constexpr Regime large{{4096, 4096, 4096}, {1071, 810, 1103}, {157, 150, 203}};
+constexpr Regime decode{{16, 4096, 4096}, {13, 1302, 4203}, {5, 150, 1103}};
+constexpr Regime middle{{128, 4096, 4096}, {117, 1302, 1611}, {43, 86, 1103}};
+constexpr Regime large{{4096, 4096, 4096}, {559, 650, 1103}, {157, 150, 203}};
 
 Case resized(Case spec, Size size) {
   spec.m = size.m;
@@ -31,13 +31,18 @@ Case resized(Case spec, Size size) {
   return spec;
 }
 
-// Two trials, so two references, serve all the kernels.
+// Two trials serve all the kernels. Their SM limits differ, so that the work is dealt out in two ways.
 void force_each(Session& session, const Case& variant, const Regime& regime,
                 const std::vector<std::string>& kernels) {
   Case spec = resized(variant, session.on_cpu() ? regime.cpu : regime.gpu);
-  spec.max_sms = session.on_cpu() ? 3 : 9;
-  const auto exact = std::make_shared<const Trial>(session.target(), spec, Fill::integers);
-  const auto random = std::make_shared<const Trial>(session.target(), spec, Fill::random);
+  const auto make_trial = [&](Fill fill, int max_sms) {
+    spec.max_sms = max_sms;
+    auto trial = std::make_shared<const Trial>(session.target(), spec, fill);
+    trial->consult_oracle();
+    return trial;
+  };
+  const auto exact = make_trial(Fill::integers, 4);
+  const auto random = make_trial(Fill::random, session.on_cpu() ? 1 : 9);
   for (const std::string& kernel : kernels) {
     session.spawn([&session, exact, random, kernel] {
       if (session.force(*exact, kernel)) session.force(*random, kernel);
@@ -95,7 +100,7 @@ void candidates_of_variants(Session& session) {
 }  // namespace
 
 std::vector<Test> kernel_tests() {
-  return {{"candidates_of_variants", candidates_of_variants}, {"every_candidate", every_candidate}};
+  return {{"every_candidate", every_candidate}, {"candidates_of_variants", candidates_of_variants}};
 }
 
 }  // namespace tilemul::conformance

@@ -221,6 +221,25 @@ void small_epilogues(Session& session) {
   session.check(cases.front(), Fill::non_finite);
 }
 
+// Each array in turn spans more than 2^31 elements. The cases share a job, since each reserves gigabytes.
+void small_far_offsets(Session& session) {
+  const Storage rows{.far = true};
+  const Storage columns{.order = Order::column_major, .far = true};
+  const Storage backwards{.reversed = Along::all, .far = true};
+  const std::vector<Case> cases{{.a = rows},        {.b = columns},
+                                {.a = backwards},   {.out = rows},
+                                {.out = backwards}, {.c = Addend{.extent = Extent::full, .storage = rows}}};
+  session.spawn([&session, cases] {
+    for (Case spec : cases) {
+      spec.m = 77;
+      spec.n = 38;
+      spec.k = 27;
+      spec.kernel = "sm90_pingpong_64x32x128_stages2";
+      session.check_now(spec, Fill::integers);
+    }
+  });
+}
+
 // The planner's own choices.
 void small_defaults(Session& session) {
   check_all(session, {
@@ -238,7 +257,8 @@ std::vector<Test> small_tests() {
   return {{"small_schedules", small_schedules}, {"small_clusters", small_clusters},
           {"small_splits", small_splits},       {"small_layouts", small_layouts},
           {"small_dtypes", small_dtypes},       {"small_batches", small_batches},
-          {"small_epilogues", small_epilogues}, {"small_defaults", small_defaults}};
+          {"small_epilogues", small_epilogues}, {"small_far_offsets", small_far_offsets},
+          {"small_defaults", small_defaults}};
 }
 
 }  // namespace tilemul::conformance

@@ -95,8 +95,9 @@ std::vector<Test> tests_for(const Target& target) {
   // The small tier is made of GPU kernels' names and features.
   std::vector<Test> tests = target.device.kind == DeviceKind::cpu ? std::vector<Test>() : small_tests();
   if (target.effort == Effort::small) return tests;
+  // Subjects with long jobs come before one with only short ones, so that all workers finish together.
   for (const auto subject :
-       {shape_tests, epilogue_tests, extreme_tests, reproducibility_tests, kernel_tests}) {
+       {shape_tests, extreme_tests, reproducibility_tests, kernel_tests, epilogue_tests}) {
     std::ranges::copy(subject(), std::back_inserter(tests));
   }
   return tests;

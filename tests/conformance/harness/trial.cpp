@@ -108,17 +108,24 @@ reference::HostArray Trial::collect(const DeviceArray& out, const std::string& k
   return std::move(contents.elements);
 }
 
-double Trial::judge(const DeviceArray& out, const std::string& kernel) const {
-  const DType dtype = spec().result_dtype();
-  std::call_once(evaluated_, [&] {
+void Trial::consult_oracle() const {
+  std::call_once(consulted_, [this] {
+    const DType dtype = spec().result_dtype();
     Call call = operands_.call();
-    if (target_.device.kind == DeviceKind::cpu)
-      call.options.tf32 = false;  // It has no use for the permission.
+    // The CPU has no use for the permission, and is held to true float32.
+    if (target_.device.kind == DeviceKind::cpu) call.options.tf32 = false;
     expected_ = reference::evaluate(call, dtype, inputs_of(fill_));
+    admissible_.reserve(expected_.size());
+    for (const reference::Bounded& element : expected_) admissible_.push_back(admissible(element, dtype));
   });
+}
+
+double Trial::judge(const DeviceArray& out, const std::string& kernel) const {
+  consult_oracle();
   const std::vector<double> result = reference::values_of(collect(out, kernel).view());
   // Narrower outputs would only show their own rounding.
-  const bool shows_error = dtype == (spec().dtype == DType::float64 ? DType::float64 : DType::float32);
+  const bool shows_error =
+      spec().result_dtype() == (spec().dtype == DType::float64 ? DType::float64 : DType::float32);
   std::int64_t wrong = 0;
   std::string examples;
   double largest_share = 0;
@@ -128,7 +135,7 @@ double Trial::judge(const DeviceArray& out, const std::string& kernel) const {
     if (shows_error && expected.error > 0) {
       largest_share = std::max(largest_share, std::abs(actual - expected.value) / expected.error);
     }
-    if (admits(expected, dtype, actual) || ++wrong > errors_shown) continue;
+    if (admissible_[at].contains(actual) || ++wrong > errors_shown) continue;
     examples += concat(
         "\n  ", reference::to_string(reference::index_at(out.view().shape, static_cast<std::int64_t>(at))),
         " is ", actual, ", not ", expected.value, " +- ", expected.error);

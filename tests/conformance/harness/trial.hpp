@@ -53,7 +53,11 @@ class Trial {
   // The elements of `out`. Throws a Violation if anything around them was written.
   [[nodiscard]] reference::HostArray collect(const DeviceArray& out, const std::string& kernel) const;
 
-  // The same, and if any element is outside its bound. Returns the largest error, as a share of its bound.
+  // Works out the reference, once. judge() does so if need be, while other threads wait.
+  void consult_oracle() const;
+
+  // collect(), which also throws if any element is outside its bound. Returns the largest error, as a share
+  // of its bound.
   double judge(const DeviceArray& out, const std::string& kernel) const;
 
   void expect_inputs_unchanged(const std::string& kernel) const;
@@ -69,8 +73,9 @@ class Trial {
   reference::Operands operands_;
   std::deque<DeviceArray> inputs_;
   Call call_;
-  mutable std::once_flag evaluated_;
+  mutable std::once_flag consulted_;
   mutable std::vector<reference::Bounded> expected_;
+  mutable std::vector<reference::Admissible> admissible_;
 };
 
 }  // namespace tilemul::conformance
