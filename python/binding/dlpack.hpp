@@ -16,7 +16,7 @@ struct Version {
   std::uint32_t minor;
 };
 
-enum class Memory : std::int32_t { host = 1, cuda = 2, cuda_pinned_host = 3, cuda_managed = 13 };
+enum class Memory : std::int32_t { unset = 0, host = 1, cuda = 2, cuda_pinned_host = 3, cuda_managed = 13 };
 enum class NumberKind : std::uint8_t { signed_integer = 0, ieee_float = 2, brain_float = 4 };
 
 struct Tensor {
@@ -76,8 +76,9 @@ struct ExchangeTable {
     case Memory::cuda:
     case Memory::cuda_managed:
       return Device::cuda(tensor.device_index);
+    default:
+      return std::nullopt;
   }
-  return std::nullopt;
 }
 
 }  // namespace tilemul::python::dlpack
