@@ -69,6 +69,8 @@ def missing_system_packages(purposes: set[str]) -> list[str]:
     }
     if "test" in purposes:
         present["libgtest-dev"] = has_header("gtest/gtest.h")
+    if "blas-testers" in purposes:
+        present["libblas-test"] = any(Path("/usr/lib").glob("*/blas/xblat3s"))
     return [package for package, found in present.items() if not found]
 
 
@@ -124,7 +126,7 @@ def continue_in_venv() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("purposes", nargs="+", choices=["run", *GROUPS])
+    parser.add_argument("purposes", nargs="+", choices=["run", "blas-testers", *GROUPS])
     purposes = set(parser.parse_args().purposes)
     continue_in_venv()
     if packages := missing_system_packages(purposes):
