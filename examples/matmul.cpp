@@ -15,6 +15,7 @@ constexpr std::int64_t outputs = 53;
 // Whole numbers, so that every order of summing gives the same result.
 std::vector<float> small_numbers(std::int64_t count) {
   std::vector<float> values;
+  values.reserve(static_cast<std::size_t>(count));
   for (std::int64_t i = 0; i < count; ++i) values.push_back(static_cast<float>(i * i % 13 - 6));
   return values;
 }

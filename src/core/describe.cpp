@@ -52,7 +52,8 @@ void fill_layout(Layout& layout, const BasicView<Void>& view, int batch_axes, bo
   layout.alignment_bytes = alignment_of(view.data);
   int axis = view.shape.size();
   const auto next_stride = [&view, &axis] {
-    return --axis >= 0 && view.shape[axis] > 1 ? view.strides[axis] : 0;
+    --axis;
+    return axis >= 0 && view.shape[axis] > 1 ? view.strides[axis] : 0;
   };
   if (has_columns) layout.column_stride = next_stride();
   if (has_rows) layout.row_stride = next_stride();

@@ -1,4 +1,6 @@
 // The settings: spellings, inheritance, patches, the environment, and the page that lists them.
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
@@ -192,8 +194,8 @@ TEST_F(Config, TheManualListsExactlyTheTable) {
   std::string expected;
   for (const Row& row : rows()) {
     EXPECT_EQ(read_back(row.name, row.default_value, row.scopes[0]), row.default_value);
-    std::vector<std::string_view> scopes;
-    for (const Scope scope : row.scopes) scopes.push_back(name(scope));
+    std::vector<std::string_view> scopes(row.scopes.size());
+    std::ranges::transform(row.scopes, scopes.begin(), name);
     expected += concat("| `", row.name, "` | ", join(scopes), " | ",
                        type_names.at(static_cast<std::size_t>(row.type)), join(row.choices), " | ",
                        documented_default(row), " | `", environment_variable(row.name, row.scopes[0]), "` | ",

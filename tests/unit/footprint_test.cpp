@@ -2,6 +2,7 @@
 #include "core/footprint.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 #include "support.hpp"
@@ -22,8 +23,8 @@ struct Array {
 
   // Sorted, with repeats.
   [[nodiscard]] std::vector<std::int64_t> bytes() const {
-    std::vector<std::int64_t> all;
-    for (int byte = 0; byte < element_bytes; ++byte) all.push_back(offset_bytes + byte);
+    std::vector<std::int64_t> all(static_cast<std::size_t>(element_bytes));
+    std::iota(all.begin(), all.end(), offset_bytes);
     for (const auto& [extent, stride] : axes) {
       const std::size_t repeats = all.size() * static_cast<std::size_t>(extent - 1);
       for (std::size_t i = 0; i < repeats; ++i) all.push_back(all[i] + stride * element_bytes);

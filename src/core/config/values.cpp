@@ -64,7 +64,7 @@ std::optional<std::int64_t> read_count(const Value& value) {
   std::int64_t count = std::holds_alternative<std::monostate>(value) ? 0 : -1;
   if (const auto* number = std::get_if<std::int64_t>(&value)) count = *number;
   if (const auto* text = std::get_if<std::string>(&value)) {
-    const std::string_view digits = trimmed(*text);
+    const std::string digits(trimmed(*text));
     const char* const end = digits.data() + digits.size();
     if (std::from_chars(digits.data(), end, count).ptr != end) return std::nullopt;
   }
