@@ -74,8 +74,7 @@ TEST(oracle, multiplies_a_worked_example) {
 }
 
 // A correct run on the CPU, whose output a test then spoils.
-class harness
-    : public testing::Test {  // NOLINT(readability-identifier-naming): it prefixes the tests' names.
+class harness : public testing::Test {
  protected:
   void run(const Case& spec, Fill fill) {
     trial_.emplace(Target{.name = "cpu", .device = Device::cpu()}, spec, fill);

@@ -25,7 +25,7 @@ struct Target {
 };
 
 // The body of main(). Beside GoogleTest's flags it takes --workers=N: how many GPU cases to run at once, by
-// default one for each hardware thread.
+// default one for each hardware thread, up to 32.
 [[nodiscard]] int run_suite(int argc, char** argv, const std::vector<Target>& targets);
 
 }  // namespace tilemul::conformance

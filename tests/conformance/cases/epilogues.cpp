@@ -8,8 +8,6 @@ namespace {
 using enum Activation;
 using enum DType;
 
-const Addend full{.extent = Extent::full};
-
 // The CPU has separate paths for few rows and for tiny matrices, and an epilogue in each dtype.
 void check_paths(Session& session, Case spec) {
   spec.m = 77;

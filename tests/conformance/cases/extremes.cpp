@@ -67,7 +67,7 @@ void sums_past_int32(Session& session) {
            {.k = limit + 77, .out_dtype = float32},
            {.k = limit + 77, .out_dtype = int8, .reduction = Reduction::batch_invariant},
            // c brings the result back into range, so the sum must not be clamped early either.
-           {.k = limit + 77, .c = Addend{.extent = Extent::full}, .beta = 65536},
+           {.k = limit + 77, .c = full, .beta = 65536},
            {.m = 19, .n = 17, .k = limit + 77, .b = row_major, .alpha = {-1}, .max_sms = 1},
        }) {
     spec.dtype = int8;
@@ -88,8 +88,9 @@ void bounded_workspace(Session& session) {
            {.m = 8192, .n = 8192, .k = 140001, .dtype = int8, .out_dtype = int8, .b = row_major},
        }) {
     session.spawn([&session, spec] {
-      expect_bounded_workspace(plan_for(session.target(), spec), spec);
-      session.count("plans checked");
+      const Plan plan = plan_for(session.target(), spec);
+      expect_bounded_workspace(plan, spec);
+      session.record(plan.kernel());
     });
   }
 }

@@ -59,7 +59,6 @@ void every_candidate(Session& session) {
 }
 
 std::vector<Case> variants(const Session& session) {
-  const Addend full{.extent = Extent::full};
   std::vector<Case> cases{
       {.b = row_major},
       {.a = column_major},

@@ -1,5 +1,6 @@
 // The promises of the reduction modes, compared bit for bit. Values are drawn in row-major order whatever the
 // storage, so cases that differ only in M, batching or storage agree on their first rows.
+#include <algorithm>
 #include <cstring>
 #include <future>
 #include <latch>
@@ -82,7 +83,7 @@ std::vector<Case> invariant_layers(const Session& session) {
       {.out_dtype = float32},
       {.out_dtype = float32,
        .bias = Addend{},
-       .c = Addend{.extent = Extent::full},
+       .c = full,
        .alpha = {0.3},
        .beta = 0.7,
        .activation = Activation::gelu},
@@ -123,10 +124,7 @@ std::vector<std::int64_t> changes_of_mind(const Target& target, Case layer) {
 void sweep_batch_sizes(Session& session, Case layer) {
   constexpr std::int64_t positions = 131;
   std::set<std::int64_t> sizes{1, 2, 3, 17, 70};
-  for (const std::int64_t m : changes_of_mind(session.target(), layer)) {
-    session.count("changes of kernel");
-    sizes.insert({m - 1, m});
-  }
+  for (const std::int64_t m : changes_of_mind(session.target(), layer)) sizes.insert({m - 1, m});
   layer.m = *sizes.rbegin() + positions;
   const auto baseline = std::make_shared<const Baseline>(session, layer);
   std::int64_t position = 0;
@@ -170,8 +168,17 @@ std::vector<Case> rearrangements(Case layer, std::int64_t m) {
 }
 
 void invariant_to_storage_and_kernel(Session& session) {
+  std::vector<Case> layers = invariant_layers(session);
+  // Exact sums may be split, and then another kernel applies the epilogue.
+  layers.push_back({.dtype = int8,
+                    .out_dtype = float32,
+                    .bias = Addend{},
+                    .alpha = {3e-6},
+                    .activation = Activation::silu});
+  if (!session.on_cpu()) layers.push_back({.dtype = float32, .tf32 = true});
   std::size_t turn = 0;
-  for (Case layer : invariant_layers(session)) {
+  for (Case layer : layers) {
+    layer.reduction = Reduction::batch_invariant;
     layer.m = 142;
     layer.n = 86;
     layer.k = 2107;
@@ -218,8 +225,8 @@ void run_among_threads(Session& session, const Trial& trial, const Plan* shared,
     } else {
       matmul(call.a, call.b, out.view(), call.options);
     }
-    trial.judge(out, shared != nullptr ? shared->kernel() : "the planner's choice");
-    session.count("runs passed");
+    const std::string kernel = shared != nullptr ? shared->kernel() : "the planner's choice";
+    session.record(kernel, trial.judge(out, kernel));
   }
 }
 

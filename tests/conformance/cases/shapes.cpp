@@ -25,6 +25,16 @@ std::vector<DType> out_dtypes(DType dtype) {
   return {DType::float32, DType::float16, DType::bfloat16, DType::int32, DType::int8};
 }
 
+// float32 is never rounded to tf32 unasked. A device must get these right or refuse them, and write nothing.
+void check_full_precision(Session& session) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    session.spawn([&session, dtype] {
+      const Trial trial(session.target(), {.m = 141, .n = 107, .k = 35, .dtype = dtype}, Fill::random);
+      if (!session.force(trial, "") && session.on_cpu()) trial.violated("none", "the CPU refused");
+    });
+  }
+}
+
 void dtypes(Session& session) {
   for (const DType dtype : all_dtypes(session)) {
     for (const DType out_dtype : out_dtypes(dtype)) {
@@ -35,16 +45,7 @@ void dtypes(Session& session) {
   }
   // Over so few terms, inputs that were cut to tf32, not rounded, miss the bound. The CPU may do neither.
   session.check({.m = 141, .n = 107, .k = 2, .dtype = DType::float32, .tf32 = true});
-}
-
-// float32 is never rounded to tf32 unasked. A device must get these right or refuse them, and write nothing.
-void full_precision(Session& session) {
-  for (const DType dtype : {DType::float32, DType::float64}) {
-    session.spawn([&session, dtype] {
-      const Trial trial(session.target(), {.m = 141, .n = 107, .k = 35, .dtype = dtype}, Fill::random);
-      if (!session.force(trial, "") && session.on_cpu()) trial.violated("none", "the CPU refused");
-    });
-  }
+  check_full_precision(session);
 }
 
 void tiny_shapes(Session& session) {
@@ -118,7 +119,7 @@ void batches(Session& session) {
       {.a_batch = {2, 3}, .b_batch = {3}, .b = row_major},
       {.a_batch = {2, 3}, .b_batch = {2, 3}, .a = heads, .b = heads, .out = heads},
       {.a_batch = {2, 1, 3}, .b_batch = {1, 2, 1}, .bias = Addend{}},
-      {.a_batch = {2, 3, 2}, .b_batch = {2, 3, 2}, .a = padded, .c = Addend{.extent = Extent::full}},
+      {.a_batch = {2, 3, 2}, .b_batch = {2, 3, 2}, .a = padded, .c = full},
       {.a_batch = {2, 1, 2, 1, 2, 1}, .b_batch = {2, 1, 2, 1, 2}},
       {.a_batch = {3}, .b_batch = {3}, .a = {.pitch = Pitch::odd}, .b = {.repeated = Along::batches}},
       {.a_batch = {2, 3}, .b_batch = {2, 3}, .a = {.reversed = Along::batches}},
@@ -181,7 +182,6 @@ void strides(Session& session) {
 }
 
 void empty_dimensions(Session& session) {
-  const Addend full{.extent = Extent::full};
   check_dtypes(
       session,
       {
@@ -202,7 +202,7 @@ void empty_dimensions(Session& session) {
 std::vector<Test> shape_tests() {
   return {{"layouts", layouts},
           {"dtypes", dtypes},
-          {"full_precision", full_precision},
+
           {"tiny_shapes", tiny_shapes},
           {"tile_edges", tile_edges},
           {"skinny_shapes", skinny_shapes},

@@ -9,7 +9,6 @@ namespace {
 using enum Activation;
 using enum DType;
 
-const Addend full{.extent = Extent::full};
 const Storage odd{.pitch = Pitch::odd, .offset = 1};
 
 void check_all(Session& session, std::vector<Case> cases) {
@@ -47,6 +46,7 @@ void small_clusters(Session& session) {
                 {.m = 171, .n = 139, .k = 267, .kernel = "cooperative_64x32x64_cluster2x2_stages3"},
                 {.m = 107, .n = 299, .k = 267, .kernel = "pingpong_64x48x64_cluster2x1_stages4_swapped"},
                 {.m = 37, .n = 299, .k = 523, .kernel = "cooperative_32x32x128_cluster1x4_stages3"},
+                {.m = 331, .n = 43, .k = 267, .kernel = "cooperative_64x32x64_cluster4x1_stages3"},
             });
 }
 
@@ -55,10 +55,8 @@ void small_splits(Session& session) {
             {
                 {.m = 141, .n = 107, .k = 651, .kernel = "cooperative_128x64x64_cluster2x1_stages3_split3"},
                 {.m = 13, .n = 107, .k = 1103, .kernel = "cooperative_16x32x256_stages3_split4"},
-                {.m = 13,
-                 .n = 107,
-                 .k = 75,
-                 .kernel = "cooperative_16x32x256_stages3_split4"},  // More splits than steps.
+                // More splits than steps.
+                {.m = 13, .n = 107, .k = 75, .kernel = "cooperative_16x32x256_stages3_split4"},
                 {.m = 141, .n = 75, .k = 651, .kernel = "pingpong_64x32x128_stages2_streamk"},
                 {.m = 13, .n = 299, .k = 779, .kernel = "cooperative_64x16x128_stages4_swapped_streamk"},
                 {.m = 141,

@@ -16,6 +16,8 @@ using reference::Pitch;
 using reference::row_major;
 using reference::Storage;
 
+inline constexpr Addend full{.extent = Extent::full};
+
 struct Test {
   const char* name;
   void (*queue)(Session&);

@@ -79,19 +79,15 @@ bool Session::force(const Trial& trial, const std::string& kernel) {
     if (error.code() == ErrorCode::device_failed) throw;
     if (error.code() != ErrorCode::unsupported) trial.violated(kernel, error.what());
     if (!out.is_unchanged()) trial.violated(kernel, "a refused kernel wrote to the output");
-    count("forced kernels refused");
+    const std::scoped_lock lock(mutex_);
+    ++outcome_.refused;
     return false;
   }
 }
 
-void Session::count(const std::string& what) {
-  const std::scoped_lock lock(mutex_);
-  ++outcome_.counts[what];
-}
-
 void Session::record(const std::string& kernel, double error_share) {
   const std::scoped_lock lock(mutex_);
-  ++outcome_.counts["runs passed"];
+  ++outcome_.passed;
   outcome_.kernels.insert(kernel);
   outcome_.largest_error_share = std::max(outcome_.largest_error_share, error_share);
 }

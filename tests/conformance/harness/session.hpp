@@ -31,7 +31,8 @@ class Pool {
 
 struct Outcome {
   std::vector<std::string> failures;
-  std::map<std::string, int> counts;
+  int passed = 0;
+  int refused = 0;
   std::set<std::string> kernels;
   double largest_error_share = 0;
 };
@@ -58,8 +59,7 @@ class Session {
   // Runs a trial on a forced kernel, at once. A refusal is counted, and returns false.
   bool force(const Trial& trial, const std::string& kernel);
 
-  // For the line that each test prints.
-  void count(const std::string& what);
+  // Counts a run that has passed.
   void record(const std::string& kernel, double error_share = 0);
 
   // Waits for every job.

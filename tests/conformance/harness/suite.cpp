@@ -16,6 +16,7 @@ namespace tilemul::conformance {
 namespace {
 
 constexpr std::size_t failures_shown = 12;
+constexpr unsigned most_default_workers = 32;  // Each may hold a compiler's worth of memory.
 
 // The tests of one target.
 class Schedule {
@@ -63,11 +64,15 @@ void report(Outcome outcome) {
   for (std::size_t i = 0; i < std::min(outcome.failures.size(), failures_shown); ++i) {
     ADD_FAILURE() << outcome.failures[i];
   }
-  EXPECT_FALSE(outcome.counts.empty() && outcome.failures.empty()) << "the test ran nothing";
-  std::string line = concat("             ", outcome.failures.size(), " failures, ");
-  for (const auto& [what, count] : outcome.counts) line += concat(count, " ", what, ", ");
-  line += concat(outcome.kernels.size(), " kernel names; errors reach ",
-                 std::ceil(100 * outcome.largest_error_share), "% of their bound");
+  if (outcome.failures.empty()) {
+    EXPECT_GT(outcome.passed, outcome.refused) << "too little was run for a pass to mean anything";
+  }
+  std::string line =
+      concat("             ", outcome.failures.size(), " failed, ", outcome.passed, " passed on ",
+             outcome.kernels.size(), " kernel names, ", outcome.refused, " refused");
+  if (outcome.largest_error_share > 0) {
+    line += concat("; errors reach ", std::ceil(100 * outcome.largest_error_share), "% of their bound");
+  }
   std::puts(line.c_str());
   std::fflush(stdout);
 }
@@ -107,7 +112,7 @@ std::vector<Test> tests_for(const Target& target) {
 
 int run_suite(int argc, char** argv, const std::vector<Target>& targets) {
   testing::InitGoogleTest(&argc, argv);
-  unsigned workers = std::max(std::thread::hardware_concurrency(), 1U);
+  unsigned workers = std::clamp(std::thread::hardware_concurrency(), 1U, most_default_workers);
   for (const std::string_view argument : std::span(argv + 1, argv + argc)) {
     constexpr std::string_view flag = "--workers=";
     if (!argument.starts_with(flag)) continue;
