@@ -49,7 +49,7 @@ struct MicroTile {
   Lookahead* lookahead;
 };
 
-// sums (+)= a @ b with b read where it lies. May write a further `direct_overrun_columns` of each row.
+// sums (+)= a @ b with b read where it lies. May write columns up to the next direct_column_multiple.
 struct DirectBlock {
   const std::byte* a;  // Packed rows.
   std::int64_t a_stride;
@@ -61,7 +61,7 @@ struct DirectBlock {
   std::byte* spare;  // As large as the sums.
 };
 
-inline constexpr std::int64_t direct_overrun_columns = 16;
+inline constexpr std::int64_t direct_column_multiple = 64;
 
 // One matrix of a batch. Strides and the offset are in bytes. Absent if data is null.
 template <class Byte>
@@ -106,13 +106,12 @@ struct BlockSizes {
   double products_per_cycle;
 };
 
-// The kernels that read B in place, for products with few rows.
-struct DirectKernels {
+// Reads B in place, for products with few rows.
+struct DirectKernel {
   void (*pack_a)(const Slab& from, std::byte* to, std::int64_t row_bytes);
-  void (*rows)(const DirectBlock&);  // For B with contiguous rows.
-  void (*dots)(const DirectBlock&);  // For B with contiguous columns. Each lane keeps a sum of its own.
+  void (*multiply)(const DirectBlock&);
+  std::int64_t columns;  // Of its register tile.
   double products_per_cycle;
-  bool rows_match_packed;  // Whether `rows` adds in the same order as the micro-kernel.
 };
 
 // A new operand format is a new KernelSet: its decoding lives in the packers and the direct kernels.
@@ -130,7 +129,10 @@ struct KernelSet {
   void (*pack_b)(const Slab& from, std::byte* to, std::int64_t panel_bytes);
   void (*multiply)(const MicroTile&);
   void (*finish)(const Epilogue&, const Strip&);
-  DirectKernels direct;
+
+  DirectKernel rows;       // For B with contiguous rows.
+  DirectKernel dots;       // For B with contiguous columns. Each lane keeps a sum of its own.
+  bool rows_match_packed;  // Whether `rows` adds in the same order as the micro-kernel.
 
   // If set, these bracket a thread's calls of `multiply`.
   void (*enter)();

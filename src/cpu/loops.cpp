@@ -105,7 +105,7 @@ class Tile {
   }
 
   void multiply_direct(const Step& step) {
-    const DirectKernels& direct = kernels_.direct;
+    const DirectKernel& direct = schedule_.path == Path::rows ? kernels_.rows : kernels_.dots;
     direct.pack_a(slab_of_a(rows_, step.depth), packed_a(), schedule_.a_stride);
     for (std::int64_t half = 0; half < schedule_.halves; ++half) {
       const DirectBlock block{.a = packed_a(),
@@ -116,7 +116,7 @@ class Tile {
                               .sums = strip() + half * schedule_.half_bytes,
                               .sums_stride = schedule_.strip_stride,
                               .spare = partial_};
-      (schedule_.path == Path::rows ? direct.rows : direct.dots)(block);
+      direct.multiply(block);
     }
     if (step.closes_span) finish_strip(step, rows_, columns_, 0);
   }

@@ -11,14 +11,15 @@ namespace {
 
 // Rough figures, which need only put the methods in order.
 constexpr double cycles_per_gathered_element = 2.5;
-constexpr double cycles_per_edge_vector = 25;
+constexpr double cycles_per_padded_run = 12;
 constexpr double cycles_per_result_row = 15;
 constexpr double cycles_per_lane_sum = 5;
 constexpr double cycles_per_tile = 200;
 constexpr double packed_bytes_per_cycle = 6;
 constexpr double streamed_bytes_per_cycle = 16;  // Only the part that does not hide behind the arithmetic.
 constexpr double transposing_factor = 1.5;
-constexpr double direct_factor = 1.15;
+constexpr double rows_factor = 1.2;
+constexpr double dots_factor = 1.1;
 
 // For one element. The packed form lies along the axis with `along_stride`.
 double packing_cycles(DType dtype, std::int64_t along_stride, std::int64_t across_stride) {
@@ -37,11 +38,11 @@ double step_cycles(const Problem& problem, const KernelSet& kernels, Path path, 
     return products / kernels.sizes.products_per_cycle +
            static_cast<double>(columns) * packing_cycles(b.dtype, b.column_stride, b.row_stride);
   }
-  const bool ragged = path == Path::rows && columns % kernels.lanes != 0;
-  const auto products = static_cast<double>(rows * round_up(columns, ragged ? kernels.lanes : 1));
-  return direct_factor * products / kernels.direct.products_per_cycle +
+  const DirectKernel& direct = path == Path::rows ? kernels.rows : kernels.dots;
+  const auto products = static_cast<double>(rows * round_up(columns, direct.columns));
+  return (path == Path::rows ? rows_factor : dots_factor) * products / direct.products_per_cycle +
          static_cast<double>(columns * size_bytes(b.dtype)) / streamed_bytes_per_cycle +
-         (ragged ? cycles_per_edge_vector * static_cast<double>(divide_up(rows, 4)) : 0);
+         (path == Path::rows && columns % direct.columns != 0 ? cycles_per_padded_run : 0);
 }
 
 }  // namespace
@@ -73,8 +74,7 @@ std::string_view objection(const Request& request, const KernelSet& kernels, Met
   if ((method.path == Path::rows ? b.column_stride : b.row_stride) != 1) {
     return "the operand that it reads in place is not contiguous along the axis that it needs";
   }
-  const bool same_bits =
-      is_integer(b.dtype) || (method.path == Path::rows && kernels.direct.rows_match_packed);
+  const bool same_bits = is_integer(b.dtype) || (method.path == Path::rows && kernels.rows_match_packed);
   if (request.reduction == Reduction::batch_invariant && !same_bits) {
     return "it adds in another order than the packed kernel, which \"batch_invariant\" forbids";
   }
@@ -84,8 +84,8 @@ std::string_view objection(const Request& request, const KernelSet& kernels, Met
 double tile_cycles(const Problem& problem, const KernelSet& kernels, Path path, std::int64_t rows,
                    std::int64_t columns) {
   const std::int64_t b_columns = is_gated(problem.activation) ? 2 * columns : columns;
-  const std::int64_t vector_depth = kernels.lanes * kernels.word_depth;
-  const auto depth = static_cast<double>(path == Path::dots ? round_up(problem.k, vector_depth) : problem.k);
+  const std::int64_t line_depth = cache_line_bytes / size_bytes(problem.b.dtype);
+  const auto depth = static_cast<double>(path == Path::dots ? round_up(problem.k, line_depth) : problem.k);
   const double packing_a = packing_cycles(problem.a.dtype, problem.a.column_stride, problem.a.row_stride);
   const double per_result = (problem.out.column_stride == 1 ? 1.0 / static_cast<double>(kernels.lanes)
                                                             : cycles_per_gathered_element) +

@@ -12,7 +12,7 @@
 
 namespace tilemul::cpu {
 
-enum class Path { packed, rows, dots };  // The last two are DirectKernels.
+enum class Path { packed, rows, dots };  // The last two read B in place.
 
 struct Method {
   Path path;

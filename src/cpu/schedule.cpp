@@ -12,18 +12,26 @@ namespace {
 constexpr double least_cycles_per_thread = 15'000;
 constexpr std::int64_t most_workspace_bytes = std::int64_t{64} << 20;
 constexpr std::int64_t exact_int32_depth = 1 << 16;  // Products of int8 reach 2^14.
-constexpr std::int64_t dot_run_bytes = 4096;         // A few runs of B must fit the first-level cache.
-constexpr std::int64_t direct_sums_bytes = 64 << 10;
+constexpr std::int64_t direct_sums_bytes = 128 << 10;
+
+// As long as the rows of A can be and still stay in the second-level cache, since B then comes in long runs.
+std::int64_t dot_depth(const Problem& problem, const KernelSet& kernels) {
+  constexpr std::int64_t a_bytes = 256 << 10;
+  const std::int64_t rows = std::clamp<std::int64_t>(problem.m, 8, direct_tile_rows);
+  const std::int64_t most = a_bytes / rows / kernels.word_bytes * kernels.word_depth;
+  const std::int64_t k = std::max<std::int64_t>(problem.k, 1);
+  return round_up(divide_up(k, divide_up(k, most)), cache_line_bytes);
+}
 
 void choose_blocks(Schedule& schedule) {
   const KernelSet& kernels = schedule.kernels;
   const BlockSizes& sizes = kernels.sizes;
   const DType input = schedule.problem.a.dtype;
-  schedule.depth = schedule.path == Path::dots ? dot_run_bytes / size_bytes(input)
+  schedule.depth = schedule.path == Path::dots ? dot_depth(schedule.problem, kernels)
                                                : sizes.depth_words * kernels.word_depth;
   schedule.span = is_integer(input) ? exact_int32_depth / schedule.depth * schedule.depth
                                     : std::max<std::int64_t>(schedule.problem.k, 1);
-  schedule.slice_rows = std::lcm(sizes.micro_rows, kernels.lanes);
+  schedule.slice_rows = std::lcm(schedule.path == Path::packed ? sizes.micro_rows : 1, kernels.lanes);
   schedule.a_stride = schedule.depth / kernels.word_depth * kernels.word_bytes + cache_line_bytes;
 
   // The odd cache line keeps the panels, which packing writes in turn, out of each other's cache sets.
@@ -40,7 +48,7 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
   const KernelSet& kernels = schedule.kernels;
   const bool packed = schedule.path == Path::packed;
   const std::int64_t row_step = packed ? kernels.word_multiple : 1;
-  const std::int64_t column_step = packed ? kernels.sizes.micro_columns : cache_line_bytes;
+  const std::int64_t column_step = packed ? kernels.sizes.micro_columns : direct_column_multiple;
   const std::int64_t most_rows = packed ? extent : direct_tile_rows;
   const std::int64_t most_columns =
       packed ? extent : direct_sums_bytes / kernels.word_bytes / std::min(problem.m, most_rows);
@@ -75,7 +83,7 @@ void lay_out_scratch(Schedule& schedule) {
                                    ? round_up(divide_up(schedule.tile_columns, blocks), sizes.micro_columns)
                                    : schedule.tile_columns;
   schedule.block_columns = columns;
-  schedule.half_bytes = (columns + (packed ? 0 : direct_overrun_columns)) * kernels.word_bytes;
+  schedule.half_bytes = columns * kernels.word_bytes;
   schedule.strip_stride =
       round_up(schedule.halves * schedule.half_bytes, 2 * cache_line_bytes) + cache_line_bytes;
 

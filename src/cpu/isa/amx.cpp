@@ -122,7 +122,7 @@ KernelSet with_tiles(KernelSet set) {
   set.pack_a = pack_a<Format>;
   set.pack_b = pack_b<Format, 2 * side, side>;
   set.multiply = multiply<Word>;
-  set.direct.rows_match_packed = false;
+  set.rows_match_packed = false;
   set.enter = configure_tiles;
   set.leave = release_tiles;
   return set;

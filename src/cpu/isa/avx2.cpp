@@ -10,12 +10,15 @@ namespace {
 struct PairArithmetic {
   using Word = std::int32_t;
   static Integers accumulate(Integers sums, Integers a, Integers b) {
-    return in_register(sums +
-                       bit_cast<Integers>(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b))));
+    // Left to itself, GCC adds into a new register and copies that back.
+    asm("vpaddd %1, %0, %0"
+        : "+v"(sums)
+        : "v"(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b))));
+    return sums;
   }
 };
 
-constexpr Tuning reals{.rows = 6, .vectors = 2, .direct_vectors = 3, .depth_words = 256};
+constexpr Tuning reals{.rows = 6, .vectors = 2, .direct_vectors = 2, .depth_words = 256};
 constexpr Tuning int8{
     .rows = 6, .vectors = 2, .direct_vectors = 2, .depth_words = 256, .instructions_per_cycle = 1};
 

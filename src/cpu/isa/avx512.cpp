@@ -9,8 +9,11 @@ namespace {
 struct PairArithmetic {
   using Word = std::int32_t;
   static Integers accumulate(Integers sums, Integers a, Integers b) {
-    return in_register(sums +
-                       bit_cast<Integers>(_mm512_madd_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b))));
+    // Left to itself, GCC adds into a new register and copies that back.
+    asm("vpaddd %1, %0, %0"
+        : "+v"(sums)
+        : "v"(_mm512_madd_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b))));
+    return sums;
   }
 };
 

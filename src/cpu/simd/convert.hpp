@@ -126,6 +126,16 @@ void copy_elements(std::byte* to, std::int64_t to_stride, const std::byte* from,
   for (std::int64_t i = 0; i < count; ++i) store(to + i * to_stride, load<Element>(from + i * from_stride));
 }
 
+// The same for contiguous runs: fills `to_runs` dense runs of `to_bytes`, with zeros where `from` has
+// nothing.
+[[gnu::noinline]] inline void copy_padded(std::byte* to, std::int64_t to_bytes, std::int64_t to_runs,
+                                          const std::byte* from, std::int64_t from_stride,
+                                          std::int64_t from_bytes, std::int64_t from_runs) {
+  std::memset(to, 0, to_runs * to_bytes);
+  for (std::int64_t run = 0; run < from_runs; ++run)
+    std::memcpy(to + run * to_bytes, from + run * from_stride, from_bytes);
+}
+
 // Calls body.operator()<Element>() with the type that stores `dtype`.
 template <class Body>
 void with_element(DType dtype, const Body& body) {

@@ -82,35 +82,24 @@ struct Grouped {
   }
 };
 
-// The decoders for any position in a slab of any strides. What lies outside the slab reads as zero.
+// Read in place, a vector of bfloat16 is best split into its even and its odd elements: one shift and one
+// mask.
 template <class Format>
-struct Reader {
-  using Element = typename Format::Element;
-  using Words = Vector<typename Format::Word>;
-  static constexpr std::int64_t count = lanes<typename Format::Word>;
-  static constexpr std::int64_t size = bytes_of<Element>;
-  static constexpr std::int64_t word_depth = Format::word_depth;
+inline constexpr bool splits_pairs =
+    std::is_same_v<typename Format::Element, BFloat16>&& Format::word_depth == 1;
 
-  [[gnu::noinline]] static Words along(const Slab& slab, std::int64_t line, std::int64_t word) {
-    std::byte padded[count * word_depth * size] = {};
-    const std::int64_t depth = word * word_depth;
-    if (line < slab.lines) {
-      copy_elements<Element>(padded, size, slab.data + line * slab.line_stride + depth * slab.depth_stride,
-                             slab.depth_stride, smaller(count * word_depth, slab.depth - depth));
-    }
-    return Format::along(padded);
+// The words of B in one of the vectors that follow each other from `from` on.
+template <class Format, bool AlongDepth, class Word = typename Format::Word>
+Vector<Word> decode_in_place(const std::byte* from, std::int64_t stride, int vector) {
+  constexpr std::int64_t bytes = lanes<Word> * bytes_of<typename Format::Element>;
+  if constexpr (splits_pairs<Format>) {
+    const auto pairs = load<Bits>(from + vector / 2 * sizeof(Bits));
+    return bit_cast<Floats>(vector % 2 == 0 ? pairs << 16U : pairs & 0xffff0000U);
+  } else {
+    return prepare_b<typename Format::Arithmetic>(
+        AlongDepth ? Format::along(from + vector * bytes * Format::word_depth)
+                   : Format::across(from + vector * bytes, stride));
   }
-
-  [[gnu::noinline]] static Words across(const Slab& slab, std::int64_t line, std::int64_t word) {
-    std::byte padded[word_depth * count * size] = {};
-    const std::int64_t depth = word * word_depth;
-    for (std::int64_t step = 0; step < smaller(word_depth, slab.depth - depth); ++step) {
-      copy_elements<Element>(padded + step * count * size, size,
-                             slab.data + line * slab.line_stride + (depth + step) * slab.depth_stride,
-                             slab.line_stride, smaller(count, slab.lines - line));
-    }
-    return Format::across(padded, count * size);
-  }
-};
+}
 
 }  // namespace tilemul::cpu::TILEMUL_ISA

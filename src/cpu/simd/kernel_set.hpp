@@ -1,9 +1,9 @@
 // Assembles the generic kernels into KernelSets, given an instruction set's register tile and block sizes.
 #pragma once
 
-#include "cpu/simd/direct.hpp"
+#include "cpu/simd/dot_kernel.hpp"
 #include "cpu/simd/epilogue.hpp"
-#include "cpu/simd/pack.hpp"
+#include "cpu/simd/row_kernel.hpp"
 
 namespace tilemul::cpu::TILEMUL_ISA {
 
@@ -30,11 +30,11 @@ KernelSet with_format(KernelSet set) {
   set.pack_a = pack_a<Format>;
   set.pack_b = pack_b<Format, columns>;
   set.multiply = multiply<typename Format::Arithmetic, Tuned.rows, Tuned.vectors, Tuned.depth_words>;
-  set.direct = {.pack_a = pack_a<Format>,
-                .rows = RowKernel<Format, Tuned.direct_vectors>::run,
-                .dots = DotKernel<Format, Tuned.direct_vectors>::run,
-                .products_per_cycle = rate,
-                .rows_match_packed = true};
+  set.rows = {pack_a<Format>, multiply_by_rows<Format, Tuned.direct_vectors>,
+              Tuned.direct_vectors * lanes<Word>, rate};
+  set.dots = {pack_a_for_dots<Format>, multiply_by_dots<Format, Tuned.direct_vectors>, Tuned.direct_vectors,
+              rate};
+  set.rows_match_packed = true;
   return set;
 }
 

@@ -8,6 +8,37 @@
 
 namespace tilemul::cpu::TILEMUL_ISA {
 
+// The decoders for any position in a slab of any strides. What lies outside the slab reads as zero.
+template <class Format>
+struct Reader {
+  using Element = typename Format::Element;
+  using Words = Vector<typename Format::Word>;
+  static constexpr std::int64_t count = lanes<typename Format::Word>;
+  static constexpr std::int64_t size = bytes_of<Element>;
+  static constexpr std::int64_t word_depth = Format::word_depth;
+
+  [[gnu::noinline]] static Words along(const Slab& slab, std::int64_t line, std::int64_t word) {
+    std::byte padded[count * word_depth * size] = {};
+    const std::int64_t depth = word * word_depth;
+    if (line < slab.lines) {
+      copy_elements<Element>(padded, size, slab.data + line * slab.line_stride + depth * slab.depth_stride,
+                             slab.depth_stride, smaller(count * word_depth, slab.depth - depth));
+    }
+    return Format::along(padded);
+  }
+
+  [[gnu::noinline]] static Words across(const Slab& slab, std::int64_t line, std::int64_t word) {
+    std::byte padded[word_depth * count * size] = {};
+    const std::int64_t depth = word * word_depth;
+    for (std::int64_t step = 0; step < smaller(word_depth, slab.depth - depth); ++step) {
+      copy_elements<Element>(padded + step * count * size, size,
+                             slab.data + line * slab.line_stride + (depth + step) * slab.depth_stride,
+                             slab.line_stride, smaller(count, slab.lines - line));
+    }
+    return Format::across(padded, count * size);
+  }
+};
+
 // A slab as runs of words: a run is a line if AlongDepth, and otherwise one word from every line.
 template <class Format, bool AlongDepth>
 class Runs {

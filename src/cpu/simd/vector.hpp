@@ -119,6 +119,22 @@ V zip(V a, V b, std::integer_sequence<int, Lane...> /*lanes*/) {
                                   Lane % Span / Unit / 2 * Unit + Lane % Unit)...);
 }
 
+// Turns the even and the odd elements of a sequence into its first and second half.
+inline void interleave(Floats& first, Floats& second) {
+  constexpr auto all = std::make_integer_sequence<int, lanes<float>>{};
+  const Floats evens = first;
+  first = zip<1, lanes<float>, 0>(evens, second, all);
+  second = zip<1, lanes<float>, 1>(evens, second, all);
+}
+
+// The inverse.
+template <int... Lane>
+void deinterleave(Floats& first, Floats& second, std::integer_sequence<int, Lane...> /*lanes*/) {
+  const Floats evens = __builtin_shufflevector(first, second, (2 * Lane)...);
+  second = __builtin_shufflevector(first, second, (2 * Lane + 1)...);
+  first = evens;
+}
+
 // Transposes the units within every square of Span rows and lanes, by repeated perfect shuffles.
 template <int Unit, int Span, class V, int Count>
 [[gnu::always_inline]] inline void transpose_units(V (&rows)[Count]) {
@@ -159,9 +175,16 @@ T add_lanes(Vector<T, Count> values) {
   }
 }
 
-// Prefetches never fault, so they may aim past the end of a buffer.
-inline void prefetch_to_l1(const std::byte* address) { __builtin_prefetch(address, 0, 3); }
-inline void prefetch_to_l2(const std::byte* address) { __builtin_prefetch(address, 0, 2); }
+// Prefetches never fault, so they may aim past the end of a buffer. Without the empty statement, GCC deletes
+// a loop that does nothing else.
+template <int Locality>
+[[gnu::always_inline]] inline void prefetch(const std::byte* address) {
+  __builtin_prefetch(address, 0, Locality);
+  asm volatile("");
+}
+
+inline void prefetch_to_l1(const std::byte* address) { prefetch<3>(address); }
+inline void prefetch_to_l2(const std::byte* address) { prefetch<2>(address); }
 
 inline void advance(Lookahead& ahead, std::int64_t cache_lines) {
   for (; cache_lines > 0 && ahead.runs_left > 0; --cache_lines) {
