@@ -15,6 +15,8 @@ struct Breach {
   cuda::LaunchShape shape{.shared_bytes = 1024};
 };
 
+void PrintTo(const Breach& breach, std::ostream* stream) { *stream << breach.name; }
+
 constexpr cuda::LaunchShape one_warpgroup{.threads = 128, .shared_bytes = 1024};
 constexpr cuda::LaunchShape two_blocks{.blocks = 2, .cluster_blocks = 2, .shared_bytes = 1024};
 
@@ -98,7 +100,7 @@ TEST_P(SimulatedFault, IsReported) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Rules, SimulatedFault, testing::ValuesIn(breaches),
-                         [](const auto& test) { return test.param.name; });
+                         testing::PrintToStringParamName());
 
 TEST(SimulatedDriver, RefusesTheTensorMapsThatTheRealOneRefuses) {
   using Spec = cuda::TensorMapSpec;

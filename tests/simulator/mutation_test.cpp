@@ -17,7 +17,6 @@ constexpr std::int64_t rows = 200;
 constexpr std::int64_t depth = 440;
 constexpr std::int64_t aligned_columns = 256;  // Stored by TMA.
 constexpr std::int64_t odd_columns = 255;      // Stored by the threads.
-constexpr int runs = 4;                        // Each in another order.
 
 constexpr const char* cooperative = "sm90_cooperative_128x128x64_cluster2x1_stages3";
 constexpr const char* pingpong = "sm90_pingpong_64x64x64_stages3";
@@ -34,8 +33,8 @@ class Multiply {
       : columns_(columns),
         backend_(cuda::make_backend(memory_.driver(), make_compiler(std::move(mutations)))) {}
 
-  // A fault's message, "wrong answer" or "right answer".
-  std::string verdict(const char* kernel) {
+  // A fault's message, "wrong answer" or "right answer". Each run has another order of events.
+  std::string verdict(const char* kernel, int runs) {
     const Device device = Device::cuda();
     const View a(operand(rows, 1), DType::bfloat16, {rows, depth}, device);
     const View w(operand(columns_, 2), DType::bfloat16, {columns_, depth}, device);
@@ -93,6 +92,8 @@ struct Plant {
   const char* kernel = cooperative;
   std::int64_t columns = aligned_columns;
 };
+
+void PrintTo(const Plant& plant, std::ostream* stream) { *stream << plant.name; }
 
 std::vector<Plant> plants() {
   return {
@@ -165,20 +166,20 @@ class PlantedFault : public testing::TestWithParam<Plant> {};
 
 TEST_P(PlantedFault, IsCaught) {
   const Plant& plant = GetParam();
-  ASSERT_EQ(Multiply(plant.columns, {}).verdict(plant.kernel), "right answer");
+  ASSERT_EQ(Multiply(plant.columns, {}).verdict(plant.kernel, 2), "right answer");
   const Mutation mutation{concat("cuda/device/sm90/", plant.file), plant.from, plant.to};
-  const std::string verdict = Multiply(plant.columns, {mutation}).verdict(plant.kernel);
+  const std::string verdict = Multiply(plant.columns, {mutation}).verdict(plant.kernel, 32);
   const auto matches = [&](const char* part) { return verdict.find(part) != std::string::npos; };
   EXPECT_TRUE(std::ranges::any_of(plant.verdicts, matches)) << verdict;
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernel, PlantedFault, testing::ValuesIn(plants()),
-                         [](const auto& test) { return test.param.name; });
+                         testing::PrintToStringParamName());
 
 TEST(Mutation, ThatDoesNotApplyIsRefused) {
   Multiply multiply(aligned_columns, {{"cuda/device/sm90/ring.cuh", "no such text", ""}});
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "holds no `no such text`",
-                      fault_of([&] { multiply.verdict(cooperative); }));
+                      fault_of([&] { multiply.verdict(cooperative, 1); }));
 }
 
 }  // namespace

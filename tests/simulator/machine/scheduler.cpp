@@ -86,9 +86,10 @@ class Scheduler {
   }
 
  private:
-  // Never 0, which stands for nothing to run.
+  static constexpr std::uint32_t band = 1 << 16;
+
+  // In one of two bands. Never 0, which stands for nothing to run.
   std::uint32_t draw_priority(std::uint32_t eighths_fast) {
-    constexpr std::uint32_t band = 1 << 16;
     const std::uint32_t bits = random_();
     return 1 + bits % band + (bits / band % 8 < eighths_fast ? band : 0);
   }
@@ -96,9 +97,11 @@ class Scheduler {
   void draw_priorities() {
     load_priority_ = draw_priority(2);
     for (Block& block : cluster_.blocks) {
+      // Some races need a whole block to be ahead of its cluster.
+      const std::uint32_t lead = cluster_.blocks.size() > 1 && random_() % 3 == 0 ? 2 * band : 0;
       for (Warp& warp : block.warps) {
-        warp.priority = draw_priority(7);
-        warp.stalled_priority = draw_priority(2);
+        warp.priority = lead + draw_priority(7);
+        warp.stalled_priority = lead + draw_priority(2);
       }
     }
   }
