@@ -69,7 +69,7 @@ class HostCompiler final : public cuda::Compiler {
     std::string command = concat("cd ", quoted(folder.path(".")), " && ", quoted(SIMULATOR_COMPILER));
     for (const std::string& option : options()) command += " " + option;
     command += " -I. -include twin/entry.hpp program.cpp -lgcc -o program.so >log 2>&1";
-    const int status = std::system(command.c_str());  // NOLINT(concurrency-mt-unsafe): glibc's is safe.
+    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
     std::string log = read_file(folder.path("log"));
     if (status != 0) fail(ErrorCode::compile_failed, "the host compiler refused ", program.entry, ":\n", log);
     return {read_file(folder.path("program.so")), std::move(log)};

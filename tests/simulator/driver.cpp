@@ -70,7 +70,7 @@ class SimulatedDriver final : public cuda::Driver {
     const std::lock_guard lock(mutex_);
     void* const library = dlopen(folder.path("kernel.so").c_str(), RTLD_NOW | RTLD_LOCAL);
     void* const describe = library == nullptr ? nullptr : dlsym(library, concat("describe_", entry).c_str());
-    if (describe == nullptr) fault("cannot load ", entry, ": ", dlerror());  // NOLINT(concurrency-mt-unsafe)
+    if (describe == nullptr) fault("cannot load ", entry, ": ", dlerror());
     Kernel& kernel = kernels_.emplace_back(Kernel{entry, {}, shared_bytes});
     reinterpret_cast<void (*)(EntryPoint&)>(describe)(kernel.entry);
     return &kernel;

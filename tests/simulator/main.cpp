@@ -16,7 +16,7 @@ namespace {
 
 template <class Number>
 Number from_environment(const char* variable, Number fallback, Number least) {
-  const char* const text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): there is one thread.
+  const char* const text = std::getenv(variable);
   if (text == nullptr) return fallback;
   const std::string_view digits = text;
   Number value{};

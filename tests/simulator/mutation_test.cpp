@@ -47,7 +47,7 @@ class Multiply {
     const std::vector<float> expected = product();
     for (int run = 0; run < runs; ++run) {
       std::fill_n(out, expected.size(), 0.5F);
-      const std::string fault = fault_of([&] { executable->run(call.arguments, nullptr, {}); });
+      std::string fault = fault_of([&] { executable->run(call.arguments, nullptr, {}); });
       if (fault != no_fault) return fault;
       if (!std::equal(expected.begin(), expected.end(), out)) return "wrong answer";
     }

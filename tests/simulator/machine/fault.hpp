@@ -7,7 +7,7 @@ namespace tilemul::simulator {
 
 // Out of line, so that a check costs its caller one branch.
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fault(Parts... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fault(const Parts&... parts) {
   fail(ErrorCode::device_failed, parts...);
 }
 

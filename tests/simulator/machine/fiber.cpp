@@ -7,7 +7,7 @@
 
 #if defined(__x86_64__)
 // Pushes the registers that a callee must keep, exchanges stacks, and pops the other side's.
-extern "C" void tilemul_switch_stack(void** save, void* load);
+extern "C" void tilemul_switch_stack(void*** save, void** load);
 asm(R"(
   .pushsection .text
   .globl tilemul_switch_stack

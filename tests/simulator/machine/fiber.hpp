@@ -25,7 +25,7 @@ class Fiber {
 
  private:
 #if defined(__x86_64__)
-  using Context = void*;
+  using Context = void**;  // The stack pointer.
 #else
   using Context = ucontext_t;
 #endif

@@ -4,7 +4,6 @@
 
 #include <bit>
 #include <cstring>
-#include <string_view>
 
 #include "machine/scheduler.hpp"
 

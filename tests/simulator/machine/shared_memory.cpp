@@ -2,7 +2,6 @@
 // been overwritten, is noticed at its next use.
 #include "machine/shared_memory.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 

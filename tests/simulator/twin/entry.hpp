@@ -3,7 +3,6 @@
 
 #include "twin/instructions.hpp"
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
 #define __forceinline__ inline
 #define __device__
 #define __global__
@@ -14,7 +13,6 @@
 #define __launch_bounds__(...)                                                             \
   read_launch_bounds(tilemul::simulator::LaunchBounds& bounds) { bounds = {__VA_ARGS__}; } \
   static void
-// NOLINTEND(bugprone-reserved-identifier)
 
 extern "C" void read_launch_bounds(tilemul::simulator::LaunchBounds& bounds);
 
