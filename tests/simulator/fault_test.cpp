@@ -20,7 +20,8 @@ void PrintTo(const Breach& breach, std::ostream* stream) { *stream << breach.nam
 constexpr cuda::LaunchShape one_warpgroup{.threads = 128, .shared_bytes = 1024};
 constexpr cuda::LaunchShape two_blocks{.blocks = 2, .cluster_blocks = 2, .shared_bytes = 1024};
 
-// p.data has 15 words. Map 0 is a box of 16 bytes at its start; map 1 claims a sixteenth word.
+// p.data has 15 words. Map 0 is a box of 16 bytes at its start; map 1 has all 15 in a row, and claims a
+// second.
 constexpr const char* set_up = R"(
   const uint32 barrier = base + 512;
   constexpr MmaShape shape{Element::float16, 8};
@@ -67,7 +68,10 @@ constexpr Breach breaches[] = {
      "a TMA store's source was written"},
     {"BoxAtOddCoordinate", "load_box(base, p.maps[0], {1}, barrier);", "inner coordinate 1"},
     {"BoxAtOddAddress", "load_box(base + 64, p.maps[0], {}, barrier);", "not a multiple of 128"},
-    {"MapPastItsAllocation", "load_box(base, p.maps[1], {12}, barrier); wait(barrier, 0);", "out of bounds"},
+    {"MapPastItsAllocation", "load_box(base, p.maps[1], {0, 1}, barrier); wait(barrier, 0);",
+     "out of bounds"},
+    {"StoreOfARaggedRow", "store_box(p.maps[1], {12}, base); commit_stores(); wait_for_store_reads<0>();",
+     "16 bytes is out of bounds, at offset 48 from an allocation of 60"},
     {"OperandOverwritten",
      "wgmma<shape>(sums, tile, tile, false); wgmma_commit(); store_shared(base, 0U); wgmma_wait<0>();",
      "operand was written", one_warpgroup},
@@ -94,7 +98,7 @@ TEST_P(SimulatedFault, IsReported) {
   void* const data = probe.upload(std::vector<std::uint32_t>(15));
   probe.parameters.data = data;
   probe.encode(0, {cuda::TensorElement::bits32, data, {4, 1, 1, 1}, {}, {4, 1, 1, 1}});
-  probe.encode(1, {cuda::TensorElement::bits32, data, {16, 1, 1, 1}, {}, {4, 1, 1, 1}});
+  probe.encode(1, {cuda::TensorElement::bits32, data, {15, 2, 1, 1}, {64, 0, 0}, {4, 1, 1, 1}});
   EXPECT_PRED_FORMAT2(testing::IsSubstring, GetParam().message,
                       fault_of([&] { probe.launch(GetParam().shape); }));
 }

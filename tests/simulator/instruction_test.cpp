@@ -78,17 +78,17 @@ TEST(SimulatedTma, RoundsTfloat32ToNearest) {
   EXPECT_EQ(results(probe, 4, one_thread), (Words{0x3f800000, 0x3f802000, 0xbf804000, 0x7fffffff}));
 }
 
-TEST(SimulatedTma, ClipsStoresAndWalksBatchAxes) {
+TEST(SimulatedTma, ClipsStoresOnlyToWholeChunks) {
   Probe probe(R"(
     wait_for_previous_kernel();
-    for (uint32 i = 0; i < 16; ++i) store_shared(base + 4 * i, i + 1);
+    for (uint32 i = 0; i < 32; ++i) store_shared(base + 4 * i, i + 1);
     store_box(p.maps[0], {0, 0, 1, 0}, base);
     commit_stores();
     wait_for_store_reads<0>();)");
   std::uint32_t* const out = probe.upload(Words(16));
-  probe.encode(0, {TensorElement::bits32, out, {3, 1, 2, 2}, {0, 16, 32}, {4, 2, 1, 2}});
+  probe.encode(0, {TensorElement::bits32, out, {3, 1, 2, 2}, {0, 16, 32}, {8, 2, 1, 2}});
   probe.launch(one_thread);
-  EXPECT_EQ(Words(out, out + 16), (Words{0, 0, 0, 0, 1, 2, 3, 0, 0, 0, 0, 0, 9, 10, 11, 0}));
+  EXPECT_EQ(Words(out, out + 16), (Words{0, 0, 0, 0, 1, 2, 3, 4, 0, 0, 0, 0, 17, 18, 19, 20}));
 }
 
 TEST(SimulatedTma, MulticastsToTheNamedBlocks) {

@@ -157,7 +157,11 @@ void BoxCopy::finish_load(AddressSpace& global, SharedMemory& shared) const {
 void BoxCopy::store(AddressSpace& global, const SharedMemory& shared, SharedMemory::Time issued) const {
   if (std::ranges::min(origin_) < 0) fault("a TMA store starts at a negative coordinate");
   for_each_chunk(global, [&](std::uint32_t address, std::byte* to, std::size_t in_range) {
-    std::memcpy(to, shared.read_late(address, issued, "a TMA store's source"), in_range);
+    const std::byte* const chunk = shared.read_late(address, issued, "a TMA store's source");
+    if (in_range == 0) return;
+    // Seen on an H200: unlike a load, a store takes the whole chunk that holds a row's last element.
+    global.check(reinterpret_cast<std::uintptr_t>(to), chunk_bytes);
+    std::memcpy(to, chunk, chunk_bytes);
   });
 }
 
