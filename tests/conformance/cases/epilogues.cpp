@@ -13,8 +13,12 @@ void check_paths(Session& session, Case spec) {
   spec.m = 77;
   spec.k = 139;
   if (spec.n == 1) spec.n = 150;  // Its half is odd.
+  if (!session.on_cpu()) {
+    // Each of a GPU's two stores would be a compile, so a case takes one or the other.
+    session.check(spec.bias || spec.alpha.value != 1 ? with_whole_lines(spec) : spec);
+    return;
+  }
   session.check(spec);
-  if (!session.on_cpu()) return;
   for (const int m : {1, 6}) {
     spec.m = m;
     session.check(spec);

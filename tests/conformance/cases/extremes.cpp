@@ -25,7 +25,7 @@ void far_offsets(Session& session) {
   // Some tile must start past 2^31. A CPU's are smaller, and each row there costs a huge page.
   for (Case& spec : cases) {
     spec.m = session.on_cpu() ? 37 : 291;
-    spec.n = session.on_cpu() ? 38 : 278;
+    spec.n = session.on_cpu() ? 38 : 280;
     spec.k = 27;
   }
   cases.push_back({.m = 3, .n = 43, .k = 75, .b = columns});

@@ -1,5 +1,6 @@
 // Each candidate, forced. The names come from explain() at a real model's sizes, and are run on ragged shapes
 // with so few SMs that each block takes several tiles, each of more steps than the ring has stages.
+#include <array>
 #include <memory>
 
 #include "conformance/cases/tests.hpp"
@@ -23,6 +24,7 @@ struct Regime {
 constexpr Regime decode{{16, 4096, 4096}, {13, 1302, 4203}, {5, 150, 1103}};
 constexpr Regime middle{{128, 4096, 4096}, {117, 1302, 1611}, {43, 86, 1103}};
 constexpr Regime large{{4096, 4096, 4096}, {559, 650, 1103}, {157, 150, 203}};
+constexpr std::array regimes{decode, middle, large};
 
 Case resized(Case spec, Size size) {
   spec.m = size.m;
@@ -31,10 +33,14 @@ Case resized(Case spec, Size size) {
   return spec;
 }
 
+// On a GPU, two turns in three take the TMA store.
+Case to_run(const Session& session, const Case& variant, const Regime& regime, std::size_t turn) {
+  if (session.on_cpu()) return resized(variant, regime.cpu);
+  return turn % 3 == 0 ? resized(variant, regime.gpu) : with_whole_lines(resized(variant, regime.gpu));
+}
+
 // Two trials serve all the kernels. Their SM limits differ, so that the work is dealt out in two ways.
-void force_each(Session& session, const Case& variant, const Regime& regime,
-                const std::vector<std::string>& kernels) {
-  Case spec = resized(variant, session.on_cpu() ? regime.cpu : regime.gpu);
+void force_each(Session& session, Case spec, const std::vector<std::string>& kernels) {
   const auto make_trial = [&](Fill fill, int max_sms) {
     spec.max_sms = max_sms;
     auto trial = std::make_shared<const Trial>(session.target(), spec, fill);
@@ -50,10 +56,35 @@ void force_each(Session& session, const Case& variant, const Regime& regime,
   }
 }
 
+// The number of splits is no part of a GPU kernel's code.
+std::string without_split_count(const std::string& kernel) {
+  constexpr std::string_view word = "_split";
+  const std::size_t at = kernel.find(word);
+  return at == std::string::npos ? kernel : kernel.substr(0, at + word.size());
+}
+
+// A GPU runs each distinct kernel once, in the regime that ranks it highest.
 void every_candidate(Session& session) {
-  for (const Regime& regime : {decode, middle, large}) {
-    session.spawn([&session, regime] {
-      force_each(session, {}, regime, candidates_for(session.target(), resized({}, regime.model)));
+  struct Entry {
+    std::size_t regime;
+    std::string kernel;
+  };
+  std::multimap<std::size_t, Entry> by_rank;
+  for (std::size_t regime = 0; regime < regimes.size(); ++regime) {
+    std::size_t rank = 0;
+    for (const std::string& kernel : candidates_for(session.target(), resized({}, regimes[regime].model))) {
+      by_rank.insert({rank++, {regime, kernel}});
+    }
+  }
+  std::set<std::string> seen;
+  std::map<std::pair<std::size_t, std::size_t>, std::vector<std::string>> by_regime_and_turn;
+  for (const auto& [rank, entry] : by_rank) {
+    if (!seen.insert(without_split_count(entry.kernel)).second && !session.on_cpu()) continue;
+    by_regime_and_turn[{entry.regime, rank % 3 == 2 ? 0 : 1}].push_back(entry.kernel);
+  }
+  for (const auto& [key, kernels] : by_regime_and_turn) {
+    session.spawn([&session, spec = to_run(session, {}, regimes[key.first], key.second), names = kernels] {
+      force_each(session, spec, names);
     });
   }
 }
@@ -77,22 +108,18 @@ std::vector<Case> variants(const Session& session) {
   return cases;
 }
 
-// Each variant is a compile of its own on a GPU, which forces the planner's choice and a sample of the rest.
+// Each variant is a compile of its own on a GPU, which forces the planner's choice and one other.
 void candidates_of_variants(Session& session) {
-  constexpr std::size_t gpu_sample = 4;
   std::size_t turn = 0;
   for (const Case& variant : variants(session)) {
-    for (const Regime& regime : {decode, middle, large}) {
+    for (const Regime& regime : regimes) {
       session.spawn([&session, variant, regime, own_turn = ++turn] {
         std::vector<std::string> kernels = candidates_for(session.target(), resized(variant, regime.model));
-        if (!session.on_cpu()) {
-          const std::string choice = kernels.front();
-          kernels = sample(kernels, gpu_sample, own_turn);
-          kernels.push_back(choice);
-        }
-        force_each(session, variant, regime, kernels);
+        if (!session.on_cpu()) kernels = {kernels.front(), kernels[7 * own_turn % kernels.size()]};
+        force_each(session, to_run(session, variant, regime, own_turn), kernels);
       });
     }
+    ++turn;  // So that no regime always has the same turn of three.
   }
 }
 

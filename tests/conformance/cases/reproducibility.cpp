@@ -142,6 +142,8 @@ void invariant_to_batch_size(Session& session) {
   for (Case layer : invariant_layers(session)) {
     for (const int max_sms : {0, session.on_cpu() ? 3 : 50}) {
       layer.max_sms = max_sms;
+      // Each limit brings a GPU another set of kernels to compile.
+      if (!session.on_cpu() && max_sms != 0 && layer.bias) continue;
       session.spawn([&session, layer] { sweep_batch_sizes(session, layer); });
     }
   }
@@ -180,13 +182,18 @@ void invariant_to_storage_and_kernel(Session& session) {
   for (Case layer : layers) {
     layer.reduction = Reduction::batch_invariant;
     layer.m = 142;
-    layer.n = 86;
+    layer.n = session.on_cpu() ? 86 : 88;
     layer.k = 2107;
     session.spawn([&session, layer, own_turn = ++turn] {
       const auto baseline = std::make_shared<const Baseline>(session, layer);
       std::vector<Case> cases = rearrangements(layer, 1);
-      std::ranges::copy(rearrangements(layer, session.on_cpu() ? 38 : layer.m), std::back_inserter(cases));
-      for (const std::string& kernel : sample(candidates_for(session.target(), layer), 8, own_turn)) {
+      // Each is a compile on a GPU, where the layers take turns at the two sizes.
+      if (!session.on_cpu() && own_turn % 2 == 1) cases.clear();
+      if (session.on_cpu() || cases.empty()) {
+        std::ranges::copy(rearrangements(layer, session.on_cpu() ? 38 : layer.m), std::back_inserter(cases));
+      }
+      for (const std::string& kernel :
+           sample(candidates_for(session.target(), layer), session.on_cpu() ? 8 : 4, own_turn)) {
         cases.emplace_back(layer).kernel = kernel;
         cases.back().a.pitch = cases.back().b.pitch = cases.back().out.pitch =
             Pitch::dense;  // As it was explained.

@@ -100,7 +100,7 @@ void large_shapes(Session& session) {
                             {.m = 35, .n = 4301, .k = 24, .max_sms = 3},
                             {.m = 35, .n = 43, .k = 4201, .bias = Addend{}, .c_is_out = true, .beta = 2},
                         });
-  if (!session.on_cpu()) session.check({.m = 2311, .n = 2203, .k = 136});
+  if (!session.on_cpu()) session.check({.m = 2311, .n = 2200, .k = 136});
 }
 
 void batches(Session& session) {

@@ -11,12 +11,15 @@ using enum DType;
 
 const Storage odd{.pitch = Pitch::odd, .offset = 1};
 
+// Every case runs with whole lines, and every third also as it is written, so that both stores are covered.
 void check_all(Session& session, std::vector<Case> cases) {
-  for (Case& spec : cases) {
+  for (std::size_t turn = 0; turn < cases.size(); ++turn) {
+    Case& spec = cases[turn];
     if (spec.max_sms == 0) spec.max_sms = 4;
     if (!spec.kernel.empty()) spec.kernel = "sm90_" + spec.kernel;
     spec.tf32 = spec.dtype == float32;
-    session.check(spec);
+    session.check(with_whole_lines(spec));
+    if (turn % 3 == 2) session.check(spec);
   }
 }
 
@@ -216,7 +219,7 @@ void small_epilogues(Session& session) {
   }
   check_all(session, cases);
   cases.front().kernel = "sm90_" + cases.front().kernel;
-  session.check(cases.front(), Fill::non_finite);
+  session.check(with_whole_lines(cases.front()), Fill::non_finite);
 }
 
 // Each array in turn spans more than 2^31 elements. The cases share a job, since each reserves gigabytes.
@@ -230,7 +233,7 @@ void small_far_offsets(Session& session) {
   session.spawn([&session, cases] {
     for (Case spec : cases) {
       spec.m = 77;
-      spec.n = 38;
+      spec.n = 40;
       spec.k = 27;
       spec.kernel = "sm90_pingpong_64x32x128_stages2";
       session.check_now(spec, Fill::integers);

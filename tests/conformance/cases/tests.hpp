@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "conformance/harness/session.hpp"
+#include "core/arithmetic.hpp"
 
 namespace tilemul::conformance {
 
@@ -45,14 +46,29 @@ struct Test {
   return spec;
 }
 
+// The case with its output's lines lengthened to an odd multiple of 8 elements, or of 16 for int8. They stay
+// ragged for a tile, but a GPU can now store them through TMA, which clips a line only at multiples of 16
+// bytes. The number of lines stays as it was, and so do lines shorter than that unit.
+[[nodiscard]] inline Case with_whole_lines(Case spec) {
+  const bool along_m = spec.out.order == Order::column_major;
+  std::int64_t& extent = along_m ? spec.m : spec.n;
+  const int unit =
+      (spec.result_dtype() == DType::int8 ? 16 : 8) * (!along_m && is_gated(spec.activation) ? 2 : 1);
+  if (extent >= unit) extent = (divide_up(extent, unit) | 1) * unit;
+  return spec;
+}
+
 // The CPU runs each case in every dtype. On a GPU each would be a new kernel to compile, so it runs bfloat16,
-// and the others take turns.
+// and the others take turns, with whole lines.
 inline void check_dtypes(Session& session, const std::vector<Case>& cases) {
   const std::vector<DType> dtypes = all_dtypes(session);
   for (std::size_t turn = 0; turn < cases.size(); ++turn) {
     for (std::size_t i = 0; i < dtypes.size(); ++i) {
-      if (session.on_cpu() || i == 0 || i == 1 + turn % (dtypes.size() - 1)) {
-        session.check(retyped(session, cases[turn], dtypes[i]));
+      const Case spec = retyped(session, cases[turn], dtypes[i]);
+      if (session.on_cpu() || i == 0) {
+        session.check(spec);
+      } else if (i == 1 + turn % (dtypes.size() - 1)) {
+        session.check(with_whole_lines(spec));
       }
     }
   }
