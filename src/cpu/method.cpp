@@ -13,7 +13,7 @@ namespace {
 constexpr double cycles_per_gathered_element = 2.5;
 constexpr double cycles_per_padded_run = 12;
 constexpr double cycles_per_result_row = 15;
-constexpr double cycles_per_lane_sum = 5;
+constexpr double cycles_per_lane_sum = 9;
 constexpr double cycles_per_tile = 200;
 constexpr double packed_bytes_per_cycle = 6;
 constexpr double streamed_bytes_per_cycle = 16;  // Only the part that does not hide behind the arithmetic.

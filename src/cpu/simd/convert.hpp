@@ -1,5 +1,5 @@
 // Conversions between stored elements and the vectors that arithmetic uses. Narrowing rounds to nearest even
-// and keeps NaN, infinity and subnormals.
+// and keeps NaN, infinity and subnormals; narrowing to an integer clamps.
 #pragma once
 
 #include "cpu/simd/vector.hpp"
@@ -113,6 +113,12 @@ void store_as(std::byte* to, Vector<Real> values) {
     store(to, to_float16(values));
   } else if constexpr (std::is_same_v<Element, BFloat16>) {
     store(to, to_bfloat16(values));
+  } else if constexpr (std::is_integral_v<Element>) {
+    const auto limit = broadcast<Real>(std::int64_t{1} << (8 * sizeof(Element) - 1));
+    values = values < -limit ? -limit : values;
+    values = values < limit - 1 ? values : limit - 1;
+    const auto whole = __builtin_convertvector(values, Vector<std::int32_t, lanes<Real>>);
+    store(to, __builtin_convertvector(whole, Vector<Element, lanes<Real>>));
   } else {
     store(to, __builtin_convertvector(values, Vector<Element, lanes<Real>>));
   }

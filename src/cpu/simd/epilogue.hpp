@@ -29,9 +29,18 @@ struct RealRow {
 
   template <class Function>
   void update(const Function& value_at) const {
-    for (std::int64_t column = 0; column < columns; column += step) {
-      store(values + column * bytes_of<Real>, value_at(column));
+    const RealRow row = *this;  // A copy cannot alias the stores.
+    for (std::int64_t column = 0; column < row.columns; column += step) {
+      store(row.values + column * bytes_of<Real>, value_at(column));
     }
+  }
+
+  // Takes the values from integer sums, which may be in the same place if they are no narrower.
+  void convert(const std::byte* sums, std::int64_t first, bool int64_sums) const {
+    update([=](std::int64_t column) {
+      return int64_sums ? load_as<Real, std::int64_t>(sums + (first + column) * bytes_of<std::int64_t>)
+                        : load_as<Real, std::int32_t>(sums + (first + column) * bytes_of<std::int32_t>);
+    });
   }
 
   void scale(double factor) const {
@@ -55,7 +64,7 @@ struct RealRow {
 
   template <class Element>
   void write(std::byte* to, std::int64_t stride) const {
-    const RealRow row = *this;  // A copy cannot alias the stores.
+    const RealRow row = *this;
     std::int64_t column = 0;
     for (; stride == bytes_of<Element> && column + step <= row.columns; column += step) {
       store_as<Element, Real>(to + column * stride, row.at(column));
@@ -74,12 +83,7 @@ template <class Real, class Sum>
 RealRow<Real> combine(const Epilogue& epilogue, const Strip& strip, std::int64_t row, int half) {
   std::byte* const sums = strip.sums + row * strip.stride + half * strip.up_offset;
   const RealRow<Real> values{sums, strip.columns};
-  if constexpr (std::is_integral_v<Sum>) {
-    values.update([&](std::int64_t column) {
-      return strip.int64_sums ? load_as<Real, std::int64_t>(sums + column * bytes_of<std::int64_t>)
-                              : load_as<Real, Sum>(sums + column * bytes_of<Sum>);
-    });
-  }
+  if constexpr (std::is_integral_v<Sum>) values.convert(sums, 0, strip.int64_sums);
   values.scale(epilogue.alpha);
   const auto add = [&](const Matrix<const std::byte>& term, double factor) {
     if (term.data == nullptr) return;
@@ -103,64 +107,32 @@ void finish_reals(const Epilogue& epilogue, const Strip& strip) {
     });
     values.scale(epilogue.out_scale);
     with_element(epilogue.out.dtype, [&]<class Element>() {
-      constexpr bool is_result_type =
-          std::is_floating_point_v<Element> || (std::is_enum_v<Element> && std::is_same_v<Real, float>);
-      if constexpr (is_result_type) {
+      // Integers come only from float64 values, and 16-bit floats only from float32.
+      if constexpr (std::is_same_v<Real, float> ? !std::is_integral_v<Element> : !std::is_enum_v<Element>) {
         values.template write<Element>(row_start(epilogue.out, strip, row), epilogue.out.column_stride);
       }
     });
   }
 }
 
-inline constexpr std::int64_t integer_chunk = 256;
-
-constexpr std::int64_t clamp(std::int64_t value, std::int64_t low, std::int64_t high) {
-  return value < low ? low : smaller(value, high);
-}
-
-template <class Element>
-void add_integers(std::int64_t* totals, std::int64_t count, const std::byte* from, std::int64_t stride,
-                  double factor) {
-  const auto whole = static_cast<std::int32_t>(factor);
-  for (std::int64_t i = 0; i < count; ++i)
-    totals[i] += std::int64_t{whole} * load<Element>(from + i * stride);
-}
-
-template <class Element>
-void write_integers(const Epilogue& epilogue, const std::int64_t* totals, std::int64_t count, std::byte* to) {
-  constexpr std::int64_t limit = std::int64_t{1} << (8 * sizeof(Element) - 1);
-  constexpr std::int64_t saturated = std::int64_t{1} << 32;  // Beyond any result, yet safe to scale.
-  const std::int64_t lowest = epilogue.activation == Activation::relu ? 0 : -saturated;
-  const auto scale = static_cast<std::int64_t>(epilogue.out_scale);
-  const std::int64_t stride = epilogue.out.column_stride;
-  for (std::int64_t i = 0; i < count; ++i) {
-    store(to + i * stride,
-          static_cast<Element>(clamp(clamp(totals[i], lowest, saturated) * scale, -limit, limit - 1)));
-  }
-}
-
-template <class Sum>
-void finish_integers(const Epilogue& epilogue, const Strip& strip) {
+// An integer epilogue is exact in float64. Its terms are whole numbers, and c and bias add less than 2^48, so
+// a value can pass 2^53, where rounding starts, only on its way to being clamped.
+inline void finish_integers(const Epilogue& epilogue, const Strip& strip) {
+  constexpr std::int64_t chunk_columns = 512;
+  alignas(cache_line_bytes) std::byte values[chunk_columns * sizeof(double)];
   for (std::int64_t row = 0; row < strip.rows; ++row) {
-    for (std::int64_t column = 0; column < strip.columns; column += integer_chunk) {
-      const std::int64_t count = smaller(integer_chunk, strip.columns - column);
-      std::int64_t totals[integer_chunk];
-      std::memset(totals, 0, count * sizeof(std::int64_t));
-      add_integers<Sum>(totals, count, strip.sums + row * strip.stride + column * bytes_of<Sum>, sizeof(Sum),
-                        epilogue.alpha);
-      const auto add = [&](const Matrix<const std::byte>& term, double factor) {
-        if (term.data == nullptr) return;
-        const auto add_term =
-            term.dtype == DType::int8 ? add_integers<std::int8_t> : add_integers<std::int32_t>;
-        add_term(totals, count, row_start(term, strip, row) + column * term.column_stride, term.column_stride,
-                 factor);
-      };
-      add(epilogue.bias, 1);
-      add(epilogue.c, epilogue.beta);
-      const auto write =
-          epilogue.out.dtype == DType::int8 ? write_integers<std::int8_t> : write_integers<std::int32_t>;
-      write(epilogue, totals, count,
-            row_start(epilogue.out, strip, row) + column * epilogue.out.column_stride);
+    for (std::int64_t first = 0; first < strip.columns; first += chunk_columns) {
+      const Strip chunk{.sums = values,
+                        .stride = 0,
+                        .up_offset = 0,
+                        .int64_sums = false,
+                        .first_row = strip.first_row + row,
+                        .first_column = strip.first_column + first,
+                        .rows = 1,
+                        .columns = smaller(chunk_columns, strip.columns - first)};
+      RealRow<double>{values, chunk.columns}.convert(strip.sums + row * strip.stride, first,
+                                                     strip.int64_sums);
+      finish_reals<double, double>(epilogue, chunk);
     }
   }
 }
@@ -171,10 +143,8 @@ void finish(const Epilogue& epilogue, const Strip& strip) {
     finish_reals<Sum, Sum>(epilogue, strip);
   } else if (!epilogue.integer) {
     finish_reals<float, Sum>(epilogue, strip);
-  } else if (strip.int64_sums) {
-    finish_integers<std::int64_t>(epilogue, strip);
   } else {
-    finish_integers<Sum>(epilogue, strip);
+    finish_integers(epilogue, strip);
   }
 }
 
