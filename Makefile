@@ -42,7 +42,7 @@ test-aarch64:
 	tests/unit/cpu/aarch64.sh
 
 # A step that fails does not keep the later ones from running.
-gpu:
+gpu: install-for-test
 	timeout 600 $(MAKE) build
 	$(tilemul) info | grep '^cuda:' || { echo 'tilemul finds no GPU that it has kernels for'; exit 1; }
 	status=0; \
