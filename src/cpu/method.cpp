@@ -11,6 +11,7 @@ namespace {
 
 // Rough figures, which need only put the methods in order.
 constexpr double cycles_per_gathered_element = 2.5;
+constexpr double cycles_per_new_stream = 40;
 constexpr double cycles_per_padded_run = 12;
 constexpr double cycles_per_result_row = 15;
 constexpr double cycles_per_lane_sum = 9;
@@ -18,7 +19,7 @@ constexpr double cycles_per_tile = 200;
 constexpr double packed_bytes_per_cycle = 6;
 constexpr double streamed_bytes_per_cycle = 16;  // Only the part that does not hide behind the arithmetic.
 constexpr double transposing_factor = 1.5;
-constexpr double rows_factor = 1.2;
+constexpr double rows_factor = 1.15;
 constexpr double dots_factor = 1.1;
 
 // For one element. The packed form lies along the axis with `along_stride`.
@@ -40,9 +41,12 @@ double step_cycles(const Problem& problem, const KernelSet& kernels, Path path, 
   }
   const DirectKernel& direct = path == Path::rows ? kernels.rows : kernels.dots;
   const auto products = static_cast<double>(rows * round_up(columns, direct.columns));
+  // A tile that takes only part of each row of B starts a new stream for every row.
+  const double run_cycles = (columns < problem.n ? cycles_per_new_stream : 0) +
+                            (columns % direct.columns != 0 ? cycles_per_padded_run : 0);
   return (path == Path::rows ? rows_factor : dots_factor) * products / direct.products_per_cycle +
          static_cast<double>(columns * size_bytes(b.dtype)) / streamed_bytes_per_cycle +
-         (path == Path::rows && columns % direct.columns != 0 ? cycles_per_padded_run : 0);
+         (path == Path::rows ? run_cycles : 0);
 }
 
 }  // namespace

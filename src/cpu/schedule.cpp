@@ -10,6 +10,8 @@ namespace tilemul::cpu {
 namespace {
 
 constexpr double least_cycles_per_thread = 15'000;
+// Cores that are shared, or unlike each other, finish unevenly. Allowing for that favours smaller tiles.
+constexpr double straggling_waves = 0.15;
 constexpr std::int64_t most_workspace_bytes = std::int64_t{64} << 20;
 constexpr std::int64_t exact_int32_depth = 1 << 16;  // Products of int8 reach 2^14.
 constexpr std::int64_t direct_sums_bytes = 128 << 10;
@@ -38,7 +40,8 @@ void choose_blocks(Schedule& schedule) {
   const std::int64_t words = divide_up(std::min(schedule.problem.k, schedule.depth), kernels.word_depth);
   const std::int64_t panel_row_bytes = sizes.micro_columns * kernels.word_bytes;
   schedule.panel_bytes = round_up(words, kernels.lanes) * panel_row_bytes + cache_line_bytes;
-  const std::int64_t panels = l2_cache_bytes() / 2 / (sizes.depth_words * panel_row_bytes * schedule.halves);
+  const std::int64_t panels =
+      l2_cache_bytes() * 3 / 8 / (sizes.depth_words * panel_row_bytes * schedule.halves);
   schedule.block_columns = std::max<std::int64_t>(panels, 1) * sizes.micro_columns;
 }
 
@@ -56,14 +59,16 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
   const std::int64_t least_across = divide_up(problem.n * schedule.halves, most_columns);
 
   double best = std::numeric_limits<double>::infinity();
-  for (std::int64_t more_down = 0; more_down < schedule.threads; ++more_down) {
-    for (std::int64_t more_across = 0; (more_down + 1) * more_across < 2L * schedule.threads; ++more_across) {
+  const std::int64_t most_splits = 8L * (schedule.threads - 1);
+  for (std::int64_t more_down = 0; more_down <= most_splits; ++more_down) {
+    for (std::int64_t more_across = 0; (more_down + 1) * more_across <= most_splits; ++more_across) {
       const std::int64_t rows = round_up(divide_up(problem.m, least_down + more_down), row_step);
       const std::int64_t columns = round_up(divide_up(problem.n, least_across + more_across), column_step);
       const std::int64_t tiles =
           problem.batch_count() * divide_up(problem.m, rows) * divide_up(problem.n, columns);
       const double each = tile_cycles(problem, kernels, schedule.path, rows, std::min(columns, problem.n));
-      const double cycles = static_cast<double>(divide_up(tiles, schedule.threads)) * each;
+      const double cycles =
+          (static_cast<double>(divide_up(tiles, schedule.threads)) + straggling_waves) * each;
       if (cycles >= best) continue;
       best = cycles;
       schedule.tile_rows = rows;

@@ -10,7 +10,7 @@ namespace tilemul::cpu::amx {
 namespace {
 
 constexpr int side = 16;
-constexpr int depth_words = 256;
+constexpr int depth_words = 512;
 constexpr int tile_extent = 512;
 constexpr std::int64_t tile_row_bytes = 64;
 constexpr std::int64_t a_stride = depth_words * 4 + cache_line_bytes;
