@@ -56,11 +56,11 @@ TEST(CpuBlocks, SumsSurviveEveryLevelOfBlocking) {
   const config::Patch one_thread("num_threads", std::int64_t{1});
   for_each_isa([] {
     for (const DType dtype : input_dtypes) {
-      const std::int64_t two_blocks = dtype == DType::int8 ? 1030 : 520;
+      const std::int64_t two_blocks = 2060 / std::min(size_bytes(dtype), 4);
       const DType sum_dtype = size_bytes(dtype) == 2 ? DType::float32 : result_dtype(dtype, dtype);
-      expect_exact(dtype, sum_dtype, {50, 1000, two_blocks}, size_bytes(dtype) == 2 ? 2 : 1);
+      expect_exact(dtype, sum_dtype, {50, 500, two_blocks}, size_bytes(dtype) == 2 ? 2 : 1);
       expect_exact(dtype, sum_dtype, {1030, 35, 9}, 0);
-      expect_exact(dtype, DType::float32, {6, 70, 4200}, 2);
+      expect_exact(dtype, DType::float32, {30, 9, 9000}, 2);
     }
   });
 }

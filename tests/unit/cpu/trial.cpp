@@ -96,7 +96,11 @@ testing::AssertionResult every_kernel_is_exact(GuardedMatrix& a, GuardedMatrix& 
   const Explanation explanation = explain(a.view, b.view, out.view);
   for (const Candidate& candidate : explanation.candidates) {
     out.poison();
-    matmul(a.view, b.view, out.view, {.kernel = candidate.kernel});
+    const Description call = describe(a.view, b.view, out.view, {.kernel = candidate.kernel});
+    const Plan plan(call.problem, call.options);
+    const std::size_t bytes = round_up(plan.workspace_bytes(), Workspace::alignment_bytes);
+    const GuardedMatrix workspace(DType::int8, 1, static_cast<std::int64_t>(bytes));
+    plan.run(call.arguments, {workspace.view.data, bytes});
     if (out.bytes() != expected) {
       return testing::AssertionFailure() << candidate.kernel << " is wrong for " << explanation.problem;
     }

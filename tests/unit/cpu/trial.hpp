@@ -44,7 +44,8 @@ class GuardedMatrix {
   void* mapping_;
 };
 
-// Whether every kernel that explain() lists gives the exact product of small integers.
+// Whether every kernel that explain() lists gives the exact product of small integers, in a guarded
+// workspace.
 testing::AssertionResult every_kernel_is_exact(GuardedMatrix& a, GuardedMatrix& b, GuardedMatrix& out);
 
 }  // namespace tilemul::test
