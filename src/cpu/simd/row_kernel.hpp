@@ -50,9 +50,10 @@ class RowKernel {
   using Arithmetic = typename Format::Arithmetic;
   static constexpr std::int64_t element_bytes = bytes_of<typename Format::Element>;
   static constexpr std::int64_t piece_bytes = Vectors * lanes<Word> * element_bytes;
-  static constexpr std::int64_t most_lead_bytes = piece_bytes < 128 ? 256 : 512;
+  static constexpr std::int64_t most_lead_bytes = piece_bytes >= 128 ? 512 : Stashes ? 128 : 256;
   // A deeper band moves the sums less often, but is more streams than the hardware can follow.
-  static constexpr std::int64_t band_depth = Rows == 1 ? 8 : 16 * Format::word_depth;
+  static constexpr std::int64_t band_depth =
+      Rows == 1 ? 8 : (Stashes ? 32 : 16) * smaller(Format::word_depth, 2);
   static_assert(direct_column_multiple % (Vectors * lanes<Word>) == 0);
 
   struct Band {
@@ -115,7 +116,7 @@ class RowKernel {
           [&](int vector) { return read_b(word, vector); });
     };
     if (!band.last) [[likely]] {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (std::int64_t word = 0; word < band_depth / Format::word_depth; ++word) step(word);
       return registers.write(block.spare + offset, block.sums_stride);
     }
