@@ -11,7 +11,7 @@ namespace {
 
 // Rough figures, which need only put the methods in order.
 constexpr double cycles_per_gathered_element = 2.5;
-constexpr double cycles_per_new_stream = 40;
+constexpr double cycles_per_new_stream = 120;
 constexpr double cycles_per_padded_run = 12;
 constexpr double cycles_per_result_row = 15;
 constexpr double cycles_per_lane_sum = 9;
@@ -102,7 +102,7 @@ double tile_cycles(const Problem& problem, const KernelSet& kernels, Path path, 
 double total_cycles(const Problem& problem, const KernelSet& kernels, Path path) {
   const std::int64_t extent = kernels.sizes.tile_extent;
   const std::int64_t row_tiles = divide_up(problem.m, path == Path::packed ? extent : direct_tile_rows);
-  const std::int64_t column_tiles = divide_up(problem.n, extent);
+  const std::int64_t column_tiles = path == Path::packed ? divide_up(problem.n, extent) : 1;
   return static_cast<double>(problem.batch_count() * row_tiles * column_tiles) *
          tile_cycles(problem, kernels, path, divide_up(problem.m, row_tiles),
                      divide_up(problem.n, column_tiles));
