@@ -110,11 +110,15 @@ class Cpu(Machine):
     def time(self, contenders: Sequence[Contender], copies: int, rounds: int) -> list[float]:
         return timing.time_on_cpu(contenders, copies, rounds)
 
+    def _least_seconds(self, contenders: Sequence[Contender], rounds: int) -> float:
+        """A limit is the best that was ever seen; a median would sink whenever the machine is busy."""
+        return min(min(self.time(contenders, 1, rounds=1)) for _ in range(rounds))
+
     def peak_operations_per_second(self, precision: Precision) -> float:
         if precision not in self._peaks:
             case = Case(*self.peak_shape, Variant(precision))
             operands = Operands(self.library(case.variant), case, copies=1).fill()
-            seconds = min(self.time([operands.ours(case), operands.peer()], 1, rounds=3))
+            seconds = self._least_seconds([operands.ours(case), operands.peer()], rounds=3)
             self._peaks[precision] = case.operations / seconds
         return self._peaks[precision]
 
@@ -122,8 +126,12 @@ class Cpu(Machine):
         data = np.ones((timing.ROTATION_BYTES // (4 * 4096), 4096), np.float32)
         shares = np.array_split(data, self._threads)
         with ThreadPoolExecutor(self._threads) as pool:
-            scan, multiply = (lambda _: list(pool.map(np.max, shares))), (lambda _: data @ data[0])
-            return data.nbytes / min(self.time([scan, multiply], 1, timing.ROUNDS))
+            readers = [
+                lambda _: list(pool.map(np.max, shares)),
+                lambda _: data @ data[0],
+                lambda _: tm.matmul(data, data[0]),
+            ]
+            return data.nbytes / self._least_seconds(readers, timing.ROUNDS)
 
 
 def open_machine(device: str | None, threads: int | None = None) -> Machine:
