@@ -4,6 +4,7 @@ project(tilemul VERSION 0.1.0 DESCRIPTION "Matrix multiplies for neural networks
 include(CMakeDependentOption)
 option(TILEMUL_BUILD_TESTS "Build the C++ tests" OFF)
 option(TILEMUL_BUILD_PYTHON "Build the Python extension" OFF)
+option(TILEMUL_BUILD_TOOLS "Build the cost model's tools, which need a CUDA toolkit" OFF)
 option(TILEMUL_BUILD_WITH_CCACHE "Compile through ccache, if it is found" OFF)
 cmake_dependent_option(TILEMUL_INSTALL "Install the C++ library and its CMake package" ON "NOT SKBUILD" OFF)
 cmake_dependent_option(TILEMUL_BUILD_BLAS "Build libtilemul_blas.so, with sgemm and dgemm" ON "NOT SKBUILD" OFF)
@@ -43,6 +44,10 @@ endif()
 
 if(TILEMUL_BUILD_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(TILEMUL_BUILD_TOOLS)
+  add_subdirectory(tools)
 endif()
 
 if(TILEMUL_BUILD_TESTS)

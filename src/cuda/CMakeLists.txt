@@ -19,9 +19,10 @@ target_sources(
           nvrtc_search.cpp
           system_driver.cpp
           plan/blueprint.cpp
-          plan/candidates.cpp
           plan/config.cpp
           plan/cost.cpp
+          plan/menu.cpp
+          plan/planner.cpp
           plan/program.cpp
           plan/task.cpp
           plan/work.cpp

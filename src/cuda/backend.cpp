@@ -6,7 +6,8 @@
 #include "core/text.hpp"
 #include "cuda/kernel_store.hpp"
 #include "cuda/launch.hpp"
-#include "cuda/plan/candidates.hpp"
+#include "cuda/plan/cost.hpp"
+#include "cuda/plan/planner.hpp"
 #include "cuda/plan/program.hpp"
 
 namespace tilemul::cuda {
@@ -91,34 +92,25 @@ class CudaBackend final : public Backend {
     const Hardware& gpu = hardware(request.problem.device.index);
     if (const auto reason = refusal_of(request, gpu))
       return {.candidates = {}, .refusals = {{"sm90_*", *reason}}};
-    return rank_candidates(make_task(request, gpu), search);
+    return planner_.rank(make_task(request, gpu), search);
+  }
+
+  Candidate find(const Request& request, std::string_view kernel) override {
+    const Loaded found = resolve(request, kernel);
+    return {name(found.config), estimate_seconds(workload_of(found.task, found.config, found.blueprint))};
   }
 
   std::unique_ptr<Executable> build(const Request& request, std::string_view kernel) override {
-    const Problem& problem = request.problem;
-    const int device = problem.device.index;
-    const KernelConfig config = parse_kernel_name(kernel);
-    const auto refuse = [kernel](std::string_view reason) {
-      fail(ErrorCode::unsupported, "kernel=\"", kernel, "\" cannot run this multiply: ", reason);
-    };
-    if (const auto reason = refusal_of(request, hardware(device))) refuse(*reason);
-    const Task task = make_task(request, hardware(device));
-    const Blueprint blueprint = derive(task, config);
-    if (!blueprint.refusal.empty()) refuse(blueprint.refusal);
-
-    Loaded loaded{.driver = driver_,
-                  .device = device,
-                  .task = task,
-                  .config = config,
-                  .blueprint = blueprint,
-                  .alpha_element = element_of(problem.alpha.dtype),
-                  .out_scale_element = element_of(problem.out_scale.dtype)};
+    Loaded loaded = resolve(request, kernel);
+    const Task& task = loaded.task;
     const auto load = [&](const Program& program, int shared_bytes) {
-      return store_.get(device, program, shared_bytes, request.settings);
+      return store_.get(loaded.device, program, shared_bytes, request.settings);
     };
     if (task.a.repacked || task.b.repacked) loaded.repack = load(repack_program(task.input_bytes()), 0);
-    if (task.k > 0) loaded.multiply = load(multiply_program(config, blueprint), blueprint.shared_bytes);
-    if (task.k == 0 || config.splits_k()) loaded.finish = load(finish_program(task.formula), 0);
+    if (task.k > 0)
+      loaded.multiply =
+          load(multiply_program(loaded.config, loaded.blueprint), loaded.blueprint.shared_bytes);
+    if (task.k == 0 || loaded.config.splits_k()) loaded.finish = load(finish_program(task.formula), 0);
     return std::make_unique<CudaExecutable>(std::move(loaded));
   }
 
@@ -135,6 +127,27 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  // All but the kernels.
+  Loaded resolve(const Request& request, std::string_view kernel) {
+    const Problem& problem = request.problem;
+    const Hardware& gpu = hardware(problem.device.index);
+    const KernelConfig config = parse_kernel_name(kernel);
+    const auto refuse = [kernel](std::string_view reason) {
+      fail(ErrorCode::unsupported, "kernel=\"", kernel, "\" cannot run this multiply: ", reason);
+    };
+    if (const auto reason = refusal_of(request, gpu)) refuse(*reason);
+    const Task task = make_task(request, gpu);
+    const Blueprint blueprint = derive(task, config);
+    if (!blueprint.refusal.empty()) refuse(blueprint.refusal);
+    return {.driver = driver_,
+            .device = problem.device.index,
+            .task = task,
+            .config = config,
+            .blueprint = blueprint,
+            .alpha_element = element_of(problem.alpha.dtype),
+            .out_scale_element = element_of(problem.out_scale.dtype)};
+  }
+
   // Some of the driver's answers take milliseconds, so they are kept.
   const Hardware& hardware(int device) {
     const std::scoped_lock lock(mutex_);
@@ -144,6 +157,7 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<Driver> driver_;
   KernelStore store_;
+  Planner planner_;
   std::mutex mutex_;
   std::map<int, Hardware> hardware_;
 };

@@ -35,7 +35,7 @@ inline constexpr int swizzle_none = 0;
 inline constexpr int swizzle_32_bytes = 1;
 inline constexpr int swizzle_64_bytes = 2;
 inline constexpr int swizzle_128_bytes = 3;
-inline constexpr int l2_promotion_256_bytes = 3;
+inline constexpr int l2_promotion_128_bytes = 2;
 
 inline constexpr int launch_cluster_dimension = 4;
 inline constexpr int launch_dependent = 6;

@@ -14,6 +14,10 @@ namespace {
 using device::int32;
 using device::uint32;
 
+// L2 policies, as createpolicy would make them.
+constexpr device::uint64 evict_normal = 0x1000000000000000;
+constexpr device::uint64 evict_first = 0x12F0000000000000;
+
 // An array and where it is.
 struct Bound {
   Array array;
@@ -94,6 +98,8 @@ class PanelLaunch {
 
   void multiply(const Bound& a, const Bound& b) const {
     device::sm90::Params params{};
+    // Weights that will not be read again should not push the activations out of L2.
+    const bool read_once = readers_of(task_.b, task_, loaded_.config, panel_) == 1;
     for (int index = 0, b_half = 0; index < kernel_.plane_count; ++index) {
       const device::sm90::Plane& plane = kernel_.planes[index];
       const Bound source = plane.is_weight ? b.half(b_half++) : a;
@@ -105,9 +111,10 @@ class PanelLaunch {
           plane.mn_major ? plane.slice_lines : device::sm90::slab_depth_bytes / task_.input_bytes()};
       TensorMapSpec spec = plane.mn_major ? spec_of(source, mn, k) : spec_of(source, k, mn);
       spec.swizzle_bytes = loaded_.blueprint.swizzle_bytes.at(static_cast<std::size_t>(index));
+      params.planes[index].l2_policy = plane.is_weight && read_once ? evict_first : evict_normal;
       // wgmma would truncate float32.
       if (kernel_.input == device::Element::float32) spec.element = TensorElement::tfloat32;
-      loaded_.driver->encode(loaded_.device, spec, &params.planes[index].map);
+      loaded_.driver->encode(loaded_.device, spec, &params.plane_maps[index]);
       params.planes[index].inner_batch_step = spec.extents[2] > 1 ? 1 : 0;
       params.planes[index].outer_batch_step = spec.extents[3] > 1 ? 1 : 0;
     }
@@ -119,7 +126,6 @@ class PanelLaunch {
     params.work = deal_.work;
     params.epilogue = epilogue(kernel_.swapped);
     params.partials = scratch_;
-    params.prefetch_steps = static_cast<uint32>(loaded_.config.prefetch);
 
     const auto cluster_blocks = static_cast<unsigned>(loaded_.config.cluster_blocks());
     launch(loaded_.multiply, params,

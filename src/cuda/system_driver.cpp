@@ -175,7 +175,7 @@ class SystemDriver final : public Driver {
     check(api_,
           api_.encode_tiled(map, elements.at(static_cast<std::size_t>(spec.element)), TensorMapSpec::rank,
                             spec.base, spec.extents.data(), spec.strides_bytes.data(), spec.box.data(),
-                            steps.data(), 0, swizzle, abi::l2_promotion_256_bytes, 0),
+                            steps.data(), 0, swizzle, abi::l2_promotion_128_bytes, 0),
           "describing an operand to TMA");
   }
 

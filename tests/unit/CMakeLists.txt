@@ -16,3 +16,4 @@ target_link_libraries(tilemul_unit_tests PRIVATE tilemul GTest::gtest_main Threa
 add_test(NAME unit COMMAND tilemul_unit_tests --gtest_brief=1)
 
 add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilemul.bench.cases import Case
 from tilemul.bench.check import Checker
-from tilemul.bench.machines import Machine
+from tilemul.bench.machines import Gpu, Machine
 from tilemul.bench.operands import Operands
 from tilemul.bench.timing import copies_for
 
@@ -65,7 +65,8 @@ def race(machine: Machine, case: Case, rounds: int) -> Result | Failure:
 
 def _race(machine: Machine, case: Case, rounds: int) -> Result | Failure:
     library = machine.library(case.variant)
-    operands = Operands(library, case, copies_for(case.weight_bytes)).fill()
+    copies = copies_for(case.weight_bytes, case.m, on_gpu=isinstance(machine, Gpu))
+    operands = Operands(library, case, copies).fill()
     checker = Checker(operands, machine.checked_rows)
     kernel, ours = operands.prepare(case), operands.ours(case)
     if fault := checker.fault(ours, case):

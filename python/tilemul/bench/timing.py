@@ -17,13 +17,19 @@ Contender = Callable[[int], object]
 
 ROUNDS = 6  # Even, so that each contender goes first as often as last.
 ROTATION_BYTES = 320 << 20
-_MOST_COPIES = 2048  # Only weights under 160 KiB, which fit any cache, meet this limit.
+_GPU_DECODE_ROTATION_BYTES = 4 << 30
+_MOST_COPIES = 2048  # Even then, only weights under 160 KiB rotate through less than ROTATION_BYTES.
 _GRAPH_CALLS = 48  # Enough that the gap between two replays is a small share of a replay.
 
 
-def copies_for(weight_bytes: int) -> int:
-    """How many copies of the weights it takes to keep them out of the caches."""
-    return min(_MOST_COPIES, math.ceil(ROTATION_BYTES / weight_bytes))
+def copies_for(weight_bytes: int, rows: int, on_gpu: bool) -> int:
+    """How many copies of the weights it takes to keep them out of the caches.
+
+    With few rows, tilemul's GPU kernels read weights without displacing what is in L2. They would go on
+    finding the copies that the peer left there, unless those are too small a share to matter.
+    """
+    total_bytes = _GPU_DECODE_ROTATION_BYTES if on_gpu and rows <= 512 else ROTATION_BYTES
+    return min(_MOST_COPIES, math.ceil(total_bytes / weight_bytes))
 
 
 def _turns(contenders: int, rounds: int) -> Iterator[int]:

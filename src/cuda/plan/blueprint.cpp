@@ -65,14 +65,22 @@ device::Formula formula_of(const Task& task, bool swapped) {
   return formula;
 }
 
-// What a consumer needs besides its sums, found by compiling: the tests fail if any kernel spills.
+// What a consumer needs besides its sums, found by compiling: the tests fail if a kernel spills.
 int working_registers(const Constants& kernel) {
   const device::Formula& formula = kernel.formula;
-  const auto for_addend = [](device::Addend addend) {
-    if (addend.walk == Walk::absent) return 0;
-    return addend.walk == Walk::per_row || addend.walk == Walk::per_column ? 8 : 48;
+  const device::Formula bare{.sum = formula.sum,
+                             .out = formula.out,
+                             .has_alpha = false,
+                             .bias = {},
+                             .c = {},
+                             .activation = {},
+                             .has_out_scale = false};
+  if (formula == bare) return device::size_of(formula.out) == 2 ? 32 : 48;
+  // A piece's worth of loads is in flight at once, and an integer epilogue works in pairs of registers.
+  const auto for_loads = [](device::Addend addend) {
+    return addend.walk == Walk::pairs || addend.walk == Walk::strided ? 48 : 0;
   };
-  return 24 + for_addend(formula.bias) + for_addend(formula.c);
+  return 48 + for_loads(formula.bias) + for_loads(formula.c) + (device::is_integer(formula.out) ? 32 : 0);
 }
 
 Reason assign_roles(const KernelConfig& config, Blueprint& blueprint) {
@@ -87,7 +95,7 @@ Reason assign_roles(const KernelConfig& config, Blueprint& blueprint) {
 
   // A quarter of an SM has 512 registers for each lane, and holds one warp of every warpgroup.
   constexpr int lane_registers = 512;
-  constexpr int comfortable_spare = 40;
+  constexpr int comfortable_spare = 32;
   const int needed = kernel.row_blocks * config.columns / 2 + working_registers(kernel);
   int available = std::min(lane_registers / (kernel.consumers + 1) / 8 * 8, 255);
   int producer_threads = device::warp_threads;

@@ -58,7 +58,6 @@ std::string name(const KernelConfig& config) {
     text += concat("_cluster", config.cluster_rows, 'x', config.cluster_columns);
   if (config.stages > 0) text += concat("_stages", config.stages);
   if (config.band > 0) text += concat("_band", config.band);
-  if (config.prefetch > 0) text += concat("_prefetch", config.prefetch);
   if (config.swapped) text += "_swapped";
   if (config.splits > 1) text += concat("_split", config.splits);
   if (config.stream_k) text += "_streamk";
@@ -82,7 +81,6 @@ KernelConfig parse_kernel_name(std::string_view text) {
   }
   if (reader.accept("_stages")) config.stages = reader.number();
   if (reader.accept("_band")) config.band = reader.number();
-  if (reader.accept("_prefetch")) config.prefetch = reader.number();
   config.swapped = reader.accept("_swapped");
   if (reader.accept("_split")) {
     config.splits = reader.number();

@@ -16,9 +16,8 @@ struct KernelConfig {
   int depth = 64;     // Elements of K in a stage.
   int cluster_rows = 1;
   int cluster_columns = 1;
-  int stages = 0;  // 0: as many as fit.
-  int band = 0;    // Width of the tile order's bands, in clusters. 0: what makes a wave square.
-  int prefetch = 0;
+  int stages = 0;         // 0: as many as fit.
+  int band = 0;           // Width of the tile order's bands, in clusters. 0: what makes a wave square.
   bool swapped = false;   // Rows then run along N, and columns along M.
   int splits = 1;         // Parts that every tile's K is cut into.
   bool stream_k = false;  // The tiles of the last, partial wave are shared out evenly along K.

@@ -13,6 +13,8 @@ struct Hardware {
   int shared_bytes_per_block = 0;
   std::int64_t l2_bytes = 0;
   double memory_bytes_per_second = 0;  // On paper.
+
+  bool operator==(const Hardware&) const = default;
 };
 
 [[nodiscard]] inline bool has_kernels(const Hardware& hardware) { return hardware.compute_capability == 90; }

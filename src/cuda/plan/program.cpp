@@ -178,7 +178,6 @@ Program multiply_program(const KernelConfig& config, const Blueprint& blueprint)
   // The tile order and the manner of splitting are parameters, so those configs share one binary.
   KernelConfig compiled = config;
   compiled.band = 0;
-  compiled.prefetch = 0;
   compiled.splits = 1;
   compiled.stream_k = false;
   Program program = program_of({.name = concat("tilemul_", name(compiled), config.splits_k() ? "_split" : ""),

@@ -66,7 +66,10 @@ void choose_store(Task& task) {
   const Axis m{task.extents[m_axis], task.out.strides[m_axis]};
   const Axis n{task.extents[n_axis], task.out.strides[n_axis]};
   task.out_m_major = m.extent > 1 && (n.extent == 1 || std::abs(m.stride) < std::abs(n.stride));
-  task.out_by_tma = task.out_m_major ? suits_tma(task.out, m, n) : suits_tma(task.out, n, m);
+  const Axis inner = task.out_m_major ? m : n;
+  // A TMA store writes whole 16-byte units, even past the end of a line.
+  task.out_by_tma = suits_tma(task.out, inner, task.out_m_major ? n : m) &&
+                    inner.extent * device::size_of(task.out.element) % tma_alignment_bytes == 0;
 }
 
 device::Formula formula_of(const Problem& problem) {

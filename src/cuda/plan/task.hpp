@@ -28,6 +28,8 @@ struct Array {
   std::int64_t k_stride = 0;
   std::int64_t up_offset = 0;
   int alignment_bytes = 1;
+
+  bool operator==(const Array&) const = default;
 };
 
 // `a` or `b`.
@@ -37,6 +39,8 @@ struct Input {
   int halves = 1;             // 2 for the gates and the ups of `b`.
   bool repacked = false;
   bool mn_major = false;  // As wgmma finds it, so never after repacking.
+
+  bool operator==(const Input&) const = default;
 };
 
 struct Task {
@@ -59,6 +63,8 @@ struct Task {
   device::Formula formula{};  // Unswapped, with every addend walked as `strided`.
 
   [[nodiscard]] int input_bytes() const { return device::size_of(a.array.element); }
+
+  bool operator==(const Task&) const = default;
 };
 
 // Why no kernel can serve the request on this hardware, if that is so.

@@ -69,16 +69,26 @@ device::Tiling tiling_of(const Task& task, const KernelConfig& config) {
 }
 
 int resident_clusters(const Task& task, const KernelConfig& config) {
-  // A cluster cannot span GPCs, and most of those hold 16 or 18 SMs: clusters of four leave some SMs over.
-  const int sms = config.cluster_blocks() > 2
-                      ? std::min(task.sms, round_up(task.hardware.sm_count * 15 / 16, 8))
-                      : task.sms;
+  // A cluster cannot span GPCs, and their sizes are uneven: only 120 of an H200's 132 SMs form groups of
+  // four.
+  const int sms =
+      config.cluster_blocks() > 2 ? std::min(task.sms, divide_up(task.hardware.sm_count * 10, 11)) : task.sms;
   return sms / config.cluster_blocks();
 }
 
 std::int64_t tile_count(const Task& task, const KernelConfig& config, const ResultAxes& panel) {
   const Grid grid = tile_grid(task, config, panel);
   return grid.rows * grid.columns * panel[outer_batch_axis] * panel[inner_batch_axis];
+}
+
+std::int64_t readers_of(const Input& input, const Task& task, const KernelConfig& config,
+                        const ResultAxes& panel) {
+  const Grid grid = tile_grid(task, config, panel);
+  std::int64_t readers = config.swapped == (input.axis == n_axis) ? grid.columns : grid.rows;
+  for (const std::size_t axis : {outer_batch_axis, inner_batch_axis}) {
+    if (input.array.strides[axis] == 0) readers *= panel[axis];
+  }
+  return readers;
 }
 
 Deal deal(const Task& task, const KernelConfig& config, const ResultAxes& panel) {

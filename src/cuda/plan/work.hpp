@@ -23,6 +23,10 @@ struct Deal {
 // How many clusters' tiles cover the panel.
 [[nodiscard]] std::int64_t tile_count(const Task& task, const KernelConfig& config, const ResultAxes& panel);
 
+// How many clusters read each element of the input.
+[[nodiscard]] std::int64_t readers_of(const Input& input, const Task& task, const KernelConfig& config,
+                                      const ResultAxes& panel);
+
 [[nodiscard]] Deal deal(const Task& task, const KernelConfig& config, const ResultAxes& panel);
 
 // Why the config's partial sums would be too many, or nothing.

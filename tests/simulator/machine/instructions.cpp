@@ -163,17 +163,14 @@ void store_matrices(uint32 address, const uint32* pairs, int count, bool transpo
 
 void check_map(const device::TensorMap& map) { static_cast<void>(decode_map(map)); }
 
-void prefetch_box(const device::TensorMap& map, Coordinates at) {
-  static_cast<void>(BoxCopy(map, at, SharedMemory::base));
-}
-
-void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier) {
-  multicast_box(destination, map, at, barrier, 1U << this_block().rank);
+void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
+              uint64 l2_policy) {
+  multicast_box(destination, map, at, barrier, 1U << this_block().rank, l2_policy);
 }
 
 // Each block's copy lands on its own.
 void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
-                   uint32 ranks) {
+                   uint32 ranks, uint64 /*l2_policy*/) {
   global_memory();
   if (ranks == 0) fault("multicast_box names no block");
   const BoxCopy copy(map, at, local(destination));

@@ -76,10 +76,10 @@ void check_global(const void* pointer, uint32 bytes);
 void store_matrices(uint32 address, const uint32* pairs, int count, bool transposed);
 
 void check_map(const device::TensorMap& map);
-void prefetch_box(const device::TensorMap& map, Coordinates at);
-void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier);
+void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
+              uint64 l2_policy = 0);
 void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
-                   uint32 ranks);
+                   uint32 ranks, uint64 l2_policy = 0);
 void store_box(const device::TensorMap& map, Coordinates at, uint32 source);
 void commit_stores();
 void wait_for_store_reads(int pending);

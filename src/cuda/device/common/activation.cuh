@@ -13,17 +13,16 @@ __forceinline__ float times_sigmoid(float x, float exponent) {
   return x * ptx::reciprocal(1.0F + ptx::exp2(exponent));
 }
 
-// x * P(X < x) for a standard normal X, in a third of erf's instructions: the tensor cores wait while this
-// runs. The polynomial is a minimax fit to log2 P(X < -t), which gives the probability to 3.1e-7. It turns
-// upwards soon after t = 14, where the probability is already 2^-124.
+// x * P(X < x) for a standard normal X, in a third of erf's instructions. The polynomial is a minimax fit to
+// log2 P(X < -t), which gives the probability to 3e-7. By t = 14 that is 0, and the limit keeps an infinite x
+// from being multiplied by it.
 __forceinline__ float gelu(float x) {
   const float t = ptx::minimum(ptx::absolute(x), 14.0F);
-  float exponent = ptx::fma(t, 2.8580287e-05F, -7.258648e-04F);
-  exponent = ptx::fma(t, exponent, 7.9249e-03F);
-  exponent = ptx::fma(t, exponent, -5.3150326e-02F);
-  exponent = ptx::fma(t, exponent, -0.4589799F);
-  exponent = ptx::fma(t, exponent, -1.1511312F);
-  exponent = ptx::fma(t, exponent, -1.0F);
+  float exponent = ptx::fma(t, -5.1886094e-04F, 7.3872157e-03F);
+  exponent = ptx::fma(t, exponent, -5.2538052e-02F);
+  exponent = ptx::fma(t, exponent, -0.45927665F);
+  exponent = ptx::fma(t, exponent, -1.1510831F);
+  exponent = ptx::fma(t, exponent, -1.0000008F);
   return ptx::fma(-t, ptx::exp2(exponent), ptx::maximum(x, 0.0F));
 }
 

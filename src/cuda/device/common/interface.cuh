@@ -22,6 +22,8 @@ enum class Walk : uint8 {
 struct Addend {
   Walk walk;
   Element element;
+
+  constexpr bool operator==(const Addend&) const = default;
 };
 
 // The epilogue: out = activation(alpha * sum + bias + beta * c) * out_scale.
@@ -33,6 +35,8 @@ struct Formula {
   Addend c;
   Activation activation;
   bool has_out_scale;
+
+  constexpr bool operator==(const Formula&) const = default;
 };
 
 // A batch of matrices. Strides count elements.

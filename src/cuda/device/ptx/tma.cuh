@@ -18,36 +18,32 @@ __forceinline__ void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-// Asks for a box to be brought into L2. It is only a hint, so it may precede wait_for_previous_kernel().
-__forceinline__ void prefetch_box(const TensorMap& map, Coordinates at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-               "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch));
-}
-
 // The whole box counts towards the barrier's bytes, zero-filled parts too.
-__forceinline__ void load_box(uint32 destination, const TensorMap& map, Coordinates at, uint32 barrier) {
+__forceinline__ void load_box(uint32 destination, const TensorMap& map, Coordinates at, uint32 barrier,
+                              uint64 l2_policy) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(destination),
-      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch), "r"(barrier)
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch), "r"(barrier),
+      "l"(l2_policy)
       : "memory");
 }
 
 // Writes, and signals, the same addresses in each block of the cluster whose bit is set in `ranks`.
 __forceinline__ void multicast_box(uint32 destination, const TensorMap& map, Coordinates at, uint32 barrier,
-                                   uint16 ranks) {
+                                   uint16 ranks, uint64 l2_policy) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
+      ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(destination),
       "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch), "r"(barrier),
-      "h"(ranks)
+      "h"(ranks), "l"(l2_policy)
       : "memory");
 }
 
 // Each thread that wrote shared memory calls this before the barrier that precedes store_box().
 __forceinline__ void fence_shared_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Clips at the tensor's edges.
+// Clips at the tensor's edges, but along the innermost axis only to a whole 16 bytes.
 __forceinline__ void store_box(const TensorMap& map, Coordinates at, uint32 source) {
   asm volatile(
       "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),

@@ -49,12 +49,11 @@ class Bias {
 #pragma unroll
       for (int i = 0; i < fetches; ++i) {
         const int32 slot = i * warpgroup_threads + seat.thread();
-        const bool up = slot >= kernel.tiling.columns;
+        const bool up = is_gated(kernel.formula.activation) && slot >= kernel.tiling.columns;
+        // Clamped, not skipped: after a branch here, ptxas keeps the K loop out of the uniform registers.
         Position at = origin;
-        at.column += up ? slot - kernel.tiling.columns : slot;
-        if (slot < kernel.mma_columns && at.column < params.columns) {
-          fetched_[i] = ptx::load_global(address_of<T>(params.bias, at) + (up ? params.bias.up_offset : 0));
-        }
+        at.column = least(at.column + (up ? slot - kernel.tiling.columns : slot), params.columns - 1);
+        fetched_[i] = ptx::load_global(address_of<T>(params.bias, at) + (up ? params.bias.up_offset : 0));
       }
     }
   }

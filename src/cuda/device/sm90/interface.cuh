@@ -81,19 +81,19 @@ struct Constants {
 };
 
 struct PlaneParams {
-  TensorMap map;
+  uint64 l2_policy;
   int32 inner_batch_step;  // 0 where the operand is broadcast, else 1.
   int32 outer_batch_step;
 };
 
 struct Params {
-  PlaneParams planes[max_planes];
+  TensorMap plane_maps[max_planes];
   TensorMap full_piece_map;
   TensorMap tail_piece_map;
   WorkPlan work;
+  PlaneParams planes[max_planes];
   EpilogueParams epilogue;
   void* partials;
-  uint32 prefetch_steps;
 };
 
 }  // namespace tilemul::device::sm90

@@ -38,6 +38,8 @@ __forceinline__ void consume(const Params& params, Seat<kernel> seat) {
     } else {
       output.store(epilogue, sums);
     }
+    // Unless it sees the lanes meet again, ptxas keeps the next K loop out of the uniform registers.
+    ptx::sync_warp();
   }
   if (kernel.store.by_tma && seat.is_leader()) ptx::wait_for_store_reads<0>();
 }
@@ -46,7 +48,7 @@ __forceinline__ void consume(const Params& params, Seat<kernel> seat) {
 template <Constants kernel>
 __forceinline__ void set_up(const Params& params) {
 #pragma unroll
-  for (int plane = 0; plane < kernel.plane_count; ++plane) ptx::prefetch_map(params.planes[plane].map);
+  for (int plane = 0; plane < kernel.plane_count; ++plane) ptx::prefetch_map(params.plane_maps[plane]);
   if constexpr (kernel.store.by_tma) {
     if (kernel.tiling.columns >= kernel.store.full.columns) ptx::prefetch_map(params.full_piece_map);
     if (kernel.store.tail.columns > 0) ptx::prefetch_map(params.tail_piece_map);

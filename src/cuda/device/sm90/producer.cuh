@@ -32,78 +32,51 @@ __forceinline__ Sharers sharers_of() {
   return {.count = cluster_blocks<kernel> / rows, .slice = column, .ranks = one_row << row};
 }
 
-// This block's slice of one box.
-struct Slice {
-  const TensorMap& map;
-  ptx::Coordinates at;
-  uint32 offset_bytes;  // Within the stage.
-  Sharers sharers;
-  bool is_weight;
-};
-
-template <Constants kernel, int index = 0, class Visit>
-__forceinline__ void for_each_slice(const Params& params, Position origin, uint32 step, Visit visit) {
+// Loads this block's slices of plane `index` and all later ones.
+template <Constants kernel, int index = 0>
+__forceinline__ void load_planes(const Params& params, Position origin, uint32 step, uint32 stage,
+                                 uint32 full) {
   constexpr Plane plane = kernel.planes[index];
   constexpr int slab_depth = slab_depth_bytes / size_of(kernel.input);
   const PlaneParams& source = params.planes[index];
   const Sharers sharers = sharers_of<kernel, plane>();
   const auto first_line = static_cast<int32>(sharers.slice) * plane.slice_lines;
+  const uint32 first_box = stage + plane.offset_bytes + sharers.slice * (plane.box_bytes / sharers.count);
 #pragma unroll
   for (int slab = 0; slab < kernel.slabs; ++slab) {
 #pragma unroll
     for (int box = 0; box < plane.boxes; ++box) {
       const int32 k = (static_cast<int32>(step) * kernel.slabs + slab) * slab_depth;
       const int32 mn = (plane.follows_columns ? origin.column : origin.row) + box * plane.box_extent;
-      visit(Slice{.map = source.map,
-                  .at = {.inner = plane.mn_major ? mn : k,
-                         .outer = (plane.mn_major ? k : mn) + first_line,
-                         .inner_batch = origin.inner_batch * source.inner_batch_step,
-                         .outer_batch = origin.outer_batch * source.outer_batch_step},
-                  .offset_bytes = slab * kernel.slab_bytes + plane.offset_bytes + box * plane.box_bytes +
-                                  sharers.slice * (plane.box_bytes / sharers.count),
-                  .sharers = sharers,
-                  .is_weight = plane.is_weight});
+      const uint32 destination = first_box + slab * kernel.slab_bytes + box * plane.box_bytes;
+      const ptx::Coordinates at{.inner = plane.mn_major ? mn : k,
+                                .outer = (plane.mn_major ? k : mn) + first_line,
+                                .inner_batch = origin.inner_batch * source.inner_batch_step,
+                                .outer_batch = origin.outer_batch * source.outer_batch_step};
+      if (sharers.count == 1) {
+        ptx::load_box(destination, params.plane_maps[index], at, full, source.l2_policy);
+      } else {
+        ptx::multicast_box(destination, params.plane_maps[index], at, full,
+                           static_cast<uint16>(sharers.ranks), source.l2_policy);
+      }
     }
   }
   if constexpr (index + 1 < kernel.plane_count)
-    for_each_slice<kernel, index + 1>(params, origin, step, visit);
-}
-
-// Memory would stand idle while the previous kernel drains. L2 is coherent, so asking early for data that the
-// previous kernel may yet write is harmless.
-template <Constants kernel>
-__forceinline__ void prefetch_weights(const Params& params, const Work& work, Position origin) {
-#pragma unroll 1
-  for (uint32 step = 0; step < least(work.steps, params.prefetch_steps); ++step) {
-    for_each_slice<kernel>(params, origin, work.first_step + step, [](const Slice& slice) {
-      if (slice.is_weight) ptx::prefetch_box(slice.map, slice.at);
-    });
-  }
+    load_planes<kernel, index + 1>(params, origin, step, stage, full);
 }
 
 template <Constants kernel>
 __forceinline__ void produce(const Params& params) {
   Ring<kernel> ring;
   auto scheduler = make_scheduler<kernel>(params);
-  bool first = true;
-  for (Work work{}; scheduler.next(work); first = false) {
+  for (Work work{}; scheduler.next(work);) {
     const Position origin = locate(params.work.order, kernel.tiling, work.tile, cluster_rank<kernel>());
-    if (first) {
-      prefetch_weights<kernel>(params, work, origin);
-      ptx::wait_for_previous_kernel();
-    }
+    // As late as can be. After the first tile it returns at once.
+    ptx::wait_for_previous_kernel();
 #pragma unroll 1
     for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
-      const uint32 full = ring.acquire();
       const uint32 stage = ptx::shared_base() + ring.stage() * Ring<kernel>::stage_bytes;
-      for_each_slice<kernel>(params, origin, step, [&](const Slice& slice) {
-        if (slice.sharers.count == 1) {
-          ptx::load_box(stage + slice.offset_bytes, slice.map, slice.at, full);
-        } else {
-          ptx::multicast_box(stage + slice.offset_bytes, slice.map, slice.at, full,
-                             static_cast<uint16>(slice.sharers.ranks));
-        }
-      });
+      load_planes<kernel>(params, origin, step, stage, ring.acquire());
     }
   }
   // No sooner, or the next kernel's blocks would sit waiting on SMs that the caller has kept for other work.

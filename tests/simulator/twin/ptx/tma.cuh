@@ -9,7 +9,6 @@ using simulator::Coordinates;
 using simulator::instructions::commit_stores;
 using simulator::instructions::load_box;
 using simulator::instructions::multicast_box;
-using simulator::instructions::prefetch_box;
 using simulator::instructions::store_box;
 
 inline void prefetch_map(const TensorMap& map) { simulator::instructions::check_map(map); }

@@ -1,0 +1,23 @@
+// The kernels that the planner chooses among. Any other well-formed name can still be forced.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "cuda/plan/config.hpp"
+#include "cuda/plan/task.hpp"
+
+namespace tilemul::cuda {
+
+// One binary for a given layer, whatever M is.
+struct MenuItem {
+  KernelConfig config;  // Without its depth and its splits, which follow from the task.
+  bool splits_k = false;
+};
+
+[[nodiscard]] std::span<const MenuItem> menu();
+
+// The ways in which an item could run the task. They differ only in how K is split.
+[[nodiscard]] std::vector<KernelConfig> configs_of(const MenuItem& item, const Task& task);
+
+}  // namespace tilemul::cuda

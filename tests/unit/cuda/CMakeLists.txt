@@ -1,0 +1,12 @@
+add_executable(tilemul_cuda_tests abi_test.cpp backend_test.cpp compile_test.cpp plan_test.cpp ../support.cpp)
+target_include_directories(tilemul_cuda_tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(tilemul_cuda_tests PRIVATE -O0)
+target_link_libraries(tilemul_cuda_tests PRIVATE tilemul GTest::gtest_main Threads::Threads)
+
+find_path(TILEMUL_CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+if(TILEMUL_CUDA_HEADERS)
+  target_include_directories(tilemul_cuda_tests SYSTEM PRIVATE ${TILEMUL_CUDA_HEADERS})
+endif()
+
+add_test(NAME cuda_planner COMMAND tilemul_cuda_tests --gtest_brief=1 --gtest_filter=-*Compiles*)
+add_test(NAME cuda_compile COMMAND tilemul_cuda_tests --gtest_brief=1 --gtest_filter=*Compiles*)

@@ -1,0 +1,157 @@
+// The back end as a whole, over a driver and a compiler that only take notes.
+#include "cuda/backend.hpp"
+
+#include <algorithm>
+
+#include "requests.hpp"
+#include "support.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+using test::linear_request;
+
+struct NotingDriver final : Driver {
+  int device_count() override { return 1; }
+  Hardware hardware(int /*device*/) override { return gpu; }
+  KernelHandle load(int /*device*/, const std::string& /*image*/, const std::string& /*entry*/,
+                    unsigned /*bytes*/) override {
+    ++kernels;
+    return this;
+  }
+  void encode(int /*device*/, const TensorMapSpec& spec, void* /*map*/) override {
+    longest_axis = std::max(longest_axis, std::ranges::max(spec.extents));
+  }
+  void launch(int /*device*/, KernelHandle /*kernel*/, const LaunchShape& shape, const void* /*parameters*/,
+              std::size_t /*bytes*/, Stream /*stream*/) override {
+    grids.push_back(shape.blocks);
+  }
+  void* allocate(int /*device*/, std::size_t /*bytes*/, Stream /*stream*/) override {
+    throw std::bad_alloc();
+  }
+  void release(int /*device*/, void* /*memory*/, Stream /*stream*/) noexcept override {}
+  void copy(int /*device*/, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override {}
+
+  Hardware gpu = test::h200();
+  int kernels = 0;
+  std::uint64_t longest_axis = 0;
+  std::vector<unsigned> grids;
+};
+
+struct EchoCompiler final : Compiler {
+  std::string identity(const Settings& /*settings*/) override { return "echo"; }
+  std::vector<std::string> options() override { return {}; }
+  Compiled compile(const Program& program, const Settings& /*settings*/) override {
+    return {program.source, ""};
+  }
+};
+
+class CudaBackend : public testing::Test {
+ protected:
+  std::string choice(const Request& request) {
+    return backend_->rank(request, Search::quick).candidates.at(0).kernel;
+  }
+  std::unique_ptr<Executable> plan(const Request& request) {
+    return backend_->build(request, choice(request));
+  }
+
+  static void run(const Executable& executable) {
+    executable.run({.a = test::address(1), .b = test::address(2), .out = test::address(3)}, test::address(4),
+                   {});
+  }
+
+  std::shared_ptr<NotingDriver> driver_ = std::make_shared<NotingDriver>();
+  std::unique_ptr<Backend> backend_ = make_backend(driver_, std::make_shared<EchoCompiler>());
+};
+
+TEST_F(CudaBackend, CompilesAtMostSixteenKernelsForOneLayer) {
+  for (const auto& [n, k] : {std::pair{4096, 4096}, {2112, 7168}, {256, 7168}, {50257, 768}, {768, 50257}}) {
+    backend_ = make_backend(driver_, std::make_shared<EchoCompiler>());
+    driver_->kernels = 0;
+    for (std::int64_t m = 1; m <= 8192; ++m) static_cast<void>(plan(linear_request(m, n, k)));
+    EXPECT_LE(driver_->kernels, 16) << n << 'x' << k;
+    EXPECT_GE(driver_->kernels, 4) << n << 'x' << k;
+  }
+}
+
+TEST_F(CudaBackend, ChoosesAlikeWhateverCameBefore) {
+  const std::vector<std::int64_t> sizes{1, 9, 100, 700, 3000, 20000};
+  std::vector<std::string> first;
+  first.reserve(sizes.size());
+  for (const std::int64_t m : sizes) first.push_back(choice(linear_request(m, 6144, 4096)));
+  backend_ = make_backend(driver_, std::make_shared<EchoCompiler>());
+  for (std::size_t i = sizes.size(); i-- > 0;) {
+    EXPECT_EQ(
+        backend_->rank(linear_request(sizes[i], 6144, 4096), Search::exhaustive).candidates.at(0).kernel,
+        first[i]);
+  }
+}
+
+TEST_F(CudaBackend, SplitsALongSumUnlessBatchInvariant) {
+  Request request = linear_request(128, 128, 262144);
+  EXPECT_GT(plan(request)->workspace_bytes(), 0U);
+  request.reduction = Reduction::batch_invariant;
+  for (const Candidate& candidate : backend_->rank(request, Search::exhaustive).candidates) {
+    EXPECT_EQ(backend_->build(request, candidate.kernel)->workspace_bytes(), 0U) << candidate.kernel;
+  }
+}
+
+TEST_F(CudaBackend, EveryKernelKeepsToTheSmLimit) {
+  Request request = linear_request(3001, 3001, 3001);
+  request.settings.max_sms = 21;
+  run(*backend_->build(request, "sm90_cooperative_128x128x64_cluster2x1_streamk"));
+  EXPECT_EQ(driver_->grids, (std::vector<unsigned>{21, 21, 20, 21}));
+}
+
+TEST_F(CudaBackend, WorkspaceIsBoundedByTheProblem) {
+  for (const DType dtype : {DType::bfloat16, DType::int8}) {
+    for (const auto& [m, n, k] : {std::array<std::int64_t, 3>{100'000'000, 1, 3},
+                                  {4097, 4097, 4097},
+                                  {1, 1, 2'000'000'001},
+                                  {60'000, 60'000, 140'001},
+                                  {300, 70, 1'000'001}}) {
+      const Request request = linear_request(m, n, k, dtype);
+      const std::int64_t bytes =
+          (m + n) * k * size_bytes(dtype) + m * n * size_bytes(request.problem.out.dtype);
+      EXPECT_LE(plan(request)->workspace_bytes(), bytes + (64 << 20)) << m << 'x' << n << 'x' << k;
+    }
+  }
+}
+
+TEST_F(CudaBackend, CutsAnAxisTooLongForTma) {
+  run(*plan(linear_request(5'000'000'000, 8, 8)));
+  EXPECT_EQ(driver_->grids.size(), 8U);
+  EXPECT_EQ(driver_->longest_axis, 625'000'000U);
+}
+
+TEST_F(CudaBackend, RefusesWithTheRemedy) {
+  Request request = linear_request(8, 8, 8, DType::float32);
+  request.tf32 = false;
+  const Ranking ranking = backend_->rank(request, Search::quick);
+  EXPECT_TRUE(ranking.candidates.empty());
+  EXPECT_TRUE(test::mentions(ranking.refusals.at(0).reason, {"tf32=True"}));
+  EXPECT_REFUSED(backend_->build(request, "sm90_cooperative_64x64x32"), unsupported, "tf32=True");
+}
+
+TEST_F(CudaBackend, NamesAGpuThatItHasNoKernelsFor) {
+  driver_->gpu.model = "NVIDIA A100";
+  driver_->gpu.compute_capability = 80;
+  EXPECT_TRUE(backend_->devices().empty());
+  EXPECT_TRUE(test::mentions(backend_->rank(linear_request(8, 8, 8), Search::quick).refusals.at(0).reason,
+                             {"Hopper", "NVIDIA A100", "8.0"}));
+}
+
+TEST_F(CudaBackend, MissingNvrtcIsAnErrorWithTheRemedy) {
+  backend_ = make_backend(driver_, make_nvrtc_compiler());
+  Request request = linear_request(8, 8, 8);
+  request.settings.nvrtc_path = "/nowhere/libnvrtc.so";
+  EXPECT_REFUSED(plan(request), unavailable, "NVRTC", "/nowhere/libnvrtc.so", "pip install");
+}
+
+TEST(SystemDriver, MissingDriverOrDeviceIsAnError) {
+  const auto driver = make_system_driver();
+  EXPECT_REFUSED(driver->hardware(4096), unavailable, "driver");
+}
+
+}  // namespace
+}  // namespace tilemul::cuda

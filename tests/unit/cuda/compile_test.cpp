@@ -1,0 +1,125 @@
+// Kernels compile through NVRTC with no spill and no notice from ptxas, such as that it serialised the
+// wgmmas. No GPU is needed. For each variant this takes the widest tile that the planner admits under each
+// division of labour, since that has the fewest registers to spare. TILEMUL_TEST_WHOLE_MENU=1 takes every
+// tile.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <map>
+#include <sstream>
+
+#include "cuda/plan/menu.hpp"
+#include "cuda/plan/program.hpp"
+#include "requests.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+// The lines of a log that say anything but that all went well.
+std::string complaints_in(const std::string& log) {
+  std::string complaints;
+  std::istringstream lines(log);
+  for (std::string line; std::getline(lines, line);) {
+    const auto has = [&line](std::string_view words) { return line.find(words) != std::string::npos; };
+    const bool routine = has("bytes gmem") || has("Compiling entry function") || has("Function properties") ||
+                         has(": Used ") || has("Compile time") ||
+                         has(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
+    if (!routine) complaints += line + '\n';
+  }
+  return complaints;
+}
+
+std::string complaints_about(const Program& program) {
+  static const auto compiler = make_nvrtc_compiler();
+  const std::string log = compiler->compile(program, {}).log;
+  EXPECT_NE(log.find("bytes spill stores"), std::string::npos) << "ptxas gave no report:\n" << log;
+  return complaints_in(log);
+}
+
+struct Variant {
+  const char* name;
+  DType input;
+  void (*adjust)(Problem& problem);
+};
+
+void PrintTo(const Variant& variant, std::ostream* stream) { *stream << variant.name; }
+
+Layout along_columns(DType dtype) { return {.dtype = dtype, .alignment_bytes = 16, .column_stride = 1}; }
+Layout scattered(DType dtype) {
+  return {.dtype = dtype, .alignment_bytes = 4, .row_stride = 3, .column_stride = 12289};
+}
+
+std::vector<Variant> variants() {
+  return {{"plain", DType::bfloat16, [](Problem& /*problem*/) {}},
+          {"transposed_gelu", DType::float16,
+           [](Problem& problem) {
+             std::swap(problem.a.row_stride, problem.a.column_stride);
+             std::swap(problem.b.row_stride, problem.b.column_stride);
+             std::swap(problem.out.row_stride, problem.out.column_stride);
+             problem.bias = along_columns(DType::float16);
+             problem.activation = Activation::gelu;
+           }},
+          {"scaled_swiglu_unaligned", DType::bfloat16,
+           [](Problem& problem) {
+             problem.out.alignment_bytes = 2;
+             problem.bias = along_columns(DType::float32);
+             problem.alpha.kind = problem.out_scale.kind = ScalarForm::Kind::array;
+             problem.activation = Activation::swiglu_clamped;
+           }},
+          {"tf32_residual", DType::float32, [](Problem& problem) { problem.c = problem.out; }},
+          {"scattered_addends", DType::bfloat16,
+           [](Problem& problem) {
+             problem.c = problem.bias = scattered(DType::float32);
+             problem.activation = Activation::geglu;
+           }},
+          {"int8", DType::int8, [](Problem& /*problem*/) {}},
+          {"int8_epilogue", DType::int8, [](Problem& problem) {
+             problem.out.dtype = DType::int8;
+             problem.bias = along_columns(DType::int32);
+             problem.c = scattered(DType::int32);
+             problem.alpha.kind = problem.out_scale.kind = ScalarForm::Kind::number;
+             problem.activation = Activation::relu;
+           }}};
+}
+
+class Kernels : public testing::TestWithParam<Variant> {};
+
+TEST_P(Kernels, EachCompilesCleanly) {
+  Request request = test::linear_request(4096, 4096, 4096, GetParam().input);
+  GetParam().adjust(request.problem);
+  const Task task = make_task(request, test::h200());
+  const bool whole_menu = std::getenv("TILEMUL_TEST_WHOLE_MENU") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+
+  std::map<std::string, KernelConfig> chosen;
+  for (const MenuItem& item : menu()) {
+    for (const KernelConfig& config : configs_of(item, task)) {
+      const Blueprint blueprint = derive(task, config);
+      if (!blueprint.refusal.empty()) continue;
+      const std::string labour = config.splits_k() ? "split"
+                                 : blueprint.constants.pingpong
+                                     ? "pingpong"
+                                     : std::to_string(blueprint.constants.consumers);
+      KernelConfig& widest = chosen.try_emplace(whole_menu ? name(config) : labour, config).first->second;
+      if (config.rows * config.columns >= widest.rows * widest.columns) widest = config;
+    }
+  }
+  ASSERT_GE(chosen.size(), 3U);
+  for (const auto& [labour, config] : chosen) {
+    EXPECT_EQ(complaints_about(multiply_program(config, derive(task, config))), "") << name(config);
+  }
+  EXPECT_EQ(complaints_about(finish_program(task.formula)), "");
+  EXPECT_EQ(complaints_about(repack_program(task.input_bytes())), "");
+}
+
+INSTANTIATE_TEST_SUITE_P(Hopper, Kernels, testing::ValuesIn(variants()), testing::PrintToStringParamName());
+
+TEST(Kernel, StarvedOfRegistersCompilesWithComplaints) {
+  const Task task = make_task(test::linear_request(4096, 4096, 4096), test::h200());
+  const KernelConfig config = parse_kernel_name("sm90_cooperative_256x160x64");
+  Blueprint blueprint = derive(task, config);
+  blueprint.constants.consumer_registers = 168;
+  EXPECT_NE(complaints_about(multiply_program(config, blueprint)), "");
+}
+
+}  // namespace
+}  // namespace tilemul::cuda

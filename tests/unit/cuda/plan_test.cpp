@@ -1,0 +1,142 @@
+// The planner's parts: names, the scheduler's arithmetic, and what is derived from a config.
+#include <map>
+#include <set>
+
+#include "cuda/device/common/scheduler.cuh"
+#include "cuda/plan/blueprint.hpp"
+#include "cuda/plan/menu.hpp"
+#include "cuda/plan/work.hpp"
+#include "requests.hpp"
+#include "support.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+using test::h200;
+using test::linear_request;
+
+TEST(KernelName, ReadsBackAsWritten) {
+  for (const char* text :
+       {"sm90_cooperative_16x32x256", "sm90_pingpong_128x208x64_cluster1x2_stages5_swapped",
+        "sm90_cooperative_128x256x64_cluster2x1_band4_split3", "sm90_cooperative_64x64x128_streamk"}) {
+    EXPECT_EQ(name(parse_kernel_name(text)), text);
+  }
+  EXPECT_EQ(parse_kernel_name("sm90_pingpong_128x96x32_cluster1x2_swapped_split7"),
+            (KernelConfig{.schedule = Schedule::pingpong,
+                          .rows = 128,
+                          .columns = 96,
+                          .depth = 32,
+                          .cluster_columns = 2,
+                          .swapped = true,
+                          .splits = 7}));
+}
+
+TEST(KernelName, MalformedIsRefusedWhereItGoesWrong) {
+  for (const char* text :
+       {"", "sm90", "sm80_cooperative_64x64x64", "sm90_cooperative_64x64", "sm90_cooperative_0x64x64",
+        "sm90_cooperative_64x-8x64", "sm90_cooperative_64x64x99999999999",
+        "sm90_cooperative_64x64x64_split2_streamk"}) {
+    EXPECT_REFUSED(parse_kernel_name(text), invalid_argument, "explain()") << text;
+  }
+  EXPECT_REFUSED(parse_kernel_name("sm90_cooperative_64x64x64_swaped"), invalid_argument, "at \"_swaped\"");
+}
+
+TEST(Divisor, AgreesWithDivision) {
+  constexpr device::uint32 largest = (1U << 31) - 1;
+  for (const device::uint32 value :
+       {1U, 2U, 3U, 7U, 132U, 641U, 65535U, 65537U, (1U << 30) - 1, (1U << 30) + 1, largest}) {
+    const device::Divisor divisor(value);
+    const device::uint32 last_multiple = largest / value * value;
+    for (const device::uint32 x : {0U, 1U, value - 1, value, last_multiple - 1, last_multiple, largest}) {
+      EXPECT_EQ(divisor.quotient(x), x / value) << x << " / " << value;
+      EXPECT_EQ(divisor.remainder(x), x % value) << x << " % " << value;
+    }
+  }
+}
+
+// Every step of every tile is taken once, and no two pieces of work share a slot.
+void expect_exact_cover(const Task& task, const KernelConfig& config) {
+  const Deal dealt = deal(task, config, task.panel);
+  std::map<std::array<int, 3>, std::multiset<device::uint32>> steps_of_tile;
+  std::set<device::uint32> slots;
+  for (int cluster = 0; cluster < dealt.clusters; ++cluster) {
+    device::Scheduler<true> scheduler(dealt.work, cluster, dealt.clusters);
+    for (device::Work work{}; scheduler.next(work);) {
+      ASSERT_GT(work.steps, 0U);
+      const device::Position at = device::locate(dealt.work.order, tiling_of(task, config), work.tile, 0);
+      ASSERT_TRUE(at.row < task.panel[m_axis] && at.column < task.panel[n_axis] && at.outer_batch == 0);
+      for (device::uint32 i = 0; i < work.steps; ++i)
+        steps_of_tile[{at.inner_batch, at.row, at.column}].insert(work.first_step + i);
+      if (!work.partial) continue;
+      EXPECT_TRUE(slots.insert(work.slot).second);
+      EXPECT_LE((work.slot + 1) * 4 * config.rows * config.columns * config.cluster_blocks(),
+                dealt.partial_bytes);
+    }
+  }
+  std::multiset<device::uint32> all_steps;
+  for (device::uint32 step = 0; std::int64_t{step} * config.depth < task.k; ++step) all_steps.insert(step);
+  EXPECT_EQ(std::ssize(steps_of_tile), tile_count(task, config, task.panel));
+  for (const auto& [tile, steps] : steps_of_tile) ASSERT_EQ(steps, all_steps);
+}
+
+TEST(Scheduler, CoversEachStepOnce) {
+  for (const char* suffix :
+       {"", "_band3", "_cluster2x1_split2", "_split5", "_split99", "_streamk", "_cluster1x2_band2_streamk"}) {
+    for (const auto& [m, n, k] : {std::array{1, 1, 1}, {700, 300, 650}, {130, 1500, 200}}) {
+      for (const int sms : {2, 7, 132}) {
+        SCOPED_TRACE(testing::Message() << suffix << ' ' << m << 'x' << n << 'x' << k << " on " << sms);
+        Request request = linear_request(m, n, k);
+        request.settings.max_sms = sms;
+        request.problem.batch_axes = 1;
+        request.problem.batch_shape[0] = 3;
+        expect_exact_cover(make_task(request, h200()),
+                           parse_kernel_name(std::string("sm90_cooperative_64x64x64") + suffix));
+      }
+    }
+  }
+}
+
+TEST(Blueprint, OfTheWholeMenuFitsTheHardware) {
+  const Task task = make_task(linear_request(1000, 1000, 1000), h200());
+  for (const MenuItem& item : menu()) {
+    for (const KernelConfig& config : configs_of(item, task)) {
+      SCOPED_TRACE(name(config));
+      const Blueprint blueprint = derive(task, config);
+      const auto& kernel = blueprint.constants;
+      ASSERT_EQ(blueprint.refusal, "");
+      EXPECT_LE(blueprint.shared_bytes, 232448);
+      EXPECT_GE(kernel.stages, 3);
+      EXPECT_GE(kernel.store.buffers, 1);
+      // Asking setmaxnreg for more than the block was launched with would hang.
+      EXPECT_LE(kernel.producer_registers + kernel.consumers * kernel.consumer_registers,
+                65536 / blueprint.threads / 8 * 8 * (kernel.consumers + 1));
+    }
+  }
+}
+
+TEST(Blueprint, SaysWhyItRefuses) {
+  Request request = linear_request(4096, 4096, 4096);
+  const auto refusal = [&request](const std::string& tail) {
+    return derive(make_task(request, h200()), parse_kernel_name("sm90_" + tail)).refusal;
+  };
+  EXPECT_TRUE(test::mentions(refusal("cooperative_256x256x64"), {"registers"}));
+  EXPECT_TRUE(test::mentions(refusal("cooperative_128x256x64_stages5"), {"shared memory"}));
+  EXPECT_TRUE(test::mentions(refusal("cooperative_128x256x64_stages1"), {"2 stages"}));
+  EXPECT_TRUE(test::mentions(refusal("cooperative_100x64x64"), {"rows"}));
+  EXPECT_TRUE(test::mentions(refusal("cooperative_64x64x48"), {"128 bytes"}));
+  EXPECT_TRUE(test::mentions(refusal("cooperative_64x24x64_cluster2x1"), {"multicast"}));
+  EXPECT_TRUE(test::mentions(refusal("cooperative_64x64x64_split8"), {"60 MiB"}));
+  request.reduction = Reduction::batch_invariant;
+  EXPECT_TRUE(test::mentions(refusal("cooperative_64x64x64_streamk"), {"batch_invariant"}));
+}
+
+TEST(Task, StoresByTmaOnlyInWholeUnits) {
+  for (const std::int64_t n : {184, 190, 191}) {
+    Request request = linear_request(64, n, 64);
+    request.problem.out.row_stride = 192;
+    EXPECT_EQ(make_task(request, h200()).out_by_tma, n == 184);
+  }
+}
+
+}  // namespace
+}  // namespace tilemul::cuda
