@@ -69,6 +69,7 @@ template <class Arithmetic, int Rows, int Vectors, int DepthWords>
   using Word = typename Arithmetic::Word;
   constexpr std::int64_t a_stride = DepthWords * bytes_of<Word> + cache_line_bytes;
   constexpr std::int64_t row_bytes = std::int64_t{Vectors} * vector_bytes;
+  constexpr int stretch_words = 16;
   constexpr std::int64_t b_ahead_bytes = 8 * row_bytes;
 
   if (tile.previous != nullptr) {
@@ -77,21 +78,32 @@ template <class Arithmetic, int Rows, int Vectors, int DepthWords>
   }
   RegisterTile<Arithmetic, Rows, Vectors> registers;
   registers.start(tile.a, a_stride);
+  const std::byte* a = tile.a;
   const std::byte* b = tile.b;
-  const std::byte* const end = tile.a + tile.words * bytes_of<Word>;
-#pragma GCC unroll 4
-  for (const std::byte* a = tile.a; a != end; a += sizeof(Word), b += row_bytes) {
+  const auto step = [&]() __attribute__((always_inline)) {
     for (std::int64_t at = 0; at < row_bytes; at += cache_line_bytes) prefetch_to_l1(b + b_ahead_bytes + at);
     registers.step([&](int row) { return broadcast(load<Word>(a + row * a_stride)); },
                    [&](int vector) { return load<Vector<Word>>(b + vector * vector_bytes); });
+    a += sizeof(Word);
+    b += row_bytes;
+  };
+  // A burst of prefetches would stall the core, so they are spread between stretches of arithmetic.
+  Lookahead ahead = *tile.lookahead;
+  const std::int64_t lines_per_stretch = steps_in(ahead.cache_lines_per_call * stretch_words, DepthWords);
+  std::int64_t words = tile.words;
+  for (; words >= stretch_words; words -= stretch_words) {
+    advance(ahead, lines_per_stretch);
+#pragma GCC unroll 4
+    for (int word = 0; word < stretch_words; ++word) step();
   }
+  for (; words > 0; --words) step();
+  *tile.lookahead = ahead;
   if (tile.previous != nullptr) registers.add(tile.previous, row_bytes);
   registers.write(tile.sums, tile.sums_stride);
 }
 
 template <class Arithmetic, int MostRows, int Vectors, int DepthWords>
 void multiply(const MicroTile& tile) {
-  advance(*tile.lookahead, tile.lookahead->cache_lines_per_call);
   with_constant<MostRows>(tile.rows,
                           [&]<int Rows>() { multiply_rows<Arithmetic, Rows, Vectors, DepthWords>(tile); });
 }
