@@ -11,7 +11,7 @@ namespace {
 
 constexpr double least_cycles_per_thread = 15'000;
 // Cores that are shared, or unlike each other, finish unevenly. Allowing for that favours smaller tiles.
-constexpr double straggling_waves_per_thread = 0.01;
+constexpr double straggling_waves_per_thread = 0.025;
 constexpr std::int64_t most_workspace_bytes = std::int64_t{64} << 20;
 constexpr std::int64_t exact_int32_depth = 1 << 16;  // Products of int8 reach 2^14.
 constexpr std::int64_t direct_sums_bytes = 128 << 10;
@@ -58,7 +58,7 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
   const std::int64_t least_across = divide_up(problem.n * schedule.halves, most_columns);
 
   double best = std::numeric_limits<double>::infinity();
-  const double straggling_waves = straggling_waves_per_thread * std::min(schedule.threads, 32);
+  const double straggling_waves = straggling_waves_per_thread * std::min(schedule.threads - 1, 20);
   const std::int64_t most_splits = 8L * (schedule.threads - 1);
   for (std::int64_t more_down = 0; more_down <= most_splits; ++more_down) {
     for (std::int64_t more_across = 0; (more_down + 1) * more_across <= most_splits; ++more_across) {

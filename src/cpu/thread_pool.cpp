@@ -1,6 +1,7 @@
 #include "cpu/thread_pool.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <semaphore.h>
 #include <algorithm>
@@ -17,14 +18,16 @@
 namespace tilemul::cpu {
 namespace {
 
-// Long enough to bridge the gap between one layer's multiply and the next, since waking a thread is slow.
-constexpr std::chrono::microseconds spin_time{200};
+// Waking a thread is slow, and may put it on the waker's own core. So a thread stays awake for long enough to
+// outlast a straggler and the gap between two layers, but soon offers its core to any other that wants it.
+constexpr std::chrono::microseconds selfish_time{20};
+constexpr std::chrono::milliseconds awake_time{5};
 
 template <class Condition>
 bool spin_until(const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + spin_time;
-  do {
-    for (int i = 0; i < 32; ++i) {
+  const auto start = std::chrono::steady_clock::now();
+  while (true) {
+    for (int i = 0; i < 16; ++i) {
       if (condition()) return true;
 #if defined(__x86_64__)
       __builtin_ia32_pause();
@@ -32,8 +35,10 @@ bool spin_until(const Condition& condition) {
       asm volatile("yield");
 #endif
     }
-  } while (std::chrono::steady_clock::now() < deadline);
-  return false;
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > awake_time) return false;
+    if (waited > selfish_time) sched_yield();
+  }
 }
 
 // Wakes one thread, and costs no system call unless that thread has gone to sleep.

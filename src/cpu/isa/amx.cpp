@@ -11,7 +11,7 @@ namespace {
 
 constexpr int side = 16;
 constexpr int depth_words = 512;
-constexpr int tile_extent = 512;
+constexpr int tile_extent = 256;
 constexpr std::int64_t tile_row_bytes = 64;
 constexpr std::int64_t a_stride = depth_words * 4 + cache_line_bytes;
 constexpr std::int64_t panel_stride = 2 * tile_row_bytes;
