@@ -104,7 +104,7 @@ std::vector<double> errors_of(const std::vector<Race>& races, const Vector& shif
     }
   }
   // A weight that the timings do not determine stays where it is.
-  for (const double shift : shifts) errors.push_back(0.004 * shift);
+  for (const double shift : shifts) errors.push_back(0.015 * shift);
   return errors;
 }
 

@@ -31,13 +31,14 @@ struct TensorMapSpec {
 // A loaded entry point. It is never unloaded, because a captured graph may still name it.
 using KernelHandle = void*;
 
-// Grids and clusters have one axis. Every launch is a dependent launch: the kernel may start before its
-// predecessor in the stream has finished, and must wait for it before touching global memory.
+// Grids and clusters have one axis.
 struct LaunchShape {
   unsigned blocks = 1;
   unsigned cluster_blocks = 1;
   unsigned threads = 1;
   unsigned shared_bytes = 0;
+  // The kernel may start before its predecessor in the stream has finished. It waits for it by itself.
+  bool dependent = true;
 };
 
 // Thread-safe. `device` is an ordinal; each call binds that device and restores the caller's.

@@ -13,6 +13,7 @@ using Handle = void*;
 
 inline constexpr Result success = 0;
 inline constexpr Result out_of_memory = 2;
+inline constexpr Result not_initialized = 3;
 
 inline constexpr int attribute_sm_count = 16;
 inline constexpr int attribute_memory_clock_khz = 36;

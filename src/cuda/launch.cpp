@@ -98,25 +98,8 @@ class PanelLaunch {
 
   void multiply(const Bound& a, const Bound& b) const {
     device::sm90::Params params{};
-    // Weights that will not be read again should not push the activations out of L2.
-    const bool read_once = readers_of(task_.b, task_, loaded_.config, panel_) == 1;
     for (int index = 0, b_half = 0; index < kernel_.plane_count; ++index) {
-      const device::sm90::Plane& plane = kernel_.planes[index];
-      const Bound source = plane.is_weight ? b.half(b_half++) : a;
-      const std::size_t axis = plane.is_weight ? n_axis : m_axis;
-      const MapAxis mn{panel_[axis], source.array.strides[axis],
-                       plane.mn_major ? plane.box_extent : plane.slice_lines};
-      const MapAxis k{
-          task_.k, source.array.k_stride,
-          plane.mn_major ? plane.slice_lines : device::sm90::slab_depth_bytes / task_.input_bytes()};
-      TensorMapSpec spec = plane.mn_major ? spec_of(source, mn, k) : spec_of(source, k, mn);
-      spec.swizzle_bytes = loaded_.blueprint.swizzle_bytes.at(static_cast<std::size_t>(index));
-      params.planes[index].l2_policy = plane.is_weight && read_once ? evict_first : evict_normal;
-      // wgmma would truncate float32.
-      if (kernel_.input == device::Element::float32) spec.element = TensorElement::tfloat32;
-      loaded_.driver->encode(loaded_.device, spec, &params.plane_maps[index]);
-      params.planes[index].inner_batch_step = spec.extents[2] > 1 ? 1 : 0;
-      params.planes[index].outer_batch_step = spec.extents[3] > 1 ? 1 : 0;
+      describe_plane(index, kernel_.planes[index].is_weight ? b.half(b_half++) : a, params);
     }
     if (kernel_.store.by_tma) {
       if (kernel_.tiling.columns >= kernel_.store.full.columns)
@@ -133,6 +116,35 @@ class PanelLaunch {
             .cluster_blocks = cluster_blocks,
             .threads = static_cast<unsigned>(loaded_.blueprint.threads),
             .shared_bytes = static_cast<unsigned>(loaded_.blueprint.shared_bytes)});
+  }
+
+  void describe_plane(int index, const Bound& source, device::sm90::Params& params) const {
+    const device::sm90::Plane& plane = kernel_.planes[index];
+    const std::size_t axis = plane.is_weight ? n_axis : m_axis;
+    const MapAxis mn{panel_[axis], source.array.strides[axis],
+                     plane.mn_major ? plane.box_extent : plane.slice_lines};
+    const MapAxis k{
+        task_.k, source.array.k_stride,
+        plane.mn_major ? plane.slice_lines : device::sm90::slab_depth_bytes / task_.input_bytes()};
+    TensorMapSpec spec = plane.mn_major ? spec_of(source, mn, k) : spec_of(source, k, mn);
+    spec.swizzle_bytes = loaded_.blueprint.swizzle_bytes.at(static_cast<std::size_t>(index));
+    // wgmma would truncate float32.
+    if (kernel_.input == device::Element::float32) spec.element = TensorElement::tfloat32;
+
+    // Weights that will not be read again should not push the activations out of L2.
+    const bool read_once = plane.is_weight && readers_of(task_.b, task_, loaded_.config, panel_) == 1;
+    device::sm90::PlaneParams& described = params.planes[index];
+    described.l2_policy = read_once ? evict_first : evict_normal;
+    described.inner_batch_step = spec.extents[2] > 1 ? 1 : 0;
+    described.outer_batch_step = spec.extents[3] > 1 ? 1 : 0;
+
+    const auto encode = [&](int slice, std::int64_t lines) {
+      spec.box[1] = static_cast<uint32>(lines);
+      described.has_map[slice] = true;
+      loaded_.driver->encode(loaded_.device, spec, &params.plane_maps[index][slice]);
+    };
+    if (plane.mn_major || mn.extent >= mn.box) encode(device::sm90::whole_slice, plane.slice_lines);
+    if (!plane.mn_major && mn.extent % mn.box != 0) encode(device::sm90::edge_slice, mn.extent % mn.box);
   }
 
   void finish() const {
@@ -204,7 +216,7 @@ class PanelLaunch {
   // Blocks spread over every SM there is, so under an SM limit there must be no more blocks than that.
   template <class Params>
   void sweep(KernelHandle kernel, Params& params, std::int64_t items) const {
-    const bool limited = task_.sms < task_.hardware.sm_count;
+    const bool limited = task_.limits_sms();
     const unsigned threads = limited ? device::max_block_threads : 128;
     const std::int64_t blocks =
         std::min<std::int64_t>(divide_up(items, threads), limited ? task_.sms : 64 * task_.sms);
@@ -213,7 +225,9 @@ class PanelLaunch {
   }
 
   template <class Params>
-  void launch(KernelHandle kernel, const Params& params, const LaunchShape& shape) const {
+  void launch(KernelHandle kernel, const Params& params, LaunchShape shape) const {
+    // A kernel that started early would wait on the very SMs that the caller has kept for other work.
+    shape.dependent = !task_.limits_sms();
     loaded_.driver->launch(loaded_.device, kernel, shape, &params, sizeof params, stream_);
   }
 

@@ -1,6 +1,7 @@
 // The real Compiler: NVRTC, opened at the first call, compiling straight to machine code.
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "cuda/compiler.hpp"
 #include "cuda/library.hpp"
@@ -24,8 +25,10 @@ struct Nvrtc {
     need(log, "nvrtcGetProgramLog");
     need(image_size, "nvrtcGetCUBINSize");
     need(image, "nvrtcGetCUBIN");
+    version(&release.first, &release.second);
   }
 
+  std::pair<int, int> release;
   int (*version)(int* major, int* minor) = nullptr;
   const char* (*error_string)(int result) = nullptr;
   int (*create)(void** program, const char* source, const char* name, int header_count,
@@ -89,9 +92,7 @@ class Compilation {
 class NvrtcCompiler final : public Compiler {
  public:
   std::string identity(const Settings& settings) override {
-    int major = 0;
-    int minor = 0;
-    library(settings).version(&major, &minor);
+    const auto [major, minor] = library(settings).release;
     return concat("nvrtc ", major, '.', minor);
   }
 
@@ -104,7 +105,11 @@ class NvrtcCompiler final : public Compiler {
   Compiled compile(const Program& program, const Settings& settings) override {
     std::vector<std::string> words = options();
     words.push_back("--gpu-architecture=" + program.target);
-    return Compilation(library(settings), program).run(program.entry, words);
+    // From 12.9 on NVRTC has a disk cache of its own. It would hold each kernel twice, and drop ptxas's
+    // report.
+    const Nvrtc& nvrtc = library(settings);
+    if (nvrtc.release >= std::pair(12, 9)) words.emplace_back("--no-cache");
+    return Compilation(nvrtc, program).run(program.entry, words);
   }
 
  private:

@@ -80,7 +80,8 @@ void* open_nvrtc(const std::string& setting) {
   if (library == nullptr) {
     fail(ErrorCode::unavailable, "NVRTC, which compiles the GPU kernels, was not found",
          setting.empty() ? "" : concat(" at cuda.nvrtc_path=\"", setting, "\" (", loader_error(), ')'),
-         "; run `pip install nvidia-cuda-nvrtc`, install a CUDA toolkit, or point TILEMUL_CUDA_NVRTC_PATH at "
+         "; run `pip install nvidia-cuda-nvrtc` (nvidia-cuda-nvrtc-cu12 under a CUDA 12 driver), install a "
+         "CUDA toolkit, or point TILEMUL_CUDA_NVRTC_PATH at "
          "libnvrtc.so");
   }
   preload_builtins(library);

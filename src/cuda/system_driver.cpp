@@ -59,7 +59,10 @@ std::string describe_result(const abi::Functions& api, abi::Result result) {
 void check(const abi::Functions& api, abi::Result result, const char* doing) {
   if (result == abi::success) return;
   fail(result == abi::out_of_memory ? ErrorCode::out_of_memory : ErrorCode::device_failed,
-       "the CUDA driver failed while ", doing, " (", describe_result(api, result), ')');
+       "the CUDA driver failed while ", doing, " (", describe_result(api, result), ')',
+       result == abi::not_initialized
+           ? "; CUDA does not survive a fork, so start worker processes by spawning"
+           : "");
 }
 
 // Makes a context current for a scope. A thread that has done no CUDA work yet has none.
@@ -182,7 +185,7 @@ class SystemDriver final : public Driver {
   void launch(int device, KernelHandle kernel, const LaunchShape& shape, const void* parameters,
               std::size_t /*parameter_bytes*/, Stream stream) override {
     const std::array<abi::LaunchAttribute, 2> attributes{
-        {{.id = abi::launch_dependent, .value = {1}},
+        {{.id = abi::launch_dependent, .value = {shape.dependent ? 1U : 0U}},
          {.id = abi::launch_cluster_dimension, .value = {shape.cluster_blocks, 1, 1}}}};
     const abi::LaunchConfig config{.grid = {shape.blocks, 1, 1},
                                    .block = {shape.threads, 1, 1},

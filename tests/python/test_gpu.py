@@ -179,3 +179,14 @@ def test_work_goes_to_the_operands_gpu(torch):
     x, w = whole_numbers(torch, 64, 512).to("cuda:1"), whole_numbers(torch, 256, 512).to("cuda:1")
     assert torch.equal(tm.linear(x, w), exact(x, w))
     assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.parametrize(("x_value", "w_value"), [(0.0, -1.0), (-1e-30, 1e-30)])
+def test_the_sign_of_a_zero_sum_does_not_depend_on_the_kernel(torch, x_value, w_value):
+    """A deeper stage adds more products of padding, which would turn a sum of -0 into +0."""
+    x, w = (torch.full((64, 64), value, dtype=torch.bfloat16, device="cuda") for value in (x_value, w_value))
+    shallow, deep = (
+        tm.linear(x, w, out_dtype="float32", kernel=f"sm90_cooperative_64x64x{depth}") for depth in (64, 256)
+    )
+    assert not shallow.any()
+    assert torch.equal(shallow.view(torch.int32), deep.view(torch.int32))

@@ -78,9 +78,9 @@ int working_registers(const Constants& kernel) {
   if (formula == bare) return device::size_of(formula.out) == 2 ? 32 : 48;
   // A piece's worth of loads is in flight at once, and an integer epilogue works in pairs of registers.
   const auto for_loads = [](device::Addend addend) {
-    return addend.walk == Walk::pairs || addend.walk == Walk::strided ? 48 : 0;
+    return addend.walk == Walk::strided ? 64 : addend.walk == Walk::pairs ? 48 : 0;
   };
-  return 48 + for_loads(formula.bias) + for_loads(formula.c) + (device::is_integer(formula.out) ? 32 : 0);
+  return 48 + for_loads(formula.bias) + for_loads(formula.c) + (device::is_integer(formula.out) ? 48 : 0);
 }
 
 Reason assign_roles(const KernelConfig& config, Blueprint& blueprint) {

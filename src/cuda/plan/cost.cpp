@@ -16,16 +16,20 @@ using device::sm90::slab_depth_bytes;
 
 constexpr double mmas_per_slab = 4;
 
-void count_slab(const Constants& kernel, Workload& work) {
+void count_slab(const Task& task, const Constants& kernel, Workload& work) {
   const int blocks = divide_up(kernel.tiling.rows, device::sm90::mma_rows);
   work.mmas = blocks * mmas_per_slab;
   work.consumer_mmas = kernel.row_blocks * mmas_per_slab;
   work.mma_columns = kernel.mma_columns;
   work.lines_read = blocks * (device::sm90::mma_rows + kernel.mma_columns);
-  work.lines_written = static_cast<double>(kernel.slab_bytes) / slab_depth_bytes;
   for (int index = 0; index < kernel.plane_count; ++index) {
-    work.boxes += kernel.planes[index].boxes;
-    work.lines_issued += kernel.planes[index].boxes * kernel.planes[index].slice_lines;
+    const device::sm90::Plane& plane = kernel.planes[index];
+    const int extent = plane.boxes * plane.box_extent;
+    const auto inside = static_cast<double>(task.panel[plane.is_weight ? n_axis : m_axis]);
+    const double loaded_share = plane.mn_major ? 1 : std::min(inside / extent, 1.0);
+    work.lines_written += extent * loaded_share;
+    if (plane.mn_major) work.narrow_lines += plane.boxes * 64 - extent;
+    work.lines_issued += plane.boxes * plane.slice_lines * loaded_share;
   }
 }
 
@@ -65,6 +69,52 @@ double norm(double order, std::initializer_list<double> times) {
   return longest * std::pow(sum, 1 / order);
 }
 
+// The slowest of an SM's parts sets its pace.
+double slab_ns(const Workload& work, const CostWeights& weights) {
+  const double tensor_cores = work.mmas * work.mma_columns * weights.per_mma_column;
+  const double consumer = work.consumer_mmas * weights.per_mma + weights.per_step / work.slabs_per_step;
+  const double shared_memory = work.lines_read * weights.per_line_read +
+                               work.lines_written * weights.per_line_written +
+                               work.narrow_lines * weights.per_narrow_line;
+  const double copy_engine =
+      work.lines_issued * weights.per_line_issued + work.cold_lines * weights.per_cold_line;
+  // One stage is being read, and so is not on its way.
+  const double refill = weights.load_latency / ((work.stages - 1) * work.slabs_per_step);
+  return norm(weights.sm_overlap, {std::max({tensor_cores, consumer, shared_memory}), copy_engine, refill});
+}
+
+struct Stores {
+  double earlier_ns;
+  double last_ns;
+};
+
+Stores price_stores(const Workload& work, const CostWeights& weights) {
+  const double value_ns = (work.stores_alone ? weights.per_value_alone : weights.per_value) +
+                          work.epilogue_effort * weights.per_activation;
+  const double all_ns =
+      work.tile_values * (work.whole_tiles * value_ns + work.partial_tiles * weights.per_partial);
+  const double last_ns = all_ns / std::max(work.whole_tiles + work.partial_tiles, 1.0);
+  return {.earlier_ns = all_ns - last_ns, .last_ns = last_ns};
+}
+
+// For all the work, were every wave `fill` full.
+double memory_ps(const Workload& work, const CostWeights& weights, double fill) {
+  const double reread_bytes =
+      work.reread_weight_bytes + work.reread_activation_bytes * weights.activation_reread_share;
+  const double bytes = work.memory_bytes +
+                       reread_bytes * (work.clustered ? weights.cluster_reread_share : weights.reread_share);
+  const double ps_per_byte =
+      norm(weights.overlap, {1e12 / (weights.memory_share * work.memory_bytes_per_second),
+                             weights.memory_latency / std::max(work.memory_bytes_in_flight * fill, 1e3)});
+  return bytes * ps_per_byte * (1 + weights.idle_sm_share * (1 - work.busy_share * fill));
+}
+
+double energy_ps(const Workload& work, const CostWeights& weights) {
+  return work.products * weights.energy_per_product + work.padding_products * weights.energy_per_padding +
+         work.shared_bytes * weights.energy_per_shared_byte +
+         work.all_lines_issued * weights.energy_per_line_issued;
+}
+
 }  // namespace
 
 Workload workload_of(const Task& task, const KernelConfig& config, const Blueprint& blueprint) {
@@ -74,7 +124,7 @@ Workload workload_of(const Task& task, const KernelConfig& config, const Bluepri
   const auto clusters = static_cast<device::uint32>(std::max(dealt.clusters, 1));
 
   Workload work;
-  count_slab(kernel, work);
+  count_slab(task, kernel, work);
   const double share_waves = divide_up(plan.shares, clusters);
   work.whole_tiles = divide_up(plan.whole_tiles, clusters);
   work.partial_tiles = share_waves * (plan.share_steps.remainder(plan.tile_pitch_steps.value()) != 0 ? 2 : 1);
@@ -87,7 +137,6 @@ Workload workload_of(const Task& task, const KernelConfig& config, const Bluepri
   work.epilogue_effort = epilogue_effort(kernel);
   work.pingpong = kernel.pingpong;
   work.stores_alone = kernel.pingpong || kernel.consumers == 1;
-  work.transposed = kernel.store.transposed;
   work.clustered = config.cluster_blocks() > 1;
 
   // Products are counted in 16-bit units, so that a slab's wgmmas cost the same in every type.
@@ -101,9 +150,6 @@ Workload workload_of(const Task& task, const KernelConfig& config, const Bluepri
   work.padding_products =
       all_slabs * work.mmas * device::sm90::mma_rows * kernel.mma_columns * 16 - work.products;
   work.shared_bytes = all_slabs * (work.lines_read + work.lines_written) * slab_depth_bytes;
-  work.l2_bytes = all_slabs * slab_depth_bytes *
-                  (static_cast<double>(config.rows) / config.cluster_columns +
-                   static_cast<double>(config.columns) / config.cluster_rows);
   const double operand_bytes = batches * operand_bytes_from_memory(task, config, dealt);
   work.memory_bytes = operand_bytes + results * device::size_of(kernel.formula.out);
   work.memory_bytes_in_flight =
@@ -120,8 +166,6 @@ Workload workload_of(const Task& task, const KernelConfig& config, const Bluepri
   work.reread_weight_bytes = reread_bytes(task.b);
   work.reread_activation_bytes = reread_bytes(task.a);
   work.all_lines_issued = all_slabs * work.lines_issued;
-  work.partial_bytes = static_cast<double>(dealt.partial_bytes) * work.products /
-                       std::max(work.products + work.padding_products, 1.0);
   work.repacked_bytes = static_cast<double>(repacked(task, task.a, task.panel).bytes +
                                             repacked(task, task.b, task.panel).bytes);
   work.launches = 1;
@@ -132,66 +176,31 @@ Workload workload_of(const Task& task, const KernelConfig& config, const Bluepri
 }
 
 double estimate_seconds(const Workload& work, const CostWeights& weights) {
-  const CostWeights& w = weights;
-  // One stage is being read, and so is not on its way.
-  const double refill_ns = (w.load_latency + (work.clustered ? w.multicast_latency : 0)) /
-                           ((work.stages - 1) * work.slabs_per_step);
-  const double slab_ns =
-      std::max({work.mmas * work.mma_columns * w.per_mma_column,
-                work.consumer_mmas * w.per_mma + w.per_step / work.slabs_per_step,
-                work.lines_read * w.per_line_read + work.lines_written * w.per_line_written,
-                work.lines_issued * w.per_line_issued + work.boxes * w.per_box,
-                work.lines_written * w.per_line_arriving + work.cold_lines * w.per_cold_line, refill_ns});
-  const double loop_ns = work.slabs * slab_ns;
-
-  const double value_ns =
-      (work.stores_alone ? w.per_value_alone : w.per_value) * (work.transposed ? 1 + w.transposed_share : 1) +
-      work.epilogue_effort * w.per_activation;
-  const double store_ns = w.per_tile + work.tile_values * value_ns;
-  const double stores_ns =
-      work.whole_tiles * store_ns + work.partial_tiles * (w.per_tile + work.tile_values * w.per_partial);
-  const double last_store_ns = stores_ns / std::max(work.whole_tiles + work.partial_tiles, 1.0);
-  // Ping-pong hides a store behind the other consumer's K loop, if that is as long.
-  const double earlier_stores_ns = stores_ns - last_store_ns;
-  const double exposed_share = work.pingpong ? 0 : std::min(w.exposed_share, 1.0);
-  const double sm_ns = work.pingpong ? std::max(loop_ns, (loop_ns + earlier_stores_ns) / 2)
-                                     : loop_ns + (1 - exposed_share) * earlier_stores_ns;
-
-  const double stream_ps_per_byte = 1e12 / (w.memory_share * work.memory_bytes_per_second);
-  const double reread_bytes =
-      work.reread_weight_bytes + work.reread_activation_bytes * w.activation_reread_share;
-  const double memory_bytes = work.memory_bytes * (1 + w.shallow_stage_share / work.slabs_per_step) +
-                              reread_bytes * (work.clustered ? w.cluster_reread_share : w.reread_share);
-  const double l2_ps = work.l2_bytes * w.l2_per_byte * (work.clustered ? w.cluster_l2_factor : 1);
-  const double energy_ps =
-      work.products * w.energy_per_product + work.padding_products * w.energy_per_padding +
-      work.shared_bytes * w.energy_per_shared_byte + work.l2_bytes * w.energy_per_l2_byte +
-      work.memory_bytes * w.energy_per_memory_byte + work.all_lines_issued * w.energy_per_line_issued;
+  const Stores stores = price_stores(work, weights);
+  const double loop_ns = work.slabs * slab_ns(work, weights);
+  // Ping-pong hides a store behind the other consumer's K loop, if that is as long. Nothing else hides one.
+  const double exposed_ns = work.pingpong ? 0 : stores.earlier_ns;
+  const double sm_ns = std::max(loop_ns, (loop_ns + stores.earlier_ns - exposed_ns) / 2);
 
   // The last wave, which may be far from full, is priced apart from the others.
   const double last_time_share = work.last_wave_slabs / std::max(work.slabs, 1.0);
   const double last_work_share =
       last_time_share * work.last_wave_fill / (1 - last_time_share * (1 - work.last_wave_fill));
   const auto waves_ns = [&](double time_share, double work_share, double fill) {
-    const double memory_ps =
-        memory_bytes * (1 + w.idle_sm_share * (1 - work.busy_share * fill)) *
-        norm(w.overlap,
-             {stream_ps_per_byte, w.memory_latency / std::max(work.memory_bytes_in_flight * fill, 1e3)});
-    const double shared_ps = norm(w.overlap, {memory_ps, energy_ps, l2_ps});
-    return norm(w.overlap, {time_share * sm_ns, 1e-3 * work_share * shared_ps});
+    return norm(weights.overlap, {time_share * sm_ns, 1e-3 * work_share * memory_ps(work, weights, fill),
+                                  1e-3 * work_share * energy_ps(work, weights)});
   };
   const double steady_ns = waves_ns(1 - last_time_share, 1 - last_work_share, 1) +
                            waves_ns(last_time_share, last_work_share, work.last_wave_fill);
 
-  const double start_ns =
-      w.launch + (work.clustered ? w.cluster_launch : 0) +
-      work.lines_written * slab_depth_bytes * work.slabs_per_step * w.first_stage_per_byte;
-  const double finish_ns =
-      work.partial_tiles > 0 ? w.finish_launch + 1e-3 * work.partial_bytes * w.finish_per_byte : 0;
+  const double start_ns = weights.launch + (work.busy_share > 0.5 ? weights.late_launch : 0) +
+                          (work.clustered ? weights.cluster_launch : 0);
+  const double finish_ns = work.partial_tiles > 0 ? weights.finish_launch : 0;
   const double repack_ns =
-      work.repacked_bytes > 0 ? w.launch + 2e-3 * work.repacked_bytes * stream_ps_per_byte : 0;
-  return 1e-9 * work.launches *
-         (repack_ns + start_ns + steady_ns + exposed_share * earlier_stores_ns + last_store_ns + finish_ns);
+      work.repacked_bytes > 0
+          ? weights.launch + 2e9 * work.repacked_bytes / (weights.memory_share * work.memory_bytes_per_second)
+          : 0;
+  return 1e-9 * work.launches * (repack_ns + start_ns + steady_ns + exposed_ns + stores.last_ns + finish_ns);
 }
 
 }  // namespace tilemul::cuda

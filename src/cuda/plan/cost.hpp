@@ -8,55 +8,44 @@ namespace tilemul::cuda {
 // Fitted to timings of an H200 by tools/fit.cpp, which treats this as an array of doubles. Memory speed comes
 // from the Hardware; the SMs of every Hopper part are alike.
 struct CostWeights {
-  // Nanoseconds of one SM's time.
-  double per_mma_column = 0.348;    // Of one wgmma, on the tensor cores.
-  double per_mma = 12.7;            // The least that a consumer spends on one.
-  double per_step = 42.2;           // A consumer's barrier wait and release.
-  double per_line_read = 0.485;     // 128 bytes of shared memory, by wgmma.
-  double per_line_written = 0.274;  // The same, by TMA.
-  double per_line_issued = 0.785;   // A line of a box, however short.
-  double per_box = 0.355;
-  double per_line_arriving = 0.374;   // From L2.
-  double per_cold_line = 0.251;       // More for one that comes from memory.
-  double load_latency = 683;          // From a stage's release until it is full again.
-  double multicast_latency = 67.5;    // More of that in a cluster.
-  double per_tile = 9.79;             // Between two K loops of one consumer.
-  double per_value = 0.0399;          // To convert and store one result.
-  double per_value_alone = 0.044;     // The same, when one consumer does a whole tile.
-  double transposed_share = 0.00536;  // How much more a transposed store takes.
-  double per_activation = 0.000571;
-  double exposed_share = 0.377;  // Of the stores between K loops, what no other resource can use.
-  double per_partial = 0.325;
+  // Nanoseconds of one SM's time. A line is 128 bytes, or one line of a narrower box.
+  double per_mma_column = 0.347;  // Of one wgmma, on the tensor cores.
+  double per_mma = 7.79;          // The least that a consumer spends on one.
+  double per_step = 104;          // A consumer's barrier wait and release.
+  double per_line_read = 0.385;   // From shared memory, by wgmma.
+  double per_line_written = 0.461;
+  double per_narrow_line = 0.587;   // For each further line that boxes narrower than 128 bytes bring.
+  double per_line_issued = 0.634;   // By TMA.
+  double per_cold_line = 0.436;     // More for one that comes from memory.
+  double load_latency = 1.16e+03;   // From a stage's release until it is full again.
+  double per_value = 0.0409;        // To convert and store one result.
+  double per_value_alone = 0.0566;  // The same, when one consumer does a whole tile.
+  double per_activation = 0.0419;
+  double per_partial = 0.248;
 
   // Picoseconds of the whole GPU's time.
-  double l2_per_byte = 0.012;
-  double memory_share = 0.84;  // Of its speed on paper, that memory delivers.
-  // For an operand that both halves of L2 ask for. Neighbouring blocks share a path, and their requests
-  // merge; neighbouring clusters do not.
-  double reread_share = 0.192;
-  double cluster_reread_share = 1.12;
-  double activation_reread_share = 1.46;  // How much of that applies to `a`, which is usually in L2.
-  double cluster_l2_factor = 3.54;
-  double shallow_stage_share = 0.00164;  // What memory loses when a stage takes only 128 bytes of each row.
-  double memory_latency = 4.59e+05;
-  double idle_sm_share = 0.238;  // What memory loses when few SMs draw on it.
+  double memory_share = 0.878;  // Of its speed on paper, that memory delivers.
+  double memory_latency = 3.96e+05;
+  double idle_sm_share = 0.262;  // What memory loses when few SMs draw on it.
+  // What it costs to read an element again from another SM. It is far dearer between clusters.
+  double reread_share = 0.286;
+  double cluster_reread_share = 0.813;
+  double activation_reread_share = 2.59;  // For `a`, against `b`.
   // A large product runs as fast as the power limit allows, so its energy is a time too.
-  double energy_per_product = 0.000216;
-  double energy_per_padding = 0.00208;  // A product with the zeros beyond an edge.
-  double energy_per_shared_byte = 0.00911;
-  double energy_per_line_issued = 4.43;
-  double energy_per_l2_byte = 0.000152;
-  double energy_per_memory_byte = 0.0083;
-  double finish_per_byte = 0.0134;
+  double energy_per_product = 0.00229;
+  double energy_per_padding = 0.00205;  // A product beyond an edge.
+  double energy_per_shared_byte = 0.00328;
+  double energy_per_line_issued = 0.157;
 
   // Nanoseconds of each launch.
-  double launch = 1.53e+03;
-  double cluster_launch = 94.9;
-  double first_stage_per_byte = 0.00178;
-  double finish_launch = 2.63e+03;
+  double launch = 1.34e+03;
+  double late_launch = 428;  // More when the grid is too large to be resident beside its predecessor.
+  double cluster_launch = 24.6;
+  double finish_launch = 2.11e+03;
 
-  // Resources overlap imperfectly: times combine as a norm of this order.
-  double overlap = 4.71;
+  // Resources overlap imperfectly: their times combine as norms of these orders.
+  double sm_overlap = 33.3;
+  double overlap = 6.01;
 };
 
 // What a config does, counted. Nothing here is fitted.
@@ -68,8 +57,8 @@ struct Workload {
   double lines_read = 0;
   double lines_written = 0;
   double lines_issued = 0;
-  double boxes = 0;
   double cold_lines = 0;
+  double narrow_lines = 0;
 
   // Of the busiest block.
   double slabs = 0;
@@ -82,14 +71,12 @@ struct Workload {
   double epilogue_effort = 0;  // In activations for each value.
   bool pingpong = false;
   bool stores_alone = false;
-  bool transposed = false;
   bool clustered = false;
 
   // Of all blocks.
   double products = 0;
   double padding_products = 0;
   double shared_bytes = 0;
-  double l2_bytes = 0;
   double memory_bytes = 0;
   double memory_bytes_in_flight = 0;
   double memory_bytes_per_second = 0;
@@ -98,7 +85,6 @@ struct Workload {
   double reread_weight_bytes = 0;
   double reread_activation_bytes = 0;
   double all_lines_issued = 0;
-  double partial_bytes = 0;
   double repacked_bytes = 0;
   double launches = 0;
 };

@@ -31,9 +31,8 @@ std::vector<Family> families() {
   constexpr Schedule pingpong = Schedule::pingpong;
   return {
       // Few rows: narrow tiles put every SM to work streaming weights.
-      {.rows = 8, .alone = {8, 16, 32, 40, 48, 56, 64}},
-      {.rows = 16, .alone = {8, 16, 32, 40, 48, 56, 64}},
-      {.rows = 32, .alone = {8, 16, 32, 40, 48, 56, 64, 80}, .cluster_2x1 = {32, 64}},
+      {.rows = 16, .alone = {8, 16, 24, 32, 40, 48, 56, 64, 80, 112}},
+      {.rows = 32, .alone = {8, 16, 24, 32, 40, 48, 56, 64, 80}, .cluster_2x1 = {32, 48, 64}},
       {.rows = 64, .alone = {8, 40, 56}},
       {.rows = 64, .alone = from_to(16, 224), .cluster_2x1 = from_to(32, 160), .cluster_1x2 = {64, 128}},
       {.rows = 64,
@@ -62,8 +61,8 @@ std::vector<Family> families() {
       // Too few tiles for the SMs, or a badly filled last wave.
       {.rows = 16, .splits_k = true, .alone = {32}},
       {.rows = 32, .splits_k = true, .alone = {32}},
-      {.rows = 64, .splits_k = true, .alone = {16, 64}, .cluster_2x1 = {128}},
-      {.rows = 64, .swapped = true, .splits_k = true, .alone = {16}},
+      {.rows = 64, .splits_k = true, .alone = {16, 32, 64}, .cluster_2x1 = {128}},
+      {.rows = 64, .swapped = true, .splits_k = true, .alone = {16, 32}},
       {.rows = 128, .splits_k = true, .alone = {128}, .cluster_2x1 = {256}},
   };
 }

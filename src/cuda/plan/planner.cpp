@@ -46,6 +46,21 @@ Task with_m(Task task, std::int64_t m) {
   return task;
 }
 
+// What the tasks of one layer have in common. Strides may grow with M, and all that matters about one by now
+// is whether it is 0, 1, even or odd.
+Task layer_of(const Task& task) {
+  Task layer = with_m(task, 0);
+  const auto reduce = [](std::int64_t& stride) {
+    if (stride != 0 && stride != 1) stride = stride % 2 == 0 ? 2 : 3;
+  };
+  for (Array* array : {&layer.a.array, &layer.b.array, &layer.out, &layer.bias, &layer.c}) {
+    std::ranges::for_each(array->strides, reduce);
+    reduce(array->k_stride);
+    reduce(array->up_offset);
+  }
+  return layer;
+}
+
 }  // namespace
 
 std::vector<const MenuItem*> Planner::shortlist(const Task& task) {
@@ -55,7 +70,7 @@ std::vector<const MenuItem*> Planner::shortlist(const Task& task) {
   const std::size_t first = settled ? above : above - std::min(above, neighbours);
   const std::size_t end = settled ? above + 1 : std::min(above + neighbours, anchors.size());
 
-  const Task key = with_m(task, 0);
+  const Task key = layer_of(task);
   const std::scoped_lock lock(mutex_);
   auto layer = std::ranges::find(recent_, key, &Layer::task);
   if (layer == recent_.end()) {
@@ -66,7 +81,7 @@ std::vector<const MenuItem*> Planner::shortlist(const Task& task) {
   for (std::size_t anchor = first; anchor < end; ++anchor) {
     std::optional<const MenuItem*>& winner = layer->winners.at(anchor);
     if (!winner) {
-      const std::vector<Priced> priced = price(with_m(task, anchors.at(anchor)), whole_menu());
+      const std::vector<Priced> priced = price(with_m(key, anchors.at(anchor)), whole_menu());
       winner = priced.empty() ? nullptr : priced.front().item;
     }
     if (*winner != nullptr) items.push_back(*winner);

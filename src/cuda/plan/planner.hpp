@@ -16,8 +16,8 @@ namespace tilemul::cuda {
 // Thread-safe.
 class Planner {
  public:
-  static constexpr std::array<std::int64_t, 14> anchors{8,   16,  32,  64,   96,   128,  192,
-                                                        256, 384, 512, 1024, 2048, 4096, 8192};
+  static constexpr std::array<std::int64_t, 14> anchors{16,  32,  64,  96,   128,  192,  256,
+                                                        384, 512, 768, 1024, 2048, 4096, 8192};
 
   [[nodiscard]] Ranking rank(const Task& task, Search search);
 
@@ -26,7 +26,7 @@ class Planner {
   using Winners = std::array<std::optional<const MenuItem*>, anchors.size()>;
 
   struct Layer {
-    Task task;  // With M = 0.
+    Task task;
     Winners winners;
   };
 

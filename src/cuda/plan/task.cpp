@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
@@ -21,12 +22,29 @@ static_assert(static_cast<int>(device::Activation::swiglu_clamped) ==
                   static_cast<int>(Activation::swiglu_clamped),
               "the device lists the activations in the same order");
 
+// The problem's batch axes, with the longest last: a launch covers two of them, and the host loops over the
+// rest.
+ResultAxes on_batch_axes(const Problem& problem, const std::array<std::int64_t, max_batch_axes>& values,
+                         std::int64_t filler) {
+  std::array<std::size_t, max_batch_axes> order{};
+  std::iota(order.begin(), order.end(), 0);
+  const auto axes = static_cast<std::size_t>(problem.batch_axes);
+  if (axes > 2) {
+    std::stable_sort(order.begin(), order.begin() + problem.batch_axes, [&](std::size_t x, std::size_t y) {
+      return problem.batch_shape.at(x) < problem.batch_shape.at(y);
+    });
+  }
+  ResultAxes result{};
+  result.fill(filler);
+  for (std::size_t i = 0; i < axes; ++i) result.at(m_axis - axes + i) = values.at(order.at(i));
+  return result;
+}
+
 Array array_of(const Problem& problem, const Layout& layout) {
   Array array{.element = element_of(layout.dtype),
+              .strides = on_batch_axes(problem, layout.batch_strides, 0),
               .up_offset = layout.up_offset,
               .alignment_bytes = layout.alignment_bytes};
-  std::copy_n(layout.batch_strides.begin(), problem.batch_axes,
-              array.strides.begin() + m_axis - problem.batch_axes);
   array.strides[m_axis] = layout.row_stride;
   array.strides[n_axis] = layout.column_stride;
   return array;
@@ -86,20 +104,6 @@ device::Formula formula_of(const Problem& problem) {
           .has_out_scale = problem.out_scale.kind != ScalarForm::Kind::one};
 }
 
-// The bytes of the operands and the result, counting a broadcast batch once.
-double problem_bytes(const Task& task) {
-  const auto bytes = [&task](const Array& array, double matrix_elements) {
-    for (std::size_t axis = 0; axis < m_axis; ++axis) {
-      if (array.strides[axis] != 0) matrix_elements *= static_cast<double>(task.extents[axis]);
-    }
-    return matrix_elements * device::size_of(array.element);
-  };
-  const auto m = static_cast<double>(task.extents[m_axis]);
-  const auto n = static_cast<double>(task.extents[n_axis]);
-  const auto k = static_cast<double>(task.k);
-  return bytes(task.a.array, m * k) + bytes(task.b.array, n * k * task.b.halves) + bytes(task.out, m * n);
-}
-
 // Coordinates and tile numbers are 32-bit, and the workspace is bounded.
 bool fits_one_launch(const Task& task, double scratch_limit_bytes) {
   constexpr std::int64_t index_limit = std::int64_t{1} << 30;
@@ -137,6 +141,19 @@ void choose_panel(Task& task) {
 }
 
 }  // namespace
+
+double problem_bytes(const Task& task) {
+  const auto bytes = [&task](const Array& array, double matrix_elements) {
+    for (std::size_t axis = 0; axis < m_axis; ++axis) {
+      if (array.strides[axis] != 0) matrix_elements *= static_cast<double>(task.extents[axis]);
+    }
+    return matrix_elements * device::size_of(array.element);
+  };
+  const auto m = static_cast<double>(task.extents[m_axis]);
+  const auto n = static_cast<double>(task.extents[n_axis]);
+  const auto k = static_cast<double>(task.k);
+  return bytes(task.a.array, m * k) + bytes(task.b.array, n * k * task.b.halves) + bytes(task.out, m * n);
+}
 
 device::Element element_of(DType dtype) {
   switch (dtype) {
@@ -184,9 +201,7 @@ Task make_task(const Request& request, const Hardware& hardware) {
   task.least_splits =
       exact && problem.k >= 1 << 17 ? static_cast<int>(divide_up(problem.k, deepest_int8_sum)) : 1;
 
-  task.extents.fill(1);
-  std::copy_n(problem.batch_shape.begin(), problem.batch_axes,
-              task.extents.begin() + m_axis - problem.batch_axes);
+  task.extents = on_batch_axes(problem, problem.batch_shape, 1);
   task.extents[m_axis] = problem.m;
   task.extents[n_axis] = problem.n;
   task.k = problem.k;

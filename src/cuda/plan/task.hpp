@@ -63,6 +63,7 @@ struct Task {
   device::Formula formula{};  // Unswapped, with every addend walked as `strided`.
 
   [[nodiscard]] int input_bytes() const { return device::size_of(a.array.element); }
+  [[nodiscard]] bool limits_sms() const { return sms < hardware.sm_count; }
 
   bool operator==(const Task&) const = default;
 };
@@ -72,6 +73,10 @@ struct Task {
 
 // For a request that refusal_of() accepts.
 [[nodiscard]] Task make_task(const Request& request, const Hardware& hardware);
+
+// Of the operands and the result, counting a broadcast batch once. The workspace may be 64 MiB more than
+// this.
+[[nodiscard]] double problem_bytes(const Task& task);
 
 [[nodiscard]] device::Element element_of(DType dtype);
 

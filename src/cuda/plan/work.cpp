@@ -125,14 +125,17 @@ Deal deal(const Task& task, const KernelConfig& config, const ResultAxes& panel)
 
 std::string_view check_partials(const Task& task, const KernelConfig& config) {
   if (!config.splits_k()) return {};
-  constexpr std::int64_t limit_bytes = std::int64_t{60} << 20;
+  constexpr double limit_bytes = 60 << 20;
   constexpr std::int64_t limit_steps = std::int64_t{1} << 30;
   const std::int64_t resident = resident_clusters(task, config);
   const std::int64_t tiles = config.stream_k ? resident : tile_count(task, config, task.panel);
   const std::int64_t shares = config.stream_k ? resident : tiles * config.splits;
-  // The splits that int8 cannot do without are small beside operands so long.
+  const double bytes = static_cast<double>(shares + tiles) * static_cast<double>(slot_bytes(config));
+  // The splits that int8 cannot do without may also have whatever room repacking leaves.
   const bool unavoidable = config.splits == task.least_splits && !config.stream_k;
-  if (!unavoidable && shares + tiles > limit_bytes / slot_bytes(config))
+  const auto repacked_bytes = static_cast<double>(repacked(task, task.a, task.panel).bytes +
+                                                  repacked(task, task.b, task.panel).bytes);
+  if (bytes > limit_bytes + (unavoidable ? problem_bytes(task) - repacked_bytes : 0))
     return "its partial sums would exceed 60 MiB";
   if (tiles * divide_up(task.k, config.depth) + shares > limit_steps)
     return "it would share out over 2^30 steps";

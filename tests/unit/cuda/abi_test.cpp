@@ -11,6 +11,7 @@ namespace {
 
 TEST(DriverAbi, ConstantsMatchTheHeader) {
   EXPECT_EQ(out_of_memory, CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_EQ(not_initialized, CUDA_ERROR_NOT_INITIALIZED);
   EXPECT_EQ(attribute_sm_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   EXPECT_EQ(attribute_memory_clock_khz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
   EXPECT_EQ(attribute_memory_bus_bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);

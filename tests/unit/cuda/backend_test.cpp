@@ -25,6 +25,7 @@ struct NotingDriver final : Driver {
   void launch(int /*device*/, KernelHandle /*kernel*/, const LaunchShape& shape, const void* /*parameters*/,
               std::size_t /*bytes*/, Stream /*stream*/) override {
     grids.push_back(shape.blocks);
+    starts_early = starts_early || shape.dependent;
   }
   void* allocate(int /*device*/, std::size_t /*bytes*/, Stream /*stream*/) override {
     throw std::bad_alloc();
@@ -34,6 +35,7 @@ struct NotingDriver final : Driver {
 
   Hardware gpu = test::h200();
   int kernels = 0;
+  bool starts_early = false;
   std::uint64_t longest_axis = 0;
   std::vector<unsigned> grids;
 };
@@ -101,6 +103,9 @@ TEST_F(CudaBackend, EveryKernelKeepsToTheSmLimit) {
   request.settings.max_sms = 21;
   run(*backend_->build(request, "sm90_cooperative_128x128x64_cluster2x1_streamk"));
   EXPECT_EQ(driver_->grids, (std::vector<unsigned>{21, 21, 20, 21}));
+  EXPECT_FALSE(driver_->starts_early);
+  run(*plan(linear_request(64, 64, 64)));
+  EXPECT_TRUE(driver_->starts_early);
 }
 
 TEST_F(CudaBackend, WorkspaceIsBoundedByTheProblem) {
@@ -116,6 +121,35 @@ TEST_F(CudaBackend, WorkspaceIsBoundedByTheProblem) {
       EXPECT_LE(plan(request)->workspace_bytes(), bytes + (64 << 20)) << m << 'x' << n << 'x' << k;
     }
   }
+}
+
+TEST_F(CudaBackend, EveryCandidateKeepsToTheWorkspaceBound) {
+  for (const std::int64_t k : {131072, 131073}) {
+    Request request = linear_request(1, 1, k, DType::int8);
+    Problem& problem = request.problem;
+    problem.batch_axes = 1;
+    problem.batch_shape[0] = 600;
+    problem.a.batch_strides[0] = problem.b.batch_strides[0] = k;
+    problem.out.batch_strides[0] = 1;
+    const Ranking ranking = backend_->rank(request, Search::exhaustive);
+    ASSERT_FALSE(ranking.candidates.empty());
+    for (const Candidate& candidate : ranking.candidates) {
+      EXPECT_LE(backend_->build(request, candidate.kernel)->workspace_bytes(), 600 * (2 * k + 4) + (64 << 20))
+          << candidate.kernel;
+    }
+  }
+}
+
+TEST_F(CudaBackend, LoopsOverTheShortestBatchAxis) {
+  Request request = linear_request(16, 16, 16);
+  Problem& problem = request.problem;
+  problem.batch_axes = 3;
+  problem.batch_shape = {20000, 2, 3, 1, 1, 1};
+  problem.a.batch_strides = {512, 256, 0};
+  problem.b.batch_strides = {768, 0, 256};
+  problem.out.batch_strides = {1536, 768, 256};
+  run(*plan(request));
+  EXPECT_EQ(driver_->grids.size(), 2U);
 }
 
 TEST_F(CudaBackend, CutsAnAxisTooLongForTma) {

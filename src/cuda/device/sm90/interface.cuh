@@ -80,14 +80,19 @@ struct Constants {
   int barriers_offset_bytes;
 };
 
+// A plane's two maps. The second has the shorter box of the one slice that straddles the edge, if any does.
+inline constexpr int whole_slice = 0;
+inline constexpr int edge_slice = 1;
+
 struct PlaneParams {
   uint64 l2_policy;
+  bool has_map[2];
   int32 inner_batch_step;  // 0 where the operand is broadcast, else 1.
   int32 outer_batch_step;
 };
 
 struct Params {
-  TensorMap plane_maps[max_planes];
+  TensorMap plane_maps[max_planes][2];
   TensorMap full_piece_map;
   TensorMap tail_piece_map;
   WorkPlan work;

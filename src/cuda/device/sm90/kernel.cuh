@@ -48,7 +48,12 @@ __forceinline__ void consume(const Params& params, Seat<kernel> seat) {
 template <Constants kernel>
 __forceinline__ void set_up(const Params& params) {
 #pragma unroll
-  for (int plane = 0; plane < kernel.plane_count; ++plane) ptx::prefetch_map(params.plane_maps[plane]);
+  for (int plane = 0; plane < kernel.plane_count; ++plane) {
+#pragma unroll
+    for (int slice = whole_slice; slice <= edge_slice; ++slice) {
+      if (params.planes[plane].has_map[slice]) ptx::prefetch_map(params.plane_maps[plane][slice]);
+    }
+  }
   if constexpr (kernel.store.by_tma) {
     if (kernel.tiling.columns >= kernel.store.full.columns) ptx::prefetch_map(params.full_piece_map);
     if (kernel.store.tail.columns > 0) ptx::prefetch_map(params.tail_piece_map);

@@ -45,9 +45,9 @@ class Ring {
   __forceinline__ uint32 stage() const { return stage_; }
 
   // Producer: waits for the stage to be free, and returns the barrier that its loads must signal.
-  __forceinline__ uint32 acquire() const {
+  __forceinline__ uint32 acquire(uint32 bytes) const {
     ptx::wait(empty(stage_), parity_ ^ 1);
-    ptx::arrive_expecting(full(stage_), stage_bytes);
+    ptx::arrive_expecting(full(stage_), bytes);
     return full(stage_);
   }
 
