@@ -84,7 +84,7 @@ cuda::CostWeights weights_of(const Vector& shifts) {
 }
 
 // Only the order within a race matters, and clocks drift between races, so most of each race's mean error is
-// forgiven. A kernel counts more the nearer it is to winning, in fact or by the model.
+// forgiven. A kernel counts more the nearer it is to winning.
 std::vector<double> errors_of(const std::vector<Race>& races, const Vector& shifts) {
   const cuda::CostWeights weights = weights_of(shifts);
   std::vector<double> errors;

@@ -61,12 +61,11 @@ double operand_bytes_from_memory(const Task& task, const KernelConfig& config, c
   return banded_bytes * (kept + (1 - kept) * waves_per_band) + (bands_of_m ? b_bytes : a_bytes) * bands;
 }
 
-double norm(double order, std::initializer_list<double> times) {
-  const double longest = std::max(times);
-  if (longest == 0) return 0;
+// Resources overlap imperfectly. The sixth-order norm of their times fits the whole.
+double overlapped(std::initializer_list<double> times) {
   double sum = 0;
-  for (const double time : times) sum += std::pow(time / longest, order);
-  return longest * std::pow(sum, 1 / order);
+  for (const double time : times) sum += time * time * time * time * time * time;
+  return std::cbrt(std::sqrt(sum));
 }
 
 // The slowest of an SM's parts sets its pace.
@@ -80,7 +79,7 @@ double slab_ns(const Workload& work, const CostWeights& weights) {
       work.lines_issued * weights.per_line_issued + work.cold_lines * weights.per_cold_line;
   // One stage is being read, and so is not on its way.
   const double refill = weights.load_latency / ((work.stages - 1) * work.slabs_per_step);
-  return norm(weights.sm_overlap, {std::max({tensor_cores, consumer, shared_memory}), copy_engine, refill});
+  return std::max({tensor_cores, consumer, shared_memory, copy_engine, refill});
 }
 
 struct Stores {
@@ -104,15 +103,19 @@ double memory_ps(const Workload& work, const CostWeights& weights, double fill) 
   const double bytes = work.memory_bytes +
                        reread_bytes * (work.clustered ? weights.cluster_reread_share : weights.reread_share);
   const double ps_per_byte =
-      norm(weights.overlap, {1e12 / (weights.memory_share * work.memory_bytes_per_second),
-                             weights.memory_latency / std::max(work.memory_bytes_in_flight * fill, 1e3)});
+      overlapped({1e12 / (weights.memory_share * work.memory_bytes_per_second),
+                  weights.memory_latency / std::max(work.memory_bytes_in_flight * fill, 1e3)});
   return bytes * ps_per_byte * (1 + weights.idle_sm_share * (1 - work.busy_share * fill));
 }
 
 double energy_ps(const Workload& work, const CostWeights& weights) {
-  return work.products * weights.energy_per_product + work.padding_products * weights.energy_per_padding +
-         work.shared_bytes * weights.energy_per_shared_byte +
-         work.all_lines_issued * weights.energy_per_line_issued;
+  const double per_product = work.pingpong && work.whole_tiles > 1 ? weights.energy_per_pingpong_product
+                                                                   : weights.energy_per_product;
+  return work.products * per_product + work.padding_products * weights.energy_per_padding +
+         work.all_lines_read * weights.energy_per_line_read +
+         work.all_lines_issued * weights.energy_per_line_issued +
+         work.all_lines_written * weights.energy_per_line_written +
+         work.memory_bytes * weights.energy_per_memory_byte;
 }
 
 }  // namespace
@@ -149,7 +152,7 @@ Workload workload_of(const Task& task, const KernelConfig& config, const Bluepri
   work.products = results * task.b.halves * static_cast<double>(task.k * task.input_bytes()) / 2;
   work.padding_products =
       all_slabs * work.mmas * device::sm90::mma_rows * kernel.mma_columns * 16 - work.products;
-  work.shared_bytes = all_slabs * (work.lines_read + work.lines_written) * slab_depth_bytes;
+  work.all_lines_read = all_slabs * work.lines_read;
   const double operand_bytes = batches * operand_bytes_from_memory(task, config, dealt);
   work.memory_bytes = operand_bytes + results * device::size_of(kernel.formula.out);
   work.memory_bytes_in_flight =
@@ -165,6 +168,7 @@ Workload workload_of(const Task& task, const KernelConfig& config, const Bluepri
   };
   work.reread_weight_bytes = reread_bytes(task.b);
   work.reread_activation_bytes = reread_bytes(task.a);
+  work.all_lines_written = all_slabs * work.lines_written;
   work.all_lines_issued = all_slabs * work.lines_issued;
   work.repacked_bytes = static_cast<double>(repacked(task, task.a, task.panel).bytes +
                                             repacked(task, task.b, task.panel).bytes);
@@ -187,8 +191,8 @@ double estimate_seconds(const Workload& work, const CostWeights& weights) {
   const double last_work_share =
       last_time_share * work.last_wave_fill / (1 - last_time_share * (1 - work.last_wave_fill));
   const auto waves_ns = [&](double time_share, double work_share, double fill) {
-    return norm(weights.overlap, {time_share * sm_ns, 1e-3 * work_share * memory_ps(work, weights, fill),
-                                  1e-3 * work_share * energy_ps(work, weights)});
+    return overlapped({time_share * sm_ns, 1e-3 * work_share * memory_ps(work, weights, fill),
+                       1e-3 * work_share * energy_ps(work, weights)});
   };
   const double steady_ns = waves_ns(1 - last_time_share, 1 - last_work_share, 1) +
                            waves_ns(last_time_share, last_work_share, work.last_wave_fill);

@@ -1,8 +1,8 @@
 // The producer: one thread that fills the ring through TMA.
 //
-// The tail of K arrives as zeros. Rows and columns beyond the edge would too, but TMA takes ten times as long
-// over such a line as over a real one. So a K-major operand's are not loaded at all: they keep whatever the
-// stage held, which reaches only sums that nobody stores.
+// The tail of K arrives as zeros. Rows and columns beyond the edge would too, but TMA takes several times as
+// long over such a line as over a real one. So a K-major operand's are not loaded at all: they keep whatever
+// the stage held, which reaches only sums that nobody stores.
 #pragma once
 
 #include "cuda/device/common/scheduler.cuh"
