@@ -9,42 +9,42 @@ namespace tilemul::cuda {
 // from the Hardware; the SMs of every Hopper part are alike.
 struct CostWeights {
   // Nanoseconds of one SM's time. A line is 128 bytes, or one line of a narrower box.
-  double per_mma_column = 0.353;  // Of one wgmma, on the tensor cores.
-  double per_mma = 7.56;          // The least that a consumer spends on one.
+  double per_mma_column = 0.357;  // Of one wgmma, on the tensor cores.
+  double per_mma = 7.63;          // The least that a consumer spends on one.
   double per_step = 104;          // A consumer's barrier wait and release.
-  double per_line_read = 0.345;   // From shared memory, by wgmma.
-  double per_line_written = 0.519;
-  double per_narrow_line = 0.622;   // For each further line that boxes narrower than 128 bytes bring.
-  double per_line_issued = 0.586;   // By TMA.
-  double per_cold_line = 0.468;     // More for one that comes from memory.
+  double per_line_read = 0.349;   // From shared memory, by wgmma.
+  double per_line_written = 0.516;
+  double per_narrow_line = 0.635;   // For each further line that boxes narrower than 128 bytes bring.
+  double per_line_issued = 0.484;   // By TMA.
+  double per_cold_line = 0.561;     // More for one that comes from memory.
   double load_latency = 1.16e+03;   // From a stage's release until it is full again.
-  double per_value = 0.0287;        // To convert and store one result.
-  double per_value_alone = 0.0441;  // The same, when one consumer does a whole tile.
-  double per_activation = 0.0479;
-  double per_partial = 0.227;
+  double per_value = 0.0273;        // To convert and store one result.
+  double per_value_alone = 0.041;  // The same, when one consumer does a whole tile.
+  double per_activation = 0.0489;
+  double per_partial = 0.224;
 
   // Picoseconds of the whole GPU's time.
-  double memory_share = 0.886;  // Of its speed on paper, that memory delivers.
-  double memory_latency = 4.04e+05;
-  double idle_sm_share = 0.301;  // What memory loses when few SMs draw on it.
+  double memory_share = 0.887;  // Of its speed on paper, that memory delivers.
+  double memory_latency = 3.85e+05;
+  double idle_sm_share = 0.326;  // What memory loses when few SMs draw on it.
   // What it costs to read an element again from another SM. It is far dearer between clusters.
-  double reread_share = 0.314;
-  double cluster_reread_share = 0.846;
-  double activation_reread_share = 2.59;  // For `a`, against `b`.
+  double reread_share = 0.339;
+  double cluster_reread_share = 0.824;
+  double activation_reread_share = 2.7;  // For `a`, against `b`.
   // A large product runs as fast as the power limit allows, so its energy is a time too.
-  double energy_per_product = 0.00184;
-  double energy_per_pingpong_product = 0.00172;  // Less, when the tensor cores never pause.
-  double energy_per_padding = 0.000377;          // A product beyond an edge.
-  double energy_per_line_read = 1.03;
-  double energy_per_line_written = 1.58;
-  double energy_per_memory_byte = 0.00304;
-  double energy_per_line_issued = 0.104;
+  double energy_per_product = 0.00168;
+  double energy_per_pingpong_product = 0.00154;  // Less, when the tensor cores never pause.
+  double energy_per_padding = 0.000177;          // A product beyond an edge.
+  double energy_per_line_read = 1.07;
+  double energy_per_line_written = 2.13;
+  double energy_per_memory_byte = 0.00187;
+  double energy_per_line_issued = 0.0646;
 
   // Nanoseconds of each launch.
-  double launch = 1.38e+03;
-  double late_launch = 368;  // More when the grid is too large to be resident beside its predecessor.
-  double cluster_launch = 8.18;
-  double finish_launch = 2.14e+03;
+  double launch = 1.39e+03;
+  double late_launch = 331;  // More when the grid is too large to be resident beside its predecessor.
+  double cluster_launch = 5.01;
+  double finish_launch = 2.16e+03;
 };
 
 // What a config does, counted. Nothing here is fitted.
