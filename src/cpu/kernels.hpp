@@ -61,6 +61,7 @@ struct DirectBlock {
   std::byte* spare;  // As large as the sums.
 };
 
+inline constexpr std::int64_t direct_tile_rows = 32;  // The most in one block.
 inline constexpr std::int64_t direct_column_multiple = 64;
 
 // One matrix of a batch. Strides and the offset are in bytes. Absent if data is null.

@@ -23,8 +23,6 @@ inline constexpr std::array all_methods{Method{Path::packed, false}, Method{Path
                                         Method{Path::rows, false},   Method{Path::rows, true},
                                         Method{Path::dots, false},   Method{Path::dots, true}};
 
-inline constexpr std::int64_t direct_tile_rows = 32;
-
 [[nodiscard]] std::string kernel_name(std::string_view isa, Method method);
 
 // The problem as the method's loops see it.

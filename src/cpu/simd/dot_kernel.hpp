@@ -36,74 +36,114 @@ void pack_a_for_dots(const Slab& from, std::byte* to, std::int64_t row_bytes) {
   }
 }
 
-// Multiplies Rows rows of A by the columns first_column + i * spacing.
-template <class Format, int Rows, int Columns>
-[[gnu::noinline]] void multiply_dots(const DirectBlock& block, std::int64_t first_row,
-                                     std::int64_t first_column, std::int64_t spacing) {
+// All the rows of A times the columns first_column + i * spacing.
+//
+// Rows beyond one register tile make several passes over B. They take turns, a short stretch at a time, so
+// that B comes from the first-level cache while the next stretch arrives. Their sums wait in memory
+// meanwhile.
+template <class Format, int Columns>
+class DotGroup {
+ public:
+  DotGroup(const DirectBlock& block, std::int64_t first_column, std::int64_t spacing)
+      : block_(block),
+        first_column_(first_column),
+        spacing_(spacing),
+        whole_bytes_(block.b.depth / line_depth<Format> * cache_line_bytes),
+        ragged_bytes_(block.b.depth * bytes_of<typename Format::Element> - whole_bytes_) {
+    for (int i = 0; i < Columns; ++i) {
+      b_[i] = block.b.data + smaller(first_column + i * spacing, block.b.lines - 1) * block.b.line_stride;
+      if (ragged_bytes_ == 0) continue;
+      copy_padded(ragged_[i], cache_line_bytes, 1, b_[i] + whole_bytes_, 0, ragged_bytes_, 1);
+    }
+  }
+
+  // With no decoding to slow the loads, one row is fastest when left to the hardware's prefetcher.
+  void multiply_one_row() {
+    constexpr bool narrow = bytes_of<typename Format::Element> < bytes_of<Word>;
+    multiply<1, narrow>(0, 0, whole_bytes_, lead_bytes, cache_line_bytes);
+  }
+
+  void multiply_rows() {
+    const int passes = steps_in(block_.rows, direct_rows);
+    const std::int64_t stretch = passes == 1 ? whole_bytes_ : stretch_bytes;
+    const std::int64_t lead = passes == 1 ? lead_bytes : stretch_bytes;
+    const int fetch_step = static_cast<int>(cache_line_bytes) / passes;
+    std::int64_t begin = 0;
+    do {
+      const std::int64_t end = smaller(begin + stretch, whole_bytes_);
+      std::int64_t fetch = begin + lead;  // Each pass fetches its share.
+      for (std::int64_t row = 0; row < block_.rows; row += direct_rows) {
+        with_constant<direct_rows>(
+            block_.rows - row, [&]<int Rows>() { multiply<Rows, true>(row, begin, end, fetch, fetch_step); });
+        fetch += (end - begin) / cache_line_bytes * fetch_step;
+      }
+      begin = end;
+    } while (begin < whole_bytes_);
+  }
+
+ private:
   using Word = typename Format::Word;
   using Arithmetic = typename Format::Arithmetic;
-  constexpr std::int64_t element_bytes = bytes_of<typename Format::Element>;
-  constexpr std::int64_t lead_bytes = 512;
-  const Slab& slab = block.b;
-  const std::int64_t a_stride = block.a_stride;
-  const std::byte* const first_a = block.a + first_row * a_stride;
-  const std::int64_t whole_bytes = slab.depth / line_depth<Format> * cache_line_bytes;
-  const std::int64_t ragged_bytes = slab.depth * element_bytes - whole_bytes;
+  static constexpr std::int64_t lead_bytes = 512;
+  // A stretch of B, and of one tile's rows of A, fit in 24 KiB together.
+  static constexpr std::int64_t stretch_vectors = (24 << 10) / (Columns + direct_rows) / vector_bytes;
+  static constexpr std::int64_t stretch_bytes = stretch_vectors / line_vectors<Format> * cache_line_bytes;
+  static constexpr std::int64_t waiting_stride = std::int64_t{Columns} * vector_bytes;
 
-  const std::byte* b[Columns];  // Past the last column, that column again.
-  alignas(cache_line_bytes) std::byte ragged[Columns][cache_line_bytes];
+  // `begin`, `end` and `fetch` are offsets into the columns, in bytes.
+  template <int Rows, bool Prefetches>
+  [[gnu::noinline]] void multiply(std::int64_t first_row, std::int64_t begin, std::int64_t end,
+                                  std::int64_t fetch, std::int64_t fetch_step) {
+    const std::int64_t a_stride = block_.a_stride;
+    const std::byte* const first_a = block_.a + first_row * a_stride;
+    const std::byte* a = first_a + begin / cache_line_bytes * line_vectors<Format> * vector_bytes;
+    RegisterTile<Arithmetic, Rows, Columns> registers{};
+    if (begin > 0) registers.read(waiting_[first_row], waiting_stride);
+
+    const auto turn = [&](const auto& line_of) __attribute__((always_inline)) {
 #pragma GCC unroll 4
-  for (int i = 0; i < Columns; ++i) {
-    b[i] = slab.data + smaller(first_column + i * spacing, slab.lines - 1) * slab.line_stride;
-    if (ragged_bytes > 0) copy_padded(ragged[i], cache_line_bytes, 1, b[i] + whole_bytes, 0, ragged_bytes, 1);
-  }
-
-  // If several tiles pass over these columns, each fetches its share of the next ones.
-  const std::int64_t passes = steps_in(block.rows, direct_rows);
-  const std::int64_t fetch_step = steps_in(cache_line_bytes, passes);
-  std::int64_t fetch =
-      passes == 1 ? lead_bytes : slab.line_stride + first_row / direct_rows * whole_bytes / passes;
-
-  RegisterTile<Arithmetic, Rows, Columns> registers{};
-  const std::byte* a = first_a;
-  const auto turn = [&](const auto& line_of) __attribute__((always_inline)) {
+      for (int vector = 0; vector < line_vectors<Format>; ++vector, a += vector_bytes) {
+        registers.step([&](int row) { return in_register(load<Vector<Word>>(a + row * a_stride)); },
+                       [&](int column) { return decode_in_place<Format, true>(line_of(column), 0, vector); });
+      }
+    };
+    for (std::int64_t at = begin; at < end; at += cache_line_bytes, fetch += fetch_step) {
+      if constexpr (Prefetches) {
 #pragma GCC unroll 4
-    for (int vector = 0; vector < line_vectors<Format>; ++vector, a += vector_bytes) {
-      registers.step([&](int row) { return in_register(load<Vector<Word>>(a + row * a_stride)); },
-                     [&](int column) { return decode_in_place<Format, true>(line_of(column), 0, vector); });
+        for (int i = 0; i < Columns; ++i) prefetch_to_l2(b_[i] + fetch);
+      }
+      turn([&](int column) { return b_[column] + at; });
     }
-  };
-  for (std::int64_t at = 0; at < whole_bytes; at += cache_line_bytes, fetch += fetch_step) {
-#pragma GCC unroll 4
-    for (int i = 0; i < Columns; ++i) prefetch_to_l2(b[i] + fetch);
-    turn([&](int column) { return b[column] + at; });
-  }
-  if (ragged_bytes > 0) turn([&](int column) { return ragged[column]; });
+    if (end < whole_bytes_) return registers.write(waiting_[first_row], waiting_stride);
+    if (ragged_bytes_ > 0) turn([&](int column) { return ragged_[column]; });
 
-  registers.for_each([&](Vector<Word> lane_sums, int row, int i) __attribute__((always_inline)) {
-    const std::int64_t column = first_column + i * spacing;
-    if (column >= slab.lines) return;
-    std::byte* const to = block.sums + (first_row + row) * block.sums_stride + column * bytes_of<Word>;
-    const Word sum = add_lanes<Word>(lane_sums) + first_sum<Arithmetic>(first_a + row * a_stride);
-    store<Word>(to, block.accumulate ? load<Word>(to) + sum : sum);
-  });
-}
+    registers.for_each([&](Vector<Word> lane_sums, int row, int i) __attribute__((always_inline)) {
+      const std::int64_t column = first_column_ + i * spacing_;
+      if (column >= block_.b.lines) return;
+      std::byte* const to = block_.sums + (first_row + row) * block_.sums_stride + column * bytes_of<Word>;
+      const Word sum = add_lanes<Word>(lane_sums) + first_sum<Arithmetic>(first_a + row * a_stride);
+      store<Word>(to, block_.accumulate ? load<Word>(to) + sum : sum);
+    });
+  }
+
+  alignas(cache_line_bytes) std::byte waiting_[direct_tile_rows][waiting_stride];
+  alignas(cache_line_bytes) std::byte ragged_[Columns][cache_line_bytes];
+  const std::byte* b_[Columns];  // Past the last column, that column again.
+  const DirectBlock& block_;
+  std::int64_t first_column_;
+  std::int64_t spacing_;
+  std::int64_t whole_bytes_;
+  std::int64_t ragged_bytes_;
+};
 
 template <class Format, int Columns>
 void multiply_by_dots(const DirectBlock& block) {
-  if (block.rows == 1) {
-    constexpr int width = direct_width(1, Columns);
-    const std::int64_t spacing = steps_in(block.b.lines, width);
-    for (std::int64_t column = 0; column < spacing; ++column)
-      multiply_dots<Format, 1, width>(block, 0, column, spacing);
-    return;
-  }
-  const std::int64_t spacing = steps_in(block.b.lines, Columns);
+  const std::int64_t spacing = steps_in(block.b.lines, direct_width(block.rows, Columns));
   for (std::int64_t column = 0; column < spacing; ++column) {
-    for (std::int64_t row = 0; row < block.rows; row += direct_rows) {
-      with_constant<direct_rows>(block.rows - row, [&]<int Rows>() {
-        multiply_dots<Format, Rows, Columns>(block, row, column, spacing);
-      });
+    if (block.rows == 1) {
+      DotGroup<Format, direct_width(1, Columns)>(block, column, spacing).multiply_one_row();
+    } else {
+      DotGroup<Format, Columns>(block, column, spacing).multiply_rows();
     }
   }
 }

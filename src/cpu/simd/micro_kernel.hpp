@@ -62,7 +62,7 @@ struct RegisterTile {
 // The register tile of the kernels that read B in place. One row alone needs more sums, to hide their
 // latency.
 inline constexpr int direct_rows = 4;
-constexpr int direct_width(int rows, int usual) { return rows == 1 ? 4 : usual; }
+constexpr int direct_width(std::int64_t rows, int usual) { return rows == 1 ? 4 : usual; }
 
 template <class Arithmetic, int Rows, int Vectors, int DepthWords>
 [[gnu::noinline]] void multiply_rows(const MicroTile& tile) {
