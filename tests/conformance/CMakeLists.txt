@@ -1,6 +1,6 @@
 # The suite is a library, so that the simulator's executable runs the same cases on its own target.
 add_library(tilemul_conformance_suite OBJECT
-  harness/device_array.cpp harness/planning.cpp harness/session.cpp harness/suite.cpp harness/trial.cpp
+  harness/device_array.cpp harness/planning.cpp harness/exam.cpp harness/suite.cpp harness/trial.cpp
   cases/epilogues.cpp cases/extremes.cpp cases/kernels.cpp cases/reproducibility.cpp cases/shapes.cpp
   cases/small.cpp)
 target_include_directories(tilemul_conformance_suite PUBLIC ${PROJECT_SOURCE_DIR}/tests)

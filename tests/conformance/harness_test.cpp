@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "conformance/harness/session.hpp"
+#include "conformance/harness/exam.hpp"
 #include "reference/encoding.hpp"
 
 namespace tilemul::conformance {
@@ -145,11 +145,11 @@ TEST_F(harness, catches_a_write_to_an_input) {
   EXPECT_THROW(trial_->expect_inputs_unchanged("planted"), Violation);
 }
 
-TEST(session, reports_the_failure_of_a_nested_job) {
+TEST(exam, reports_the_failure_of_a_nested_job) {
   Pool pool(2);
-  Session session({.name = "cpu", .device = Device::cpu()}, pool, 0);
-  session.spawn([&] { session.spawn([] { throw Violation("planted"); }); });
-  EXPECT_EQ(session.finish().failures, std::vector<std::string>{"planted"});
+  Exam exam({.name = "cpu", .device = Device::cpu()}, pool, 0);
+  exam.spawn([&] { exam.spawn([] { throw Violation("planted"); }); });
+  EXPECT_EQ(exam.finish().failures, std::vector<std::string>{"planted"});
 }
 
 }  // namespace

@@ -9,53 +9,53 @@ using enum Activation;
 using enum DType;
 
 // The CPU has separate paths for few rows and for tiny matrices, and an epilogue in each dtype.
-void check_paths(Session& session, Case spec) {
+void check_paths(Exam& exam, Case spec) {
   spec.m = 77;
   spec.k = 139;
   if (spec.n == 1) spec.n = 150;  // Its half is odd.
-  if (!session.on_cpu()) {
+  if (!exam.on_cpu()) {
     // Each of a GPU's two stores would be a compile, so a case takes one or the other.
-    session.check(spec.bias || spec.alpha.value != 1 ? with_whole_lines(spec) : spec);
+    exam.check(spec.bias || spec.alpha.value != 1 ? with_whole_lines(spec) : spec);
     return;
   }
-  session.check(spec);
+  exam.check(spec);
   for (const int m : {1, 6}) {
     spec.m = m;
-    session.check(spec);
+    exam.check(spec);
   }
   spec.n = 6;
   spec.k = 5;
-  session.check(spec);
+  exam.check(spec);
 }
 
 // A float32 result shows an activation's own error, which a 16-bit one would round away.
-void activations(Session& session) {
+void activations(Exam& exam) {
   for (const Activation activation : {relu, gelu, gelu_tanh, silu}) {
-    check_paths(session, {.out_dtype = float32, .activation = activation});
-    check_paths(session, {.dtype = float16, .bias = Addend{}, .activation = activation});
+    check_paths(exam, {.out_dtype = float32, .activation = activation});
+    check_paths(exam, {.dtype = float16, .bias = Addend{}, .activation = activation});
     // Exact sums, finely spaced over the curve.
-    session.check(
+    exam.check(
         {.m = 77, .n = 150, .k = 139, .out_dtype = float32, .alpha = {1.0 / 64}, .activation = activation},
         Fill::integers);
-    if (session.on_cpu()) check_paths(session, {.dtype = float64, .activation = activation});
+    if (exam.on_cpu()) check_paths(exam, {.dtype = float64, .activation = activation});
   }
 }
 
-void gated_activations(Session& session) {
+void gated_activations(Exam& exam) {
   for (const Activation activation : {swiglu, geglu, swiglu_clamped}) {
     for (const GateLayout layout : {GateLayout::halves, GateLayout::interleaved}) {
       Case spec{.out_dtype = float32, .activation = activation, .gate_layout = layout};
-      check_paths(session, spec);
-      if (session.on_cpu()) check_paths(session, retyped(session, spec, float64));
-      check_paths(session, {.n = 544,
-                            .b = row_major,
-                            .bias = Addend{},
-                            .c = full,
-                            .alpha = {0.5},
-                            .beta = -1.5,
-                            .activation = activation,
-                            .gate_layout = layout,
-                            .out_scale = {0.25}});
+      check_paths(exam, spec);
+      if (exam.on_cpu()) check_paths(exam, retyped(exam, spec, float64));
+      check_paths(exam, {.n = 544,
+                         .b = row_major,
+                         .bias = Addend{},
+                         .c = full,
+                         .alpha = {0.5},
+                         .beta = -1.5,
+                         .activation = activation,
+                         .gate_layout = layout,
+                         .out_scale = {0.25}});
     }
   }
   for (const GateLayout layout : {GateLayout::halves, GateLayout::interleaved}) {
@@ -70,34 +70,33 @@ void gated_activations(Session& session) {
          }) {
       spec.activation = swiglu;
       spec.gate_layout = layout;
-      check_paths(session, spec);
+      check_paths(exam, spec);
     }
-    session.check(
-        {.m = 5, .n = 1046, .k = 523, .bias = Addend{}, .activation = swiglu, .gate_layout = layout});
+    exam.check({.m = 5, .n = 1046, .k = 523, .bias = Addend{}, .activation = swiglu, .gate_layout = layout});
   }
 }
 
-void addends(Session& session) {
+void addends(Exam& exam) {
   for (const Extent extent : {Extent::row, Extent::column, Extent::scalar, Extent::matrix, Extent::full}) {
-    check_paths(session, {.a_batch = {2}, .b_batch = {2}, .bias = Addend{.extent = extent}});
-    check_paths(session, {.a_batch = {2}, .b_batch = {2}, .c = Addend{.extent = extent}, .beta = 0.5});
-    check_paths(session, {.out = column_major, .bias = Addend{.extent = extent}});
+    check_paths(exam, {.a_batch = {2}, .b_batch = {2}, .bias = Addend{.extent = extent}});
+    check_paths(exam, {.a_batch = {2}, .b_batch = {2}, .c = Addend{.extent = extent}, .beta = 0.5});
+    check_paths(exam, {.out = column_major, .bias = Addend{.extent = extent}});
   }
   for (const DType dtype : {float32, float16, bfloat16}) {
     const Addend row{.dtype = dtype};
     const Addend matrix{.extent = Extent::matrix, .dtype = dtype};
-    check_paths(session, {.out_dtype = float32, .bias = row, .c = matrix});
-    check_paths(session, {.dtype = int8, .out_dtype = float32, .bias = row, .c = matrix});
-    if (session.on_cpu()) check_paths(session, {.dtype = float64, .bias = row, .c = matrix});
+    check_paths(exam, {.out_dtype = float32, .bias = row, .c = matrix});
+    check_paths(exam, {.dtype = int8, .out_dtype = float32, .bias = row, .c = matrix});
+    if (exam.on_cpu()) check_paths(exam, {.dtype = float64, .bias = row, .c = matrix});
   }
-  check_paths(session, {.dtype = int8,
-                        .out_dtype = float32,
-                        .bias = Addend{.dtype = int32},
-                        .c = Addend{.extent = Extent::full, .dtype = int8},
-                        .alpha = {0.3}});
+  check_paths(exam, {.dtype = int8,
+                     .out_dtype = float32,
+                     .bias = Addend{.dtype = int32},
+                     .c = Addend{.extent = Extent::full, .dtype = int8},
+                     .alpha = {0.3}});
 }
 
-void accumulating_in_place(Session& session) {
+void accumulating_in_place(Exam& exam) {
   std::vector<Case> cases;
   for (const int m : {2, 141}) {
     cases.push_back({.m = m, .n = 107, .k = 203, .c_is_out = true});
@@ -108,36 +107,36 @@ void accumulating_in_place(Session& session) {
     cases.push_back({.m = m, .n = 107, .k = 203, .c_is_out = true, .beta = 0});
     cases.push_back({.m = m, .n = 107, .k = 203, .c = Addend{.extent = Extent::scalar}, .beta = 0});
   }
-  check_dtypes(session, cases);
+  check_dtypes(exam, cases);
 }
 
-void scalars(Session& session) {
-  check_paths(session, {.alpha = {-0.75}});
-  check_paths(session, {.out_scale = {1.5}});
-  check_paths(session, {.bias = Addend{}, .alpha = {0}});
+void scalars(Exam& exam) {
+  check_paths(exam, {.alpha = {-0.75}});
+  check_paths(exam, {.out_scale = {1.5}});
+  check_paths(exam, {.bias = Addend{}, .alpha = {0}});
   // out_scale follows the activation and alpha precedes it. Only a negative one tells them apart under relu.
-  check_paths(session, {.alpha = {-0.5}, .activation = relu, .out_scale = {-3}});
+  check_paths(exam, {.alpha = {-0.5}, .activation = relu, .out_scale = {-3}});
   // The result is rounded once: it overflows float16 before out_scale, and in some elements after it.
-  check_paths(session, {.dtype = float16, .alpha = {0x1p20}, .out_scale = {0x1p-11}});
-  check_paths(session, {.dtype = float16, .out_scale = {0x1p-22}});  // Subnormal.
+  check_paths(exam, {.dtype = float16, .alpha = {0x1p20}, .out_scale = {0x1p-11}});
+  check_paths(exam, {.dtype = float16, .out_scale = {0x1p-22}});  // Subnormal.
 
   std::vector<DType> arrays{float32, float16, bfloat16};
   for (const DType array : arrays) {
-    check_paths(session, {.out_dtype = float32, .alpha = {0.3, array}, .out_scale = {-1.7, array}});
+    check_paths(exam, {.out_dtype = float32, .alpha = {0.3, array}, .out_scale = {-1.7, array}});
   }
-  check_paths(session, {.dtype = int8, .out_dtype = bfloat16, .alpha = {0.003, float32}});
+  check_paths(exam, {.dtype = int8, .out_dtype = bfloat16, .alpha = {0.003, float32}});
   Case inexact{.out_dtype = float32, .c = full, .alpha = {0.3}, .beta = 0.7, .out_scale = {1.1}};
-  check_paths(session, inexact);
-  if (!session.on_cpu()) return;
+  check_paths(exam, inexact);
+  if (!exam.on_cpu()) return;
   inexact.dtype = float64;
   inexact.out_dtype = float64;
-  check_paths(session, inexact);
+  check_paths(exam, inexact);
   for (const DType array : {float64, float16}) {
-    check_paths(session, {.dtype = float64, .alpha = {0.3, array}, .out_scale = {-1.7, array}});
+    check_paths(exam, {.dtype = float64, .alpha = {0.3, array}, .out_scale = {-1.7, array}});
   }
 }
 
-void integer_epilogues(Session& session) {
+void integer_epilogues(Exam& exam) {
   for (const DType out_dtype : {int32, int8}) {
     for (Case spec : std::vector<Case>{
              {.bias = Addend{.dtype = int32}, .activation = relu},
@@ -148,28 +147,28 @@ void integer_epilogues(Session& session) {
          }) {
       spec.dtype = int8;
       spec.out_dtype = out_dtype;
-      check_paths(session, spec);
+      check_paths(exam, spec);
     }
   }
 }
 
-void non_finite_values(Session& session) {
-  for (const DType dtype : all_dtypes(session)) {
+void non_finite_values(Exam& exam) {
+  for (const DType dtype : all_dtypes(exam)) {
     if (dtype == int8) continue;
     for (const int m : {9, 141}) {
-      session.check(retyped(session, {.m = m, .n = 107, .k = 203}, dtype), Fill::non_finite);
-      session.check(retyped(session, {.m = m, .n = 107, .k = 203, .b = row_major}, dtype), Fill::non_finite);
+      exam.check(retyped(exam, {.m = m, .n = 107, .k = 203}, dtype), Fill::non_finite);
+      exam.check(retyped(exam, {.m = m, .n = 107, .k = 203, .b = row_major}, dtype), Fill::non_finite);
     }
   }
   Case spec{.m = 77, .n = 150, .k = 139, .out_dtype = float32};
   for (const Activation activation : {relu, gelu, gelu_tanh, silu, swiglu, geglu, swiglu_clamped}) {
     spec.activation = activation;
-    session.check(spec, Fill::non_finite);
-    if (session.on_cpu()) session.check(retyped(session, spec, float64), Fill::non_finite);
+    exam.check(spec, Fill::non_finite);
+    if (exam.on_cpu()) exam.check(retyped(exam, spec, float64), Fill::non_finite);
   }
-  session.check({.m = 77, .n = 150, .k = 139, .bias = Addend{}, .c = full}, Fill::non_finite);
+  exam.check({.m = 77, .n = 150, .k = 139, .bias = Addend{}, .c = full}, Fill::non_finite);
   // Zero times NaN is NaN, so alpha = 0 may not skip the product.
-  session.check({.m = 77, .n = 150, .k = 139, .bias = Addend{}, .alpha = {0}}, Fill::non_finite);
+  exam.check({.m = 77, .n = 150, .k = 139, .bias = Addend{}, .alpha = {0}}, Fill::non_finite);
 }
 
 }  // namespace

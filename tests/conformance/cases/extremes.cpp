@@ -8,7 +8,7 @@ namespace {
 using enum DType;
 
 // Each case reserves gigabytes of addresses, of which it touches a few rows. They take turns in one job.
-void far_offsets(Session& session) {
+void far_offsets(Exam& exam) {
   const Storage rows{.far = true};
   const Storage columns{.order = Order::column_major, .far = true};
   const Storage backwards{.reversed = Along::all, .far = true};
@@ -24,41 +24,41 @@ void far_offsets(Session& session) {
   cases.push_back({.dtype = int8, .a = columns});
   // Some tile must start past 2^31. A CPU's are smaller, and each row there costs a huge page.
   for (Case& spec : cases) {
-    spec.m = session.on_cpu() ? 37 : 291;
-    spec.n = session.on_cpu() ? 38 : 280;
+    spec.m = exam.on_cpu() ? 37 : 291;
+    spec.n = exam.on_cpu() ? 38 : 280;
     spec.k = 27;
   }
   cases.push_back({.m = 3, .n = 43, .k = 75, .b = columns});
   cases.push_back({.m = 3, .n = 43, .k = 75, .a = rows, .out = rows});
   cases.push_back(
       {.m = 37, .n = 43, .k = 75, .a_batch = {7}, .b_batch = {7}, .a = rows, .b = columns, .out = rows});
-  session.spawn([&session, cases] {
-    for (const Case& spec : cases) session.check_now(spec, Fill::integers);
+  exam.spawn([&exam, cases] {
+    for (const Case& spec : cases) exam.check_now(spec, Fill::integers);
   });
 }
 
-void many_batches(Session& session) {
+void many_batches(Exam& exam) {
   for (const Case& spec : std::vector<Case>{
            {.m = 1, .n = 1, .k = 1, .a_batch = {1 << 17}, .b_batch = {1 << 17}},
            {.m = 2, .n = 3, .k = 2, .a_batch = {65599}, .b_batch = {65599}, .a = {.pitch = Pitch::dense}},
            {.m = 2, .n = 3, .k = 2, .a_batch = {2, 1}, .b_batch = {65599}, .bias = Addend{}},
        }) {
-    session.check(spec, Fill::integers);
+    exam.check(spec, Fill::integers);
   }
 }
 
-void long_sums(Session& session) {
-  for (const DType dtype : all_dtypes(session)) {
+void long_sums(Exam& exam) {
+  for (const DType dtype : all_dtypes(exam)) {
     for (const Reduction reduction : {Reduction::deterministic, Reduction::batch_invariant}) {
-      const Case spec = retyped(
-          session, {.m = 19, .n = 21, .k = 16411, .out_dtype = float32, .reduction = reduction}, dtype);
-      for (const Fill fill : {Fill::constant, Fill::positive, Fill::random}) session.check(spec, fill);
+      const Case spec =
+          retyped(exam, {.m = 19, .n = 21, .k = 16411, .out_dtype = float32, .reduction = reduction}, dtype);
+      for (const Fill fill : {Fill::constant, Fill::positive, Fill::random}) exam.check(spec, fill);
     }
   }
 }
 
 // 2^17 products of -128 and -128 make 2^31.
-void sums_past_int32(Session& session) {
+void sums_past_int32(Exam& exam) {
   constexpr int limit = 1 << 17;
   for (Case spec : std::vector<Case>{
            {.k = limit - 1},
@@ -72,13 +72,13 @@ void sums_past_int32(Session& session) {
        }) {
     spec.dtype = int8;
     spec.n = std::max<std::int64_t>(spec.n, 3);
-    session.check(spec, Fill::constant);
+    exam.check(spec, Fill::constant);
   }
-  session.check({.m = 3, .n = 5, .k = limit + 77, .dtype = int8}, Fill::random);
+  exam.check({.m = 3, .n = 5, .k = limit + 77, .dtype = int8}, Fill::random);
 }
 
 // Every run checks its workspace's size. These are shapes too large to run that ask for the most.
-void bounded_workspace(Session& session) {
+void bounded_workspace(Exam& exam) {
   for (const Case& spec : std::vector<Case>{
            {.m = 4097, .n = 4097, .k = 4097},
            {.m = 4096, .n = 768, .k = 50257},
@@ -87,10 +87,10 @@ void bounded_workspace(Session& session) {
            {.m = 1, .n = 3, .k = 3, .a_batch = {1 << 24}, .b_batch = {1 << 24}},
            {.m = 8192, .n = 8192, .k = 140001, .dtype = int8, .out_dtype = int8, .b = row_major},
        }) {
-    session.spawn([&session, spec] {
-      const Plan plan = plan_for(session.target(), spec);
+    exam.spawn([&exam, spec] {
+      const Plan plan = plan_for(exam.target(), spec);
       expect_bounded_workspace(plan, spec);
-      session.record(plan.kernel());
+      exam.record(plan.kernel());
     });
   }
 }

@@ -34,24 +34,24 @@ Case resized(Case spec, Size size) {
 }
 
 // On a GPU, two turns in three take the TMA store.
-Case to_run(const Session& session, const Case& variant, const Regime& regime, std::size_t turn) {
-  if (session.on_cpu()) return resized(variant, regime.cpu);
+Case to_run(const Exam& exam, const Case& variant, const Regime& regime, std::size_t turn) {
+  if (exam.on_cpu()) return resized(variant, regime.cpu);
   return turn % 3 == 0 ? resized(variant, regime.gpu) : with_whole_lines(resized(variant, regime.gpu));
 }
 
 // Two trials serve all the kernels. Their SM limits differ, so that the work is dealt out in two ways.
-void force_each(Session& session, Case spec, const std::vector<std::string>& kernels) {
+void force_each(Exam& exam, Case spec, const std::vector<std::string>& kernels) {
   const auto make_trial = [&](Fill fill, int max_sms) {
     spec.max_sms = max_sms;
-    auto trial = std::make_shared<const Trial>(session.target(), spec, fill);
+    auto trial = std::make_shared<const Trial>(exam.target(), spec, fill);
     trial->consult_oracle();
     return trial;
   };
   const auto exact = make_trial(Fill::integers, 4);
-  const auto random = make_trial(Fill::random, session.on_cpu() ? 1 : 9);
+  const auto random = make_trial(Fill::random, exam.on_cpu() ? 1 : 9);
   for (const std::string& kernel : kernels) {
-    session.spawn([&session, exact, random, kernel] {
-      if (session.force(*exact, kernel)) session.force(*random, kernel);
+    exam.spawn([&exam, exact, random, kernel] {
+      if (exam.force(*exact, kernel)) exam.force(*random, kernel);
     });
   }
 }
@@ -64,7 +64,7 @@ std::string without_split_count(const std::string& kernel) {
 }
 
 // A GPU runs each distinct kernel once, in the regime that ranks it highest.
-void every_candidate(Session& session) {
+void every_candidate(Exam& exam) {
   struct Entry {
     std::size_t regime;
     std::string kernel;
@@ -72,24 +72,24 @@ void every_candidate(Session& session) {
   std::multimap<std::size_t, Entry> by_rank;
   for (std::size_t regime = 0; regime < regimes.size(); ++regime) {
     std::size_t rank = 0;
-    for (const std::string& kernel : candidates_for(session.target(), resized({}, regimes[regime].model))) {
+    for (const std::string& kernel : candidates_for(exam.target(), resized({}, regimes[regime].model))) {
       by_rank.insert({rank++, {regime, kernel}});
     }
   }
   std::set<std::string> seen;
   std::map<std::pair<std::size_t, std::size_t>, std::vector<std::string>> by_regime_and_turn;
   for (const auto& [rank, entry] : by_rank) {
-    if (!seen.insert(without_split_count(entry.kernel)).second && !session.on_cpu()) continue;
+    if (!seen.insert(without_split_count(entry.kernel)).second && !exam.on_cpu()) continue;
     by_regime_and_turn[{entry.regime, rank % 3 == 2 ? 0 : 1}].push_back(entry.kernel);
   }
   for (const auto& [key, kernels] : by_regime_and_turn) {
-    session.spawn([&session, spec = to_run(session, {}, regimes[key.first], key.second), names = kernels] {
-      force_each(session, spec, names);
+    exam.spawn([&exam, spec = to_run(exam, {}, regimes[key.first], key.second), names = kernels] {
+      force_each(exam, spec, names);
     });
   }
 }
 
-std::vector<Case> variants(const Session& session) {
+std::vector<Case> variants(const Exam& exam) {
   std::vector<Case> cases{
       {.b = row_major},
       {.a = column_major},
@@ -102,21 +102,21 @@ std::vector<Case> variants(const Session& session) {
       {.activation = Activation::swiglu},
       {.bias = Addend{}, .activation = Activation::swiglu_clamped, .gate_layout = GateLayout::interleaved},
       {.dtype = int8},
-      retyped(session, {}, float32),
+      retyped(exam, {}, float32),
   };
-  if (session.on_cpu()) cases.push_back({.dtype = float64});
+  if (exam.on_cpu()) cases.push_back({.dtype = float64});
   return cases;
 }
 
 // Each variant is a compile of its own on a GPU, which forces the planner's choice and one other.
-void candidates_of_variants(Session& session) {
+void candidates_of_variants(Exam& exam) {
   std::size_t turn = 0;
-  for (const Case& variant : variants(session)) {
+  for (const Case& variant : variants(exam)) {
     for (const Regime& regime : regimes) {
-      session.spawn([&session, variant, regime, own_turn = ++turn] {
-        std::vector<std::string> kernels = candidates_for(session.target(), resized(variant, regime.model));
-        if (!session.on_cpu()) kernels = {kernels.front(), kernels[7 * own_turn % kernels.size()]};
-        force_each(session, to_run(session, variant, regime, own_turn), kernels);
+      exam.spawn([&exam, variant, regime, own_turn = ++turn] {
+        std::vector<std::string> kernels = candidates_for(exam.target(), resized(variant, regime.model));
+        if (!exam.on_cpu()) kernels = {kernels.front(), kernels[7 * own_turn % kernels.size()]};
+        force_each(exam, to_run(exam, variant, regime, own_turn), kernels);
       });
     }
     ++turn;  // So that no regime always has the same turn of three.

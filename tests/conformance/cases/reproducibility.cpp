@@ -18,8 +18,7 @@ using enum DType;
 // The bits that later runs must repeat. Their first few rows are held to the oracle too.
 class Baseline {
  public:
-  Baseline(Session& session, const Case& spec)
-      : session_(session), trial_(session.target(), spec, Fill::random) {
+  Baseline(Exam& exam, const Case& spec) : exam_(exam), trial_(exam.target(), spec, Fill::random) {
     const DeviceArray out = trial_.make_output();
     kernel_ = trial_.run(trial_.call(), out.view(), Route::plan);
     bytes_ = trial_.collect(out, kernel_).bytes;
@@ -30,7 +29,7 @@ class Baseline {
 
   // Another case, whose rows are the first of this one's.
   void expect_repeated_by(const Case& spec) const {
-    const Trial trial(session_.target(), spec, Fill::random);
+    const Trial trial(exam_.target(), spec, Fill::random);
     const DeviceArray out = trial.make_output();
     const std::string kernel = trial.run(trial.call(), out.view(), Route::matmul);
     compare(trial, out, kernel, 0);
@@ -47,7 +46,7 @@ class Baseline {
     slice(call.a);
     if (call.options.c) slice(*call.options.c);
     const Case& spec = trial_.spec();
-    const DeviceArray out(session_.target().device, spec.result_dtype(), {count, spec.out_shape()[1]}, {},
+    const DeviceArray out(exam_.target().device, spec.result_dtype(), {count, spec.out_shape()[1]}, {},
                           Access::write);
     compare(trial_, out, trial_.run(call, out.view(), Route::plan), first);
   }
@@ -67,10 +66,10 @@ class Baseline {
           kernel, concat(different, " of the ", rows, " rows from row ", first, " on have other bits than ",
                          kernel_, " gave them at M = ", trial_.spec().m));
     }
-    session_.record(kernel);
+    exam_.record(kernel);
   }
 
-  Session& session_;
+  Exam& exam_;
   Trial trial_;
   std::string kernel_;
   std::vector<std::byte> bytes_;
@@ -78,7 +77,7 @@ class Baseline {
 };
 
 // A layer without and with an epilogue. A float32 result shows every change in the order of a sum.
-std::vector<Case> invariant_layers(const Session& session) {
+std::vector<Case> invariant_layers(const Exam& exam) {
   std::vector<Case> layers{
       {.out_dtype = float32},
       {.out_dtype = float32,
@@ -88,13 +87,13 @@ std::vector<Case> invariant_layers(const Session& session) {
        .beta = 0.7,
        .activation = Activation::gelu},
   };
-  if (session.on_cpu()) {
+  if (exam.on_cpu()) {
     layers.push_back({.dtype = float32, .bias = Addend{}, .activation = Activation::swiglu});
     layers.push_back({.dtype = float16, .out_dtype = float32});
     layers.push_back({.dtype = float64});
   }
   for (Case& layer : layers) {
-    layer.n = session.on_cpu() ? 80 : 1040;
+    layer.n = exam.on_cpu() ? 80 : 1040;
     layer.k = 2096;
     layer.reduction = Reduction::batch_invariant;
   }
@@ -121,16 +120,16 @@ std::vector<std::int64_t> changes_of_mind(const Target& target, Case layer) {
   return changes;
 }
 
-void sweep_batch_sizes(Session& session, Case layer) {
+void sweep_batch_sizes(Exam& exam, Case layer) {
   constexpr std::int64_t positions = 131;
   std::set<std::int64_t> sizes{1, 2, 3, 17, 70};
-  for (const std::int64_t m : changes_of_mind(session.target(), layer)) sizes.insert({m - 1, m});
+  for (const std::int64_t m : changes_of_mind(exam.target(), layer)) sizes.insert({m - 1, m});
   layer.m = *sizes.rbegin() + positions;
-  const auto baseline = std::make_shared<const Baseline>(session, layer);
+  const auto baseline = std::make_shared<const Baseline>(exam, layer);
   std::int64_t position = 0;
   for (const std::int64_t m : sizes) {
     position = (position + 37) % positions;
-    session.spawn([baseline, position, m] { baseline->expect_rows_repeat(position, m); });
+    exam.spawn([baseline, position, m] { baseline->expect_rows_repeat(position, m); });
   }
   // This ties each SM limit's baseline to the same bits, and to the oracle.
   layer.m = 1;
@@ -138,13 +137,13 @@ void sweep_batch_sizes(Session& session, Case layer) {
   baseline->expect_repeated_by(layer);
 }
 
-void invariant_to_batch_size(Session& session) {
-  for (Case layer : invariant_layers(session)) {
-    for (const int max_sms : {0, session.on_cpu() ? 3 : 50}) {
+void invariant_to_batch_size(Exam& exam) {
+  for (Case layer : invariant_layers(exam)) {
+    for (const int max_sms : {0, exam.on_cpu() ? 3 : 50}) {
       layer.max_sms = max_sms;
       // Each limit brings a GPU another set of kernels to compile.
-      if (!session.on_cpu() && max_sms != 0 && layer.bias) continue;
-      session.spawn([&session, layer] { sweep_batch_sizes(session, layer); });
+      if (!exam.on_cpu() && max_sms != 0 && layer.bias) continue;
+      exam.spawn([&exam, layer] { sweep_batch_sizes(exam, layer); });
     }
   }
 }
@@ -169,50 +168,50 @@ std::vector<Case> rearrangements(Case layer, std::int64_t m) {
   return cases;
 }
 
-void invariant_to_storage_and_kernel(Session& session) {
-  std::vector<Case> layers = invariant_layers(session);
+void invariant_to_storage_and_kernel(Exam& exam) {
+  std::vector<Case> layers = invariant_layers(exam);
   // Exact sums may be split, and then another kernel applies the epilogue.
   layers.push_back({.dtype = int8,
                     .out_dtype = float32,
                     .bias = Addend{},
                     .alpha = {3e-6},
                     .activation = Activation::silu});
-  if (!session.on_cpu()) layers.push_back({.dtype = float32, .tf32 = true});
+  if (!exam.on_cpu()) layers.push_back({.dtype = float32, .tf32 = true});
   std::size_t turn = 0;
   for (Case layer : layers) {
     layer.reduction = Reduction::batch_invariant;
     layer.m = 142;
-    layer.n = session.on_cpu() ? 86 : 88;
+    layer.n = exam.on_cpu() ? 86 : 88;
     layer.k = 2107;
-    session.spawn([&session, layer, own_turn = ++turn] {
-      const auto baseline = std::make_shared<const Baseline>(session, layer);
+    exam.spawn([&exam, layer, own_turn = ++turn] {
+      const auto baseline = std::make_shared<const Baseline>(exam, layer);
       std::vector<Case> cases = rearrangements(layer, 1);
       // Each is a compile on a GPU, where the layers take turns at the two sizes.
-      if (!session.on_cpu() && own_turn % 2 == 1) cases.clear();
-      if (session.on_cpu() || cases.empty()) {
-        std::ranges::copy(rearrangements(layer, session.on_cpu() ? 38 : layer.m), std::back_inserter(cases));
+      if (!exam.on_cpu() && own_turn % 2 == 1) cases.clear();
+      if (exam.on_cpu() || cases.empty()) {
+        std::ranges::copy(rearrangements(layer, exam.on_cpu() ? 38 : layer.m), std::back_inserter(cases));
       }
       for (const std::string& kernel :
-           sample(candidates_for(session.target(), layer), session.on_cpu() ? 8 : 4, own_turn)) {
+           sample(candidates_for(exam.target(), layer), exam.on_cpu() ? 8 : 4, own_turn)) {
         cases.emplace_back(layer).kernel = kernel;
         cases.back().a.pitch = cases.back().b.pitch = cases.back().out.pitch =
             Pitch::dense;  // As it was explained.
       }
-      for (const Case& spec : cases) session.spawn([baseline, spec] { baseline->expect_repeated_by(spec); });
+      for (const Case& spec : cases) exam.spawn([baseline, spec] { baseline->expect_repeated_by(spec); });
     });
   }
 }
 
 // Few tiles and a long K, which invite a split.
-void reduction_modes(Session& session) {
+void reduction_modes(Exam& exam) {
   for (const Reduction reduction :
        {Reduction::reduced_precision, Reduction::deterministic, Reduction::batch_invariant}) {
     for (const DType dtype : {bfloat16, float16}) {
       const Case spec{
           .m = 35, .n = 43, .k = 9001, .dtype = dtype, .out_dtype = float32, .reduction = reduction};
-      session.check(spec);
-      session.spawn([&session, spec] {
-        const Baseline baseline(session, spec);
+      exam.check(spec);
+      exam.spawn([&exam, spec] {
+        const Baseline baseline(exam, spec);
         for (int repeat = 0; repeat < 3; ++repeat) baseline.expect_rows_repeat(0, spec.m);
         baseline.expect_repeated_by(spec);
       });
@@ -221,10 +220,10 @@ void reduction_modes(Session& session) {
 }
 
 // Half of the threads share one plan. The others race each other into matmul()'s cache.
-void run_among_threads(Session& session, const Trial& trial, const Plan* shared, std::latch& start) {
+void run_among_threads(Exam& exam, const Trial& trial, const Plan* shared, std::latch& start) {
   const Call& call = trial.call();
   start.arrive_and_wait();
-  const config::Patch settings(settings_for(session.target(), 0));
+  const config::Patch settings(settings_for(exam.target(), 0));
   for (int repeat = 0; repeat < 8; ++repeat) {
     const DeviceArray out = trial.make_output();
     if (shared != nullptr) {
@@ -233,25 +232,24 @@ void run_among_threads(Session& session, const Trial& trial, const Plan* shared,
       matmul(call.a, call.b, out.view(), call.options);
     }
     const std::string kernel = shared != nullptr ? shared->kernel() : "the planner's choice";
-    session.record(kernel, trial.judge(out, kernel));
+    exam.record(kernel, trial.judge(out, kernel));
   }
 }
 
-void many_threads(Session& session) {
+void many_threads(Exam& exam) {
   constexpr int threads = 8;
   const Case planned{.m = 144, .n = 160, .k = 528};
-  const Plan plan = plan_for(session.target(), planned);
+  const Plan plan = plan_for(exam.target(), planned);
   std::deque<Trial> trials;
   for (int i = 0; i < threads; ++i) {
     const Case own{.m = 1 + i / 4 * 150, .n = 171, .k = 1103, .a = {.offset = 1}};
-    trials.emplace_back(session.target(), i % 2 == 0 ? planned : own,
-                        i % 4 < 2 ? Fill::integers : Fill::random);
+    trials.emplace_back(exam.target(), i % 2 == 0 ? planned : own, i % 4 < 2 ? Fill::integers : Fill::random);
   }
   std::latch start(threads);
   std::vector<std::future<void>> results;
   for (const Trial& trial : trials) {
     const Plan* shared = results.size() % 2 == 0 ? &plan : nullptr;
-    results.push_back(std::async(std::launch::async, run_among_threads, std::ref(session), std::cref(trial),
+    results.push_back(std::async(std::launch::async, run_among_threads, std::ref(exam), std::cref(trial),
                                  shared, std::ref(start)));
   }
   for (std::future<void>& result : results) result.get();

@@ -7,7 +7,7 @@ namespace {
 // No extent is a multiple of any tile or vector, and no two are equal.
 Case ragged() { return {.m = 141, .n = 107, .k = 75}; }
 
-void layouts(Session& session) {
+void layouts(Exam& exam) {
   std::vector<Case> cases;
   for (const Storage& a : {row_major, column_major}) {
     for (const Storage& b : {row_major, column_major}) {
@@ -16,7 +16,7 @@ void layouts(Session& session) {
       cases.push_back({.m = 141, .n = 107, .k = 203, .a = a, .b = b, .out = column_major});
     }
   }
-  check_dtypes(session, cases);
+  check_dtypes(exam, cases);
 }
 
 std::vector<DType> out_dtypes(DType dtype) {
@@ -26,29 +26,29 @@ std::vector<DType> out_dtypes(DType dtype) {
 }
 
 // float32 is never rounded to tf32 unasked. A device must get these right or refuse them, and write nothing.
-void check_full_precision(Session& session) {
+void check_full_precision(Exam& exam) {
   for (const DType dtype : {DType::float32, DType::float64}) {
-    session.spawn([&session, dtype] {
-      const Trial trial(session.target(), {.m = 141, .n = 107, .k = 35, .dtype = dtype}, Fill::random);
-      if (!session.force(trial, "") && session.on_cpu()) trial.violated("none", "the CPU refused");
+    exam.spawn([&exam, dtype] {
+      const Trial trial(exam.target(), {.m = 141, .n = 107, .k = 35, .dtype = dtype}, Fill::random);
+      if (!exam.force(trial, "") && exam.on_cpu()) trial.violated("none", "the CPU refused");
     });
   }
 }
 
-void dtypes(Session& session) {
-  for (const DType dtype : all_dtypes(session)) {
+void dtypes(Exam& exam) {
+  for (const DType dtype : all_dtypes(exam)) {
     for (const DType out_dtype : out_dtypes(dtype)) {
-      Case spec = retyped(session, ragged(), dtype);
+      Case spec = retyped(exam, ragged(), dtype);
       spec.out_dtype = out_dtype;
-      session.check(spec);
+      exam.check(spec);
     }
   }
   // Over so few terms, inputs that were cut to tf32, not rounded, miss the bound. The CPU may do neither.
-  session.check({.m = 141, .n = 107, .k = 2, .dtype = DType::float32, .tf32 = true});
-  check_full_precision(session);
+  exam.check({.m = 141, .n = 107, .k = 2, .dtype = DType::float32, .tf32 = true});
+  check_full_precision(exam);
 }
 
-void tiny_shapes(Session& session) {
+void tiny_shapes(Exam& exam) {
   std::vector<Case> cases;
   for (const int m : {1, 2, 5, 9}) {
     for (const int n : {1, 3, 8, 17}) {
@@ -59,11 +59,11 @@ void tiny_shapes(Session& session) {
       }
     }
   }
-  check_dtypes(session, cases);
+  check_dtypes(exam, cases);
 }
 
 // One short of, at, and one past the sizes of tiles and vectors.
-void tile_edges(Session& session) {
+void tile_edges(Exam& exam) {
   std::vector<Case> cases;
   for (const int edge : {16, 32, 64, 128, 256}) {
     for (const int size : {edge - 1, edge, edge + 1}) {
@@ -72,38 +72,38 @@ void tile_edges(Session& session) {
       cases.push_back({.m = 24, .n = 40, .k = size});
     }
   }
-  check_dtypes(session, cases);
+  check_dtypes(exam, cases);
 }
 
-void skinny_shapes(Session& session) {
+void skinny_shapes(Exam& exam) {
   using reference::Vectors;
-  check_dtypes(session, {
-                            {.m = 1, .n = 1031, .k = 523},
-                            {.m = 1, .n = 1031, .k = 523, .b = row_major},
-                            {.m = 7, .n = 267, .k = 1100},
-                            {.m = 16, .n = 267, .k = 1100, .b = row_major},
-                            {.m = 523, .n = 1, .k = 331},
-                            {.m = 523, .n = 5, .k = 331, .a = column_major},
-                            {.m = 523, .n = 331, .k = 1},
-                            {.n = 107, .k = 203, .vectors = Vectors::a},
-                            {.m = 141, .k = 203, .vectors = Vectors::b},
-                            {.k = 203, .vectors = Vectors::both},
-                            {.n = 107, .k = 203, .b_batch = {3}, .vectors = Vectors::a},
-                            {.m = 141, .k = 203, .a_batch = {3}, .vectors = Vectors::b},
-                        });
+  check_dtypes(exam, {
+                         {.m = 1, .n = 1031, .k = 523},
+                         {.m = 1, .n = 1031, .k = 523, .b = row_major},
+                         {.m = 7, .n = 267, .k = 1100},
+                         {.m = 16, .n = 267, .k = 1100, .b = row_major},
+                         {.m = 523, .n = 1, .k = 331},
+                         {.m = 523, .n = 5, .k = 331, .a = column_major},
+                         {.m = 523, .n = 331, .k = 1},
+                         {.n = 107, .k = 203, .vectors = Vectors::a},
+                         {.m = 141, .k = 203, .vectors = Vectors::b},
+                         {.k = 203, .vectors = Vectors::both},
+                         {.n = 107, .k = 203, .b_batch = {3}, .vectors = Vectors::a},
+                         {.m = 141, .k = 203, .a_batch = {3}, .vectors = Vectors::b},
+                     });
 }
 
 // Larger than a CPU's cache blocks along each axis in turn, and more tiles than a GPU has SMs.
-void large_shapes(Session& session) {
-  check_dtypes(session, {
-                            {.m = 4201, .n = 35, .k = 24, .max_sms = 3},
-                            {.m = 35, .n = 4301, .k = 24, .max_sms = 3},
-                            {.m = 35, .n = 43, .k = 4201, .bias = Addend{}, .c_is_out = true, .beta = 2},
-                        });
-  if (!session.on_cpu()) session.check({.m = 2311, .n = 2200, .k = 136});
+void large_shapes(Exam& exam) {
+  check_dtypes(exam, {
+                         {.m = 4201, .n = 35, .k = 24, .max_sms = 3},
+                         {.m = 35, .n = 4301, .k = 24, .max_sms = 3},
+                         {.m = 35, .n = 43, .k = 4201, .bias = Addend{}, .c_is_out = true, .beta = 2},
+                     });
+  if (!exam.on_cpu()) exam.check({.m = 2311, .n = 2200, .k = 136});
 }
 
-void batches(Session& session) {
+void batches(Exam& exam) {
   const Storage padded{.pitch = Pitch::padded};
   const Storage heads{.order = Order::rows_outermost};
   std::vector<Case> cases{
@@ -135,11 +135,11 @@ void batches(Session& session) {
   }
   cases.push_back({.m = 1, .n = 43, .k = 75, .a_batch = {5}});
   cases.push_back({.m = 141, .n = 267, .k = 75, .a_batch = {3}, .b_batch = {3}, .max_sms = 4});
-  check_dtypes(session, cases);
+  check_dtypes(exam, cases);
 }
 
 // Each array alone is stored in each way, so that no check of one stands in for another's.
-void check_each_array(Session& session, const std::vector<Storage>& storages) {
+void check_each_array(Exam& exam, const std::vector<Storage>& storages) {
   std::vector<Case> cases;
   for (const Storage& storage : storages) {
     for (Storage Case::*array : {&Case::a, &Case::b, &Case::out}) {
@@ -147,54 +147,53 @@ void check_each_array(Session& session, const std::vector<Storage>& storages) {
       cases.emplace_back(ragged()).*array = storage;
     }
   }
-  check_dtypes(session, cases);
+  check_dtypes(exam, cases);
   for (const Storage& storage : storages) {
     Case spec = ragged();
     spec.bias = {.storage = storage};
-    session.check(spec);
+    exam.check(spec);
     spec.bias.reset();
     spec.c = {.extent = Extent::full, .storage = storage};
-    session.check(spec);
+    exam.check(spec);
   }
 }
 
-void alignments(Session& session) {
-  check_each_array(session, {{.offset = 1},
-                             {.order = Order::column_major, .offset = 1},
-                             {.offset = 4},
-                             {.pitch = Pitch::odd},
-                             {.order = Order::column_major, .pitch = Pitch::odd},
-                             {.pitch = Pitch::padded}});
+void alignments(Exam& exam) {
+  check_each_array(exam, {{.offset = 1},
+                          {.order = Order::column_major, .offset = 1},
+                          {.offset = 4},
+                          {.pitch = Pitch::odd},
+                          {.order = Order::column_major, .pitch = Pitch::odd},
+                          {.pitch = Pitch::padded}});
 }
 
-void strides(Session& session) {
-  check_each_array(session, {{.step = 2},
-                             {.order = Order::column_major, .step = 3},
-                             {.reversed = Along::rows},
-                             {.reversed = Along::columns},
-                             {.order = Order::column_major, .reversed = Along::all},
-                             {.repeated = Along::rows},
-                             {.repeated = Along::columns},
-                             {.repeated = Along::all}});
+void strides(Exam& exam) {
+  check_each_array(exam, {{.step = 2},
+                          {.order = Order::column_major, .step = 3},
+                          {.reversed = Along::rows},
+                          {.reversed = Along::columns},
+                          {.order = Order::column_major, .reversed = Along::all},
+                          {.repeated = Along::rows},
+                          {.repeated = Along::columns},
+                          {.repeated = Along::all}});
   const Storage awkward{.pitch = Pitch::odd, .offset = 1, .step = 3, .reversed = Along::all};
-  check_dtypes(session, {{.m = 141, .n = 107, .k = 203, .a = awkward, .b = awkward, .out = awkward},
-                         {.m = 2, .n = 107, .k = 203, .a = awkward, .b = awkward, .out = awkward}});
+  check_dtypes(exam, {{.m = 141, .n = 107, .k = 203, .a = awkward, .b = awkward, .out = awkward},
+                      {.m = 2, .n = 107, .k = 203, .a = awkward, .b = awkward, .out = awkward}});
 }
 
-void empty_dimensions(Session& session) {
+void empty_dimensions(Exam& exam) {
   check_dtypes(
-      session,
-      {
-          {.m = 0, .n = 43, .k = 75, .bias = Addend{}},
-          {.m = 37, .n = 0, .k = 75, .c = full},
-          {.m = 0, .n = 0, .k = 0},
-          {.m = 37, .n = 43, .k = 75, .a_batch = {2, 0}},
-          {.m = 37, .n = 43, .k = 0},
-          {.m = 1, .n = 43, .k = 0, .bias = Addend{}},
-          {.m = 141, .n = 107, .k = 0, .bias = Addend{}, .c = full, .beta = -2},
-          {.m = 37, .n = 43, .k = 0, .b_batch = {3}, .c_is_out = true, .activation = Activation::relu},
-      });
-  session.check({.m = 37, .n = 86, .k = 0, .bias = Addend{}, .activation = Activation::swiglu});
+      exam, {
+                {.m = 0, .n = 43, .k = 75, .bias = Addend{}},
+                {.m = 37, .n = 0, .k = 75, .c = full},
+                {.m = 0, .n = 0, .k = 0},
+                {.m = 37, .n = 43, .k = 75, .a_batch = {2, 0}},
+                {.m = 37, .n = 43, .k = 0},
+                {.m = 1, .n = 43, .k = 0, .bias = Addend{}},
+                {.m = 141, .n = 107, .k = 0, .bias = Addend{}, .c = full, .beta = -2},
+                {.m = 37, .n = 43, .k = 0, .b_batch = {3}, .c_is_out = true, .activation = Activation::relu},
+            });
+  exam.check({.m = 37, .n = 86, .k = 0, .bias = Addend{}, .activation = Activation::swiglu});
 }
 
 }  // namespace

@@ -12,37 +12,36 @@ using enum DType;
 const Storage odd{.pitch = Pitch::odd, .offset = 1};
 
 // Every case runs with whole lines, and every third also as it is written, so that both stores are covered.
-void check_all(Session& session, std::vector<Case> cases) {
+void check_all(Exam& exam, std::vector<Case> cases) {
   for (std::size_t turn = 0; turn < cases.size(); ++turn) {
     Case& spec = cases[turn];
     if (spec.max_sms == 0) spec.max_sms = 4;
     if (!spec.kernel.empty()) spec.kernel = "sm90_" + spec.kernel;
     spec.tf32 = spec.dtype == float32;
-    session.check(with_whole_lines(spec));
-    if (turn % 3 == 2) session.check(spec);
+    exam.check(with_whole_lines(spec));
+    if (turn % 3 == 2) exam.check(spec);
   }
 }
 
-void small_schedules(Session& session) {
-  check_all(session,
-            {
-                {.m = 141, .n = 267, .k = 267, .max_sms = 1, .kernel = "cooperative_128x256x64"},
-                {.m = 270, .n = 219, .k = 203, .max_sms = 2, .kernel = "cooperative_256x208x64"},
-                {.m = 205, .n = 190, .k = 203, .max_sms = 2, .kernel = "cooperative_192x88x64_stages2"},
-                {.m = 141, .n = 430, .k = 203, .max_sms = 2, .kernel = "pingpong_128x208x64_stages3"},
-                {.m = 141, .n = 171, .k = 331, .kernel = "pingpong_64x32x128_stages2"},
-                {.m = 13, .n = 299, .k = 779, .kernel = "cooperative_16x32x256_stages3"},
-                {.m = 1, .n = 523, .k = 523, .kernel = "cooperative_8x56x128_stages3"},
-                {.m = 13, .n = 587, .k = 523, .kernel = "cooperative_64x16x128_stages4_swapped"},
-                // Fewer steps than stages, and fewer tiles than consumers.
-                {.m = 3, .n = 5, .k = 7, .kernel = "cooperative_128x256x64"},
-                {.m = 3, .n = 5, .k = 7, .kernel = "pingpong_128x208x64_stages3"},
-            });
+void small_schedules(Exam& exam) {
+  check_all(exam, {
+                      {.m = 141, .n = 267, .k = 267, .max_sms = 1, .kernel = "cooperative_128x256x64"},
+                      {.m = 270, .n = 219, .k = 203, .max_sms = 2, .kernel = "cooperative_256x208x64"},
+                      {.m = 205, .n = 190, .k = 203, .max_sms = 2, .kernel = "cooperative_192x88x64_stages2"},
+                      {.m = 141, .n = 430, .k = 203, .max_sms = 2, .kernel = "pingpong_128x208x64_stages3"},
+                      {.m = 141, .n = 171, .k = 331, .kernel = "pingpong_64x32x128_stages2"},
+                      {.m = 13, .n = 299, .k = 779, .kernel = "cooperative_16x32x256_stages3"},
+                      {.m = 1, .n = 523, .k = 523, .kernel = "cooperative_8x56x128_stages3"},
+                      {.m = 13, .n = 587, .k = 523, .kernel = "cooperative_64x16x128_stages4_swapped"},
+                      // Fewer steps than stages, and fewer tiles than consumers.
+                      {.m = 3, .n = 5, .k = 7, .kernel = "cooperative_128x256x64"},
+                      {.m = 3, .n = 5, .k = 7, .kernel = "pingpong_128x208x64_stages3"},
+                  });
 }
 
 // Odd numbers of tiles leave some block of a cluster wholly outside the result.
-void small_clusters(Session& session) {
-  check_all(session,
+void small_clusters(Exam& exam) {
+  check_all(exam,
             {
                 {.m = 270, .n = 139, .k = 267, .kernel = "cooperative_128x64x64_cluster2x1_stages3"},
                 {.m = 171, .n = 331, .k = 267, .kernel = "pingpong_64x48x64_cluster1x2_stages3"},
@@ -53,8 +52,8 @@ void small_clusters(Session& session) {
             });
 }
 
-void small_splits(Session& session) {
-  check_all(session,
+void small_splits(Exam& exam) {
+  check_all(exam,
             {
                 {.m = 141, .n = 107, .k = 651, .kernel = "cooperative_128x64x64_cluster2x1_stages3_split3"},
                 {.m = 13, .n = 107, .k = 1103, .kernel = "cooperative_16x32x256_stages3_split4"},
@@ -78,16 +77,16 @@ void small_splits(Session& session) {
                  .c_is_out = true,
                  .kernel = "cooperative_64x32x128_stages3_split2"},
             });
-  session.check({.m = 3,
-                 .n = 5,
-                 .k = (1 << 17) + 77,
-                 .dtype = int8,
-                 .max_sms = 4,
-                 .kernel = "sm90_cooperative_8x8x512_split2"},
-                Fill::constant);
+  exam.check({.m = 3,
+              .n = 5,
+              .k = (1 << 17) + 77,
+              .dtype = int8,
+              .max_sms = 4,
+              .kernel = "sm90_cooperative_8x8x512_split2"},
+             Fill::constant);
 }
 
-void small_layouts(Session& session) {
+void small_layouts(Exam& exam) {
   std::vector<Case> cases{
       {.b = row_major, .kernel = "cooperative_128x80x64_cluster2x1_stages3"},
       {.a = column_major, .kernel = "pingpong_128x64x64_cluster1x2_stages3"},
@@ -112,12 +111,12 @@ void small_layouts(Session& session) {
     spec.n = 171;
     spec.k = 267;
   }
-  check_all(session, cases);
+  check_all(exam, cases);
 }
 
-void small_dtypes(Session& session) {
+void small_dtypes(Exam& exam) {
   check_all(
-      session,
+      exam,
       {
           {.m = 141,
            .n = 171,
@@ -167,7 +166,7 @@ void small_dtypes(Session& session) {
       });
 }
 
-void small_batches(Session& session) {
+void small_batches(Exam& exam) {
   const Storage heads{.order = Order::rows_outermost};
   std::vector<Case> cases{
       {.a_batch = {3}, .b_batch = {3}},
@@ -182,10 +181,10 @@ void small_batches(Session& session) {
     spec.k = 75;
     spec.kernel = "pingpong_64x48x64_cluster1x2_stages3";
   }
-  check_all(session, cases);
+  check_all(exam, cases);
 }
 
-void small_epilogues(Session& session) {
+void small_epilogues(Exam& exam) {
   constexpr GateLayout interleaved = GateLayout::interleaved;
   const Addend column{.extent = Extent::column, .dtype = float32};
   std::vector<Case> cases{
@@ -217,39 +216,39 @@ void small_epilogues(Session& session) {
     spec.n = spec.b == row_major ? 176 : 150;  // TMA reaches the up columns only from an aligned half.
     spec.k = 139;
   }
-  check_all(session, cases);
+  check_all(exam, cases);
   cases.front().kernel = "sm90_" + cases.front().kernel;
-  session.check(with_whole_lines(cases.front()), Fill::non_finite);
+  exam.check(with_whole_lines(cases.front()), Fill::non_finite);
 }
 
 // Each array in turn spans more than 2^31 elements. The cases share a job, since each reserves gigabytes.
-void small_far_offsets(Session& session) {
+void small_far_offsets(Exam& exam) {
   const Storage rows{.far = true};
   const Storage columns{.order = Order::column_major, .far = true};
   const Storage backwards{.reversed = Along::all, .far = true};
   const std::vector<Case> cases{{.a = rows},        {.b = columns},
                                 {.a = backwards},   {.out = rows},
                                 {.out = backwards}, {.c = Addend{.extent = Extent::full, .storage = rows}}};
-  session.spawn([&session, cases] {
+  exam.spawn([&exam, cases] {
     for (Case spec : cases) {
       spec.m = 77;
       spec.n = 40;
       spec.k = 27;
       spec.kernel = "sm90_pingpong_64x32x128_stages2";
-      session.check_now(spec, Fill::integers);
+      exam.check_now(spec, Fill::integers);
     }
   });
 }
 
 // The planner's own choices.
-void small_defaults(Session& session) {
-  check_all(session, {
-                         {.m = 1, .n = 299, .k = 523},
-                         {.m = 141, .n = 171, .k = 203, .reduction = Reduction::batch_invariant},
-                         {.m = 37, .n = 43, .k = 0},
-                         {.m = 141, .n = 150, .k = 0, .bias = Addend{}, .c = full, .activation = swiglu},
-                         {.m = 0, .n = 43, .k = 75},
-                     });
+void small_defaults(Exam& exam) {
+  check_all(exam, {
+                      {.m = 1, .n = 299, .k = 523},
+                      {.m = 141, .n = 171, .k = 203, .reduction = Reduction::batch_invariant},
+                      {.m = 37, .n = 43, .k = 0},
+                      {.m = 141, .n = 150, .k = 0, .bias = Addend{}, .c = full, .activation = swiglu},
+                      {.m = 0, .n = 43, .k = 75},
+                  });
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "conformance/harness/session.hpp"
+#include "conformance/harness/exam.hpp"
 #include "core/arithmetic.hpp"
 
 namespace tilemul::conformance {
@@ -21,7 +21,7 @@ inline constexpr Addend full{.extent = Extent::full};
 
 struct Test {
   const char* name;
-  void (*queue)(Session&);
+  void (*queue)(Exam&);
 };
 
 [[nodiscard]] std::vector<Test> small_tests();
@@ -32,17 +32,17 @@ struct Test {
 [[nodiscard]] std::vector<Test> kernel_tests();
 
 // Every input dtype that the target serves.
-[[nodiscard]] inline std::vector<DType> all_dtypes(const Session& session) {
+[[nodiscard]] inline std::vector<DType> all_dtypes(const Exam& exam) {
   std::vector<DType> dtypes{DType::bfloat16, DType::int8, DType::float32, DType::float16};
-  if (session.on_cpu()) dtypes.push_back(DType::float64);
+  if (exam.on_cpu()) dtypes.push_back(DType::float64);
   return dtypes;
 }
 
 // The case for another input dtype. A GPU takes float32 only as tf32, and float64 keeps its width.
-[[nodiscard]] inline Case retyped(const Session& session, Case spec, DType dtype) {
+[[nodiscard]] inline Case retyped(const Exam& exam, Case spec, DType dtype) {
   spec.dtype = dtype;
   if (dtype == DType::float64) spec.out_dtype = dtype;
-  spec.tf32 = dtype == DType::float32 && !session.on_cpu();
+  spec.tf32 = dtype == DType::float32 && !exam.on_cpu();
   return spec;
 }
 
@@ -60,15 +60,15 @@ struct Test {
 
 // The CPU runs each case in every dtype. On a GPU each would be a new kernel to compile, so it runs bfloat16,
 // and the others take turns, with whole lines.
-inline void check_dtypes(Session& session, const std::vector<Case>& cases) {
-  const std::vector<DType> dtypes = all_dtypes(session);
+inline void check_dtypes(Exam& exam, const std::vector<Case>& cases) {
+  const std::vector<DType> dtypes = all_dtypes(exam);
   for (std::size_t turn = 0; turn < cases.size(); ++turn) {
     for (std::size_t i = 0; i < dtypes.size(); ++i) {
-      const Case spec = retyped(session, cases[turn], dtypes[i]);
-      if (session.on_cpu() || i == 0) {
-        session.check(spec);
+      const Case spec = retyped(exam, cases[turn], dtypes[i]);
+      if (exam.on_cpu() || i == 0) {
+        exam.check(spec);
       } else if (i == 1 + turn % (dtypes.size() - 1)) {
-        session.check(with_whole_lines(spec));
+        exam.check(with_whole_lines(spec));
       }
     }
   }

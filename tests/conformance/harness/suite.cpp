@@ -29,11 +29,11 @@ class Schedule {
   Outcome run(std::size_t index) {
     // Cases on the CPU take turns, so that each has the library's threads to itself.
     if (!pool_) pool_.emplace(target_.device.kind == DeviceKind::cpu ? 1 : gpu_workers_);
-    if (!entries_[index].session) {
+    if (!entries_[index].exam) {
       for (std::size_t rank = 0; rank < entries_.size(); ++rank) start(rank);
     }
-    Outcome outcome = entries_[index].session->finish();
-    entries_[index].session.reset();
+    Outcome outcome = entries_[index].exam->finish();
+    entries_[index].exam.reset();
     return outcome;
   }
 
@@ -41,14 +41,14 @@ class Schedule {
   struct Entry {
     Test test;
     const testing::TestInfo* info;
-    std::unique_ptr<Session> session;
+    std::unique_ptr<Exam> exam;
   };
 
   void start(std::size_t rank) {
     Entry& entry = entries_[rank];
-    if (!entry.info->should_run() || entry.session) return;
-    entry.session = std::make_unique<Session>(target_, *pool_, rank);
-    entry.session->spawn([&entry] { entry.test.queue(*entry.session); });
+    if (!entry.info->should_run() || entry.exam) return;
+    entry.exam = std::make_unique<Exam>(target_, *pool_, rank);
+    entry.exam->spawn([&entry] { entry.test.queue(*entry.exam); });
   }
 
   Target target_;

@@ -38,10 +38,9 @@ struct Outcome {
 };
 
 // Thread-safe.
-class Session {
+class Exam {
  public:
-  Session(Target target, Pool& pool, std::size_t rank)
-      : target_(std::move(target)), pool_(pool), rank_(rank) {}
+  Exam(Target target, Pool& pool, std::size_t rank) : target_(std::move(target)), pool_(pool), rank_(rank) {}
 
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] bool on_cpu() const { return target_.device.kind == DeviceKind::cpu; }

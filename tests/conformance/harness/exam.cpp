@@ -1,5 +1,5 @@
 // Jobs never call GoogleTest, because they may run while another test is the current one.
-#include "conformance/harness/session.hpp"
+#include "conformance/harness/exam.hpp"
 
 namespace tilemul::conformance {
 
@@ -22,7 +22,7 @@ void Pool::submit(std::size_t rank, std::function<void()> job) {
   submitted_.notify_one();
 }
 
-void Session::spawn(std::function<void()> job) {
+void Exam::spawn(std::function<void()> job) {
   {
     const std::scoped_lock lock(mutex_);
     ++pending_;
@@ -41,18 +41,18 @@ void Session::spawn(std::function<void()> job) {
   });
 }
 
-void Session::check(const Case& spec) {
+void Exam::check(const Case& spec) {
   spawn([this, spec] {
     check_now(spec, Fill::integers);
     check_now(spec, Fill::random);
   });
 }
 
-void Session::check(const Case& spec, Fill fill) {
+void Exam::check(const Case& spec, Fill fill) {
   spawn([this, spec, fill] { check_now(spec, fill); });
 }
 
-void Session::check_now(const Case& spec, Fill fill) {
+void Exam::check_now(const Case& spec, Fill fill) {
   const Trial trial(target_, spec, fill);
   const DeviceArray out = trial.make_output();
   std::string kernel;
@@ -67,7 +67,7 @@ void Session::check_now(const Case& spec, Fill fill) {
   trial.expect_inputs_unchanged(kernel);
 }
 
-bool Session::force(const Trial& trial, const std::string& kernel) {
+bool Exam::force(const Trial& trial, const std::string& kernel) {
   Call call = trial.call();
   call.options.kernel = kernel;
   const DeviceArray out = trial.make_output();
@@ -85,14 +85,14 @@ bool Session::force(const Trial& trial, const std::string& kernel) {
   }
 }
 
-void Session::record(const std::string& kernel, double error_share) {
+void Exam::record(const std::string& kernel, double error_share) {
   const std::scoped_lock lock(mutex_);
   ++outcome_.passed;
   outcome_.kernels.insert(kernel);
   outcome_.largest_error_share = std::max(outcome_.largest_error_share, error_share);
 }
 
-Outcome Session::finish() {
+Outcome Exam::finish() {
   std::unique_lock lock(mutex_);
   idle_.wait(lock, [this] { return pending_ == 0; });
   return outcome_;
