@@ -2,6 +2,7 @@
 #include "cuda/plan/cost.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/arithmetic.hpp"
@@ -10,7 +11,6 @@
 namespace tilemul::cuda {
 namespace {
 
-using device::Walk;
 using device::sm90::Constants;
 using device::sm90::slab_depth_bytes;
 
@@ -36,8 +36,8 @@ void count_slab(const Task& task, const Constants& kernel, Workload& work) {
 // The instructions that the epilogue adds to a plain TMA store, in units of one activation.
 double epilogue_effort(const Constants& kernel) {
   const auto of_addend = [](device::Addend addend) {
-    if (addend.walk == Walk::absent) return 0.0;
-    return addend.walk == Walk::strided ? 2.0 : addend.walk == Walk::pairs ? 1.0 : 0.1;
+    constexpr std::array by_walk{0.0, 0.5, 0.1, 1.0, 2.0};  // Absent, per row, per column, pairs, strided.
+    return by_walk.at(static_cast<std::size_t>(addend.walk));
   };
   const device::Formula& formula = kernel.formula;
   return (formula.activation > device::Activation::relu ? 1.0 : 0.0) + of_addend(formula.bias) +

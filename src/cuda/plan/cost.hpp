@@ -14,11 +14,11 @@ struct CostWeights {
   double per_step = 104;          // A consumer's barrier wait and release.
   double per_line_read = 0.349;   // From shared memory, by wgmma.
   double per_line_written = 0.516;
-  double per_narrow_line = 0.635;   // For each further line that boxes narrower than 128 bytes bring.
-  double per_line_issued = 0.484;   // By TMA.
-  double per_cold_line = 0.561;     // More for one that comes from memory.
-  double load_latency = 1.16e+03;   // From a stage's release until it is full again.
-  double per_value = 0.0273;        // To convert and store one result.
+  double per_narrow_line = 0.635;  // For each further line that boxes narrower than 128 bytes bring.
+  double per_line_issued = 0.484;  // By TMA.
+  double per_cold_line = 0.561;    // More for one that comes from memory.
+  double load_latency = 1.16e+03;  // From a stage's release until it is full again.
+  double per_value = 0.0273;       // To convert and store one result.
   double per_value_alone = 0.041;  // The same, when one consumer does a whole tile.
   double per_activation = 0.0489;
   double per_partial = 0.224;

@@ -33,13 +33,14 @@ std::vector<Family> families() {
       // Few rows: narrow tiles put every SM to work streaming weights.
       {.rows = 16, .alone = {8, 16, 24, 32, 40, 48, 56, 64, 80, 112}},
       {.rows = 32, .alone = {8, 16, 24, 32, 40, 48, 56, 64, 80}, .cluster_2x1 = {32, 48, 64}},
-      {.rows = 64, .alone = {8, 40, 56}},
-      {.rows = 64, .alone = from_to(16, 224), .cluster_2x1 = from_to(32, 160), .cluster_1x2 = {64, 128}},
+      // A tie goes to the earlier item, and of two such tiles the swapped one is a little faster.
       {.rows = 64,
        .swapped = true,
        .alone = {8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 208, 224, 256},
        .cluster_2x1 = {16, 32, 96},
        .cluster_1x2 = {8, 32, 48, 64, 80, 96, 112, 128, 256}},
+      {.rows = 64, .alone = {8, 40, 56}},
+      {.rows = 64, .alone = from_to(16, 224), .cluster_2x1 = from_to(32, 160), .cluster_1x2 = {64, 128}},
       {.rows = 128,
        .swapped = true,
        .alone = {8, 16, 32, 80, 96, 128, 160, 192, 224, 256},
