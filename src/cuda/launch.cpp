@@ -245,7 +245,7 @@ class PanelLaunch {
 
 std::size_t panel_workspace_bytes(const Loaded& loaded, const ResultAxes& panel) {
   const Task& task = loaded.task;
-  return static_cast<std::size_t>(repacked(task, task.a, panel).bytes + repacked(task, task.b, panel).bytes +
+  return static_cast<std::size_t>(repacked_bytes(task, panel) +
                                   deal(task, loaded.config, panel).partial_bytes);
 }
 

@@ -170,8 +170,7 @@ Workload workload_of(const Task& task, const KernelConfig& config, const Bluepri
   work.reread_activation_bytes = reread_bytes(task.a);
   work.all_lines_written = all_slabs * work.lines_written;
   work.all_lines_issued = all_slabs * work.lines_issued;
-  work.repacked_bytes = static_cast<double>(repacked(task, task.a, task.panel).bytes +
-                                            repacked(task, task.b, task.panel).bytes);
+  work.repacked_bytes = static_cast<double>(repacked_bytes(task, task.panel));
   work.launches = 1;
   for (std::size_t axis = 0; axis < task.panel.size(); ++axis) {
     work.launches *= static_cast<double>(divide_up(task.extents[axis], task.panel[axis]));

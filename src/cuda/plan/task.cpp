@@ -116,8 +116,7 @@ bool fits_one_launch(const Task& task, double scratch_limit_bytes) {
   if (panel[m_axis] > index_limit || panel[n_axis] > index_limit || tiles_of(8) > index_limit) return false;
   const double partial_bytes = tiles_of(64) * 64 * 64 * 4 * task.b.halves * (task.least_splits + 1);
   if (task.least_splits > 1 && partial_bytes > 32 * mebibyte) return false;
-  return static_cast<double>(repacked(task, task.a, panel).bytes + repacked(task, task.b, panel).bytes) <=
-         scratch_limit_bytes;
+  return static_cast<double>(repacked_bytes(task, panel)) <= scratch_limit_bytes;
 }
 
 void choose_panel(Task& task) {
@@ -237,6 +236,10 @@ Repacked repacked(const Task& task, const Input& input, const ResultAxes& panel)
   copy.array.up_offset = matrix_elements * copy.inner_batches * copy.outer_batches;
   copy.bytes = round_up(copy.array.up_offset * input.halves * task.input_bytes(), cache_line_bytes);
   return copy;
+}
+
+std::int64_t repacked_bytes(const Task& task, const ResultAxes& panel) {
+  return repacked(task, task.a, panel).bytes + repacked(task, task.b, panel).bytes;
 }
 
 }  // namespace tilemul::cuda

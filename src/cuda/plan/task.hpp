@@ -90,4 +90,7 @@ struct Repacked {
 
 [[nodiscard]] Repacked repacked(const Task& task, const Input& input, const ResultAxes& panel);
 
+// Of both inputs together.
+[[nodiscard]] std::int64_t repacked_bytes(const Task& task, const ResultAxes& panel);
+
 }  // namespace tilemul::cuda

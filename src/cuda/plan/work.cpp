@@ -133,9 +133,8 @@ std::string_view check_partials(const Task& task, const KernelConfig& config) {
   const double bytes = static_cast<double>(shares + tiles) * static_cast<double>(slot_bytes(config));
   // The splits that int8 cannot do without may also have whatever room repacking leaves.
   const bool unavoidable = config.splits == task.least_splits && !config.stream_k;
-  const auto repacked_bytes = static_cast<double>(repacked(task, task.a, task.panel).bytes +
-                                                  repacked(task, task.b, task.panel).bytes);
-  if (bytes > limit_bytes + (unavoidable ? problem_bytes(task) - repacked_bytes : 0))
+  const auto taken_bytes = static_cast<double>(repacked_bytes(task, task.panel));
+  if (bytes > limit_bytes + (unavoidable ? problem_bytes(task) - taken_bytes : 0))
     return "its partial sums would exceed 60 MiB";
   if (tiles * divide_up(task.k, config.depth) + shares > limit_steps)
     return "it would share out over 2^30 steps";
