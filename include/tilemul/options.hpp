@@ -51,13 +51,16 @@ struct Options {
   Scalar out_scale = 1.0;
   std::optional<Reduction> reduction{};  // Unset: the `reduction` settings decide.
   std::optional<bool> tf32{};            // Permits rounding float32 inputs to tf32. Unset: the setting.
-  std::string kernel{};                  // Forces a kernel, by the name that explain() prints.
+  // Permits FP8 sums to stay in the tensor cores' short accumulator for all of K. Unset: the setting.
+  std::optional<bool> fast_accum{};
+  std::string kernel{};  // Forces a kernel, by the name that explain() prints.
 };
 
 // The part of Options that steers the choice of kernel, not the value.
 struct PlanOptions {
   std::optional<Reduction> reduction{};
   std::optional<bool> tf32{};
+  std::optional<bool> fast_accum{};
   std::string kernel{};
 
   bool operator==(const PlanOptions&) const = default;

@@ -21,18 +21,20 @@ struct Workspace {
 // workspace. A captured CUDA graph stays valid after the plan is destroyed.
 class Plan {
  public:
-  // Chooses and compiles, under the settings as they are now.
-  explicit Plan(const Problem& problem, const PlanOptions& options = {});
+  // Chooses and compiles, under the settings as they are now. With `autotune` on it may also time kernels,
+  // unless `stream` is being captured.
+  explicit Plan(const Problem& problem, const PlanOptions& options = {}, Stream stream = {});
 
   // The same, through the bounded cache that matmul() uses.
-  [[nodiscard]] static Plan cached(const Problem& problem, const PlanOptions& options = {});
+  [[nodiscard]] static Plan cached(const Problem& problem, const PlanOptions& options = {},
+                                   Stream stream = {});
 
   [[nodiscard]] const Problem& problem() const;
   [[nodiscard]] const std::string& kernel() const;
   [[nodiscard]] std::size_t workspace_bytes() const;
 
-  // Never compiles or synchronises, and on a GPU never allocates. Arguments that do not fit the problem are
-  // an error.
+  // Never compiles, and on a GPU neither synchronises nor allocates unless the plan was made under
+  // `check_indices`. Arguments that do not fit the problem are an error.
   void run(const Arguments& arguments, Workspace workspace, Stream stream = {}) const;
 
   // The same, with a workspace that tilemul takes and returns in stream order.

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "tilemul/groups.hpp"
+#include "tilemul/operand.hpp"
 #include "tilemul/options.hpp"
 
 namespace tilemul {
@@ -38,6 +40,57 @@ struct ScalarForm {
   bool operator==(const ScalarForm&) const = default;
 };
 
+enum class Storage : std::uint8_t { plain, packed, sparse };
+
+// How the stored array of a or b becomes the matrix that is multiplied. A dense operand has the defaults.
+//
+// Everything here is oriented as the operand is in the product, [M, K] or [K, N], whichever way round it was
+// given. Each Layout's row and column strides step along those axes, from block to block for scale and zeros.
+// None has an up_offset: they are indexed by b's own columns, which Problem::column_of_b() gives.
+struct Encoding {
+  // Unless it is plain, the operand's Layout is that of the codes or the values, and has no up_offset either.
+  Storage storage = Storage::plain;
+  PackedFormat format = PackedFormat::int4;
+  // Whether the codes, or the groups of four, run along K. They do in x @ w.T, and not in dy @ w.
+  bool along_k = true;
+  bool has_order = false;
+  Block block{};
+  std::optional<Layout> scale;
+  std::optional<Layout> zeros;
+  std::optional<Layout> row_scale;
+  std::optional<Layout> positions;
+
+  [[nodiscard]] bool is_dense() const { return storage == Storage::plain && !scale; }
+
+  bool operator==(const Encoding&) const = default;
+};
+
+// An array of int32 or int64 with one axis.
+struct IndexLayout {
+  DType dtype = DType::int32;
+  std::int64_t stride = 0;
+
+  bool operator==(const IndexLayout&) const = default;
+};
+
+// The groups are the problem's one batch axis, even if there is only one or none; an array that has no such
+// axis has a batch stride of 0. The ragged one of m, n and k is the total, T. Positions along it count from
+// the start of the arrays, not of the group, and so do blocks of scales. But along a ragged K a scale has the
+// group axis, and its blocks count from the start of the group.
+struct Grouping {
+  enum class Form : std::uint8_t { ragged_m, ragged_n, ragged_k, masked };
+
+  Form form = Form::ragged_m;
+  IndexLayout offsets;  // Or the counts.
+  std::optional<IndexLayout> rows;
+  std::int64_t source_rows = 0;  // With `rows`: how many a has.
+  std::optional<Layout> row_weights;
+  // Along a ragged K: how many blocks the scales of a and of b have for each group.
+  std::array<std::int64_t, 2> scale_blocks{1, 1};
+
+  bool operator==(const Grouping&) const = default;
+};
+
 // out[m, n] = epilogue(a[m, k] @ b[k, n]) for each batch. Holds no pointers.
 struct Problem {
   Device device;
@@ -56,6 +109,15 @@ struct Problem {
   ScalarForm alpha;
   ScalarForm out_scale;
   Activation activation = Activation::none;
+  GateLayout gate_layout = GateLayout::halves;
+  Encoding a_encoding;
+  Encoding b_encoding;
+  std::optional<Grouping> grouping;
+
+  // The column of b behind a column of out. `half` is 1 for the up column of a gated activation, else 0.
+  [[nodiscard]] std::int64_t column_of_b(std::int64_t column, int half) const {
+    return gate_layout == GateLayout::halves ? column + half * n : 2 * column + half;
+  }
 
   [[nodiscard]] std::int64_t batch_count() const {
     std::int64_t count = 1;
@@ -73,6 +135,14 @@ struct ScalarArgument {
   const void* array = nullptr;
 };
 
+struct EncodingArguments {
+  const void* scale = nullptr;
+  const void* zeros = nullptr;
+  const void* row_scale = nullptr;
+  const void* positions = nullptr;
+  const void* order = nullptr;
+};
+
 // Each pointer must be at least as aligned as its Layout says.
 struct Arguments {
   const void* a = nullptr;
@@ -83,6 +153,11 @@ struct Arguments {
   ScalarArgument alpha{};
   double beta = 1.0;
   ScalarArgument out_scale{};
+  EncodingArguments a_encoding{};
+  EncodingArguments b_encoding{};
+  const void* offsets = nullptr;  // Or the counts.
+  const void* rows = nullptr;
+  const void* row_weights = nullptr;
 };
 
 struct Description {
@@ -93,13 +168,21 @@ struct Description {
 
 // Checks shapes, dtypes, devices and overlap, and touches no element. Operands follow NumPy's matmul: leading
 // axes are batches and broadcast, and an operand with one axis is a vector.
-[[nodiscard]] Description describe(const View& a, const View& b, const MutableView& out,
+[[nodiscard]] Description describe(const Operand& a, const Operand& b, const MutableView& out,
                                    const Options& options = {});
+
+// The same for grouped_matmul().
+[[nodiscard]] Description describe(const Operand& a, const Operand& b, const Groups& groups,
+                                   const MutableView& out, const Options& options = {});
 
 // The shape that `out` must have.
 [[nodiscard]] Axes result_shape(const Axes& a, const Axes& b, Activation activation = Activation::none);
+[[nodiscard]] Axes result_shape(const Axes& a, const Axes& b, const Groups& groups,
+                                Activation activation = Activation::none);
 
-// The usual dtype of `out`: the operands' own, or int32 for int8.
+// The usual dtype of `out`: the dense operand's; int32 for plain int8; bfloat16 for FP8, and for int8 with
+// scales.
 [[nodiscard]] DType result_dtype(DType a, DType b);
+[[nodiscard]] DType result_dtype(const Operand& a, const Operand& b);
 
 }  // namespace tilemul

@@ -12,6 +12,7 @@ target_sources(tilemul PRIVATE
   fork_safe_mutex.cpp
   merge.cpp
   names.cpp
+  operand.cpp
   problem.cpp
   shapes.cpp
   text.cpp

@@ -1,5 +1,7 @@
-// The one part of a back end that has a default.
+// The parts of a back end that have defaults.
 #include "core/backend.hpp"
+
+#include <chrono>
 
 #include "core/text.hpp"
 
@@ -20,6 +22,26 @@ Candidate Backend::find(const Request& request, std::string_view kernel) {
   fail(ErrorCode::invalid_argument, "kernel '", kernel, "' is not a candidate on ",
        name(request.problem.device),
        names.empty() ? "" : concat("; did you mean '", nearest(kernel, names), "'?"));
+}
+
+std::unique_ptr<ListExecutable> Backend::build_list(std::span<const Request> /*requests*/) { return nullptr; }
+
+void Backend::wait(Device /*device*/, Stream /*stream*/) {}
+
+bool Backend::is_capturing(Device /*device*/, Stream /*stream*/) { return false; }
+
+std::vector<double> Backend::time(Device /*device*/, int rounds, const std::function<void(Stream)>& work) {
+  std::vector<double> seconds;
+  for (int round = 0; round < rounds; ++round) {
+    const auto start = std::chrono::steady_clock::now();
+    work({});
+    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return seconds;
+}
+
+std::vector<std::string> Backend::tile_orders(const Request& /*request*/, std::string_view /*kernel*/) {
+  return {};
 }
 
 }  // namespace tilemul

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +20,7 @@ struct Request {
   Problem problem;
   Reduction reduction = Reduction::deterministic;
   bool tf32 = false;
+  bool fast_accum = false;
   Settings settings{};
 };
 
@@ -42,6 +45,17 @@ class Executable {
   virtual void run(const Arguments& arguments, void* workspace, Stream stream) const = 0;
 };
 
+// The same for a list of independent problems.
+class ListExecutable {
+ public:
+  virtual ~ListExecutable() = default;
+
+  [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
+
+  // One Arguments for each request, in their order.
+  virtual void run(std::span<const Arguments> arguments, void* workspace, Stream stream) const = 0;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -62,12 +76,29 @@ class Backend {
   [[nodiscard]] virtual std::unique_ptr<Executable> build(const Request& request,
                                                           std::string_view kernel) = 0;
 
+  // Runs the requests together, with kernels of its own choice that pass the `allow` and `deny` settings.
+  // They share a device, none is grouped, and no `out` overlaps another's arrays. The default returns null,
+  // and the runtime then runs them one after another.
+  [[nodiscard]] virtual std::unique_ptr<ListExecutable> build_list(std::span<const Request> requests);
+
   // Memory in stream order, aligned to at least 64 bytes. Both calls can be captured in a graph.
   [[nodiscard]] virtual void* allocate(Device device, std::size_t bytes, Stream stream) = 0;
   virtual void release(Device device, void* memory, Stream stream) noexcept = 0;
 
   // For tests and tuning. Either side may be host memory. Waits for the default stream, before and after.
   virtual void copy(Device device, void* to, const void* from, std::size_t bytes) = 0;
+
+  // The defaults of the next three suit a device whose work is finished when run() returns.
+  virtual void wait(Device device, Stream stream);
+  [[nodiscard]] virtual bool is_capturing(Device device, Stream stream);
+
+  // The seconds that the device spends on what `work` queues on the stream that it is given, once for each
+  // of `rounds`. The time to queue it does not count, and `work` may be called only once.
+  [[nodiscard]] virtual std::vector<double> time(Device device, int rounds,
+                                                 const std::function<void(Stream)>& work);
+
+  // For the tuner: names of the same kernel with its tiles visited in other orders. None by default.
+  [[nodiscard]] virtual std::vector<std::string> tile_orders(const Request& request, std::string_view kernel);
 };
 
 }  // namespace tilemul

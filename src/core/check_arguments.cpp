@@ -1,6 +1,7 @@
 // Whether one run's pointers and scalars fit a Problem.
 #include <cmath>
 
+#include "core/arrays.hpp"
 #include "core/checks.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
@@ -78,14 +79,14 @@ void check_arguments(const Problem& problem, const Arguments& arguments) {
   if (has_empty_result(problem)) return;
 
   const auto operands = operands_of(problem, arguments);
-  for (const Operand& operand : operands) {
+  for (const ProblemArray& operand : operands) {
     if (operand.has_elements()) check_pointer(operand.name, operand.data, operand.layout->alignment_bytes);
   }
   const Footprint out = footprint_of(problem, operands.back());
   // Each element of c is then read by whoever is about to write it.
   const bool in_place =
       arguments.c == arguments.out && problem.c == problem.out && !is_gated(problem.activation);
-  for (const Operand& input : std::span(operands).first(operands.size() - 1)) {
+  for (const ProblemArray& input : std::span(operands).first(operands.size() - 1)) {
     if (!input.has_elements() || (in_place && input.layout == &*problem.c)) continue;
     check_apart(out, input.name, footprint_of(problem, input));
   }

@@ -1,6 +1,7 @@
 // The invariants of a Problem, on which every back end relies.
 #include <algorithm>
 
+#include "core/arrays.hpp"
 #include "core/checks.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
@@ -41,7 +42,7 @@ void check_extents(const Problem& problem) {
   }
 }
 
-void check_layout(const Problem& problem, const Operand& operand) {
+void check_layout(const Problem& problem, const ProblemArray& operand) {
   const Layout& layout = *operand.layout;
   const int alignment = layout.alignment_bytes;
   require_well_formed((alignment & (alignment - 1)) == 0 && alignment >= size_bytes(layout.dtype) &&
@@ -59,7 +60,7 @@ void check_layout(const Problem& problem, const Operand& operand) {
                       "is not gated, so its up_offset must be 0");
 }
 
-void check_addresses(const Problem& problem, const Operand& operand) {
+void check_addresses(const Problem& problem, const ProblemArray& operand) {
   const Footprint footprint = footprint_of(problem, operand);
   if (footprint.too_large()) {
     fail(ErrorCode::invalid_argument, "the shape and strides of ", operand.name, " span more than ",
@@ -88,7 +89,7 @@ void check_problem(const Problem& problem) {
   check_types(problem);
   check_extents(problem);
   const bool empty = has_empty_result(problem);
-  for (const Operand& operand : operands_of(problem)) {
+  for (const ProblemArray& operand : operands_of(problem)) {
     if (operand.layout != nullptr) check_layout(problem, operand);
     if (operand.has_elements() && !empty) check_addresses(problem, operand);
   }

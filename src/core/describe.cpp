@@ -144,13 +144,17 @@ void describe_product(Description& description, const ProductShape& shape, const
 
 }  // namespace
 
-Description describe(const View& a, const View& b, const MutableView& out, const Options& options) {
+Description describe(const Operand& left, const Operand& right, const MutableView& out,
+                     const Options& options) {
+  const View& a = std::get<View>(left);
+  const View& b = std::get<View>(right);
   Description description;
   Problem& problem = description.problem;
   Arguments& arguments = description.arguments;
   const Device device = a.device;
   problem.device = device;
   problem.activation = options.activation;
+  problem.gate_layout = options.gate_layout;
 
   const ProductShape shape = product_shape(a.shape, b.shape);
   describe_product(description, shape, a, b, out);
@@ -179,6 +183,7 @@ Description describe(const View& a, const View& b, const MutableView& out, const
 
   description.options.reduction = options.reduction;
   description.options.tf32 = options.tf32;
+  description.options.fast_accum = options.fast_accum;
   if (!options.kernel.empty()) description.options.kernel = options.kernel;
   return description;
 }

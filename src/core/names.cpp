@@ -3,6 +3,7 @@
 
 #include "core/text.hpp"
 #include "tilemul/config.hpp"
+#include "tilemul/operand.hpp"
 #include "tilemul/options.hpp"
 #include "tilemul/version.hpp"
 
@@ -22,12 +23,19 @@ constexpr auto dtypes = std::to_array<DTypeFacts>({
     {"bfloat16", 2, false},
     {"int8", 1, true},
     {"int32", 4, true},
+    {"float8_e4m3fn", 1, false},
+    {"float8_e5m2", 1, false},
+    {"float8_e8m0fnu", 1, false},
+    {"uint8", 1, true},
+    {"int64", 8, true},
 });
 constexpr auto activations = std::to_array<std::string_view>(
     {"none", "relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu", "swiglu_clamped"});
 constexpr auto gate_layouts = std::to_array<std::string_view>({"halves", "interleaved"});
 constexpr auto reductions =
     std::to_array<std::string_view>({"reduced_precision", "deterministic", "batch_invariant"});
+constexpr auto packed_formats =
+    std::to_array<std::string_view>({"int4", "int8", "float8_e4m3fn", "mxfp4", "nvfp4"});
 constexpr auto device_kinds = std::to_array<std::string_view>({"cpu", "cuda"});
 constexpr auto scopes = std::to_array<std::string_view>({"shared", "cpu", "cuda"});
 
@@ -48,6 +56,7 @@ bool is_integer(DType dtype) { return entry(dtypes, dtype, "DType").integer; }
 std::string_view name(Activation activation) { return entry(activations, activation, "Activation"); }
 std::string_view name(GateLayout layout) { return entry(gate_layouts, layout, "GateLayout"); }
 std::string_view name(Reduction reduction) { return entry(reductions, reduction, "Reduction"); }
+std::string_view name(PackedFormat format) { return entry(packed_formats, format, "PackedFormat"); }
 std::string_view config::name(Scope scope) { return entry(scopes, scope, "config::Scope"); }
 
 std::string name(Device device) {
@@ -71,6 +80,10 @@ GateLayout parse_gate_layout(std::string_view text) {
 
 Reduction parse_reduction(std::string_view text) {
   return static_cast<Reduction>(index_of(text, reductions, "reduction"));
+}
+
+PackedFormat parse_packed_format(std::string_view text) {
+  return static_cast<PackedFormat>(index_of(text, packed_formats, "format"));
 }
 
 Reduction reduction_from(bool allow_reduced_precision, bool allow_splitk) {

@@ -3,12 +3,13 @@
 
 #include <bit>
 
+#include "core/arrays.hpp"
 #include "core/text.hpp"
 
 namespace tilemul {
 namespace {
 
-std::string layout_text(const Problem& problem, const Operand& operand) {
+std::string layout_text(const Problem& problem, const ProblemArray& operand) {
   const Layout& layout = *operand.layout;
   Axes strides(std::span(layout.batch_strides).first(static_cast<std::size_t>(problem.batch_axes)));
   strides.push_back(layout.row_stride);
@@ -32,7 +33,7 @@ std::size_t hash(const Problem& problem) {
   mix(problem.batch_shape[0], problem.batch_shape[1]);
   mix(problem.device.kind, problem.device.index, problem.activation, problem.alpha.kind,
       problem.out_scale.kind);
-  for (const Operand& operand : operands_of(problem)) {
+  for (const ProblemArray& operand : operands_of(problem)) {
     const Layout* layout = operand.layout;
     if (layout == nullptr) continue;
     mix(layout->dtype, layout->alignment_bytes, layout->row_stride, layout->column_stride,
@@ -48,7 +49,7 @@ std::string problem_text(const Problem& problem) {
             join(std::span(problem.batch_shape).first(static_cast<std::size_t>(problem.batch_axes)), "x");
   }
   text += " on " + name(problem.device);
-  for (const Operand& operand : operands_of(problem)) {
+  for (const ProblemArray& operand : operands_of(problem)) {
     if (operand.layout != nullptr) text += "; " + layout_text(problem, operand);
   }
   if (problem.alpha.kind != ScalarForm::Kind::one) text += "; alpha";

@@ -20,6 +20,18 @@ struct Settings {
   std::optional<Reduction> reduction_float16{};
   std::optional<Reduction> reduction_bfloat16{};
   bool tf32 = false;
+  bool fast_accum = false;
+  bool check_indices = false;
+
+  std::vector<std::string> backends{};  // Glob patterns on the kinds of device. Empty allows all.
+  std::int64_t cache_limit_mib = 0;     // 0 means no limit.
+  bool debug_info = false;
+
+  bool autotune = false;
+  std::string tuning_table{};  // A file. Empty keeps what is tuned in memory only.
+  std::int64_t tune_candidates = 0;
+  std::int64_t tune_tile_orders = 0;
+  std::int64_t tune_min_size = 0;  // In multiply-adds.
 
   std::int64_t max_sms = 0;  // 0 means all.
   std::string nvrtc_path{};  // A library, or a folder that holds it. Empty means search.

@@ -20,6 +20,14 @@ int thread_limit(const Settings& settings) {
   return static_cast<int>(std::min<std::int64_t>(settings.num_threads, max_threads));
 }
 
+void require_dense(const Problem& problem) {
+  if (!problem.a_encoding.is_dense() || !problem.b_encoding.is_dense() || problem.grouping ||
+      is_float8(problem.a.dtype) || is_float8(problem.out.dtype) ||
+      (problem.c && is_float8(problem.c->dtype))) {
+    fail(ErrorCode::unsupported, "the CPU's kernels take only dense, ungrouped operands without FP8");
+  }
+}
+
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const Schedule& schedule, bool swapped) : schedule_(schedule), swapped_(swapped) {}
@@ -47,6 +55,7 @@ class CpuBackend final : public Backend {
   std::string model_name(Device /*device*/) override { return processor_name(); }
 
   Ranking rank(const Request& request, Search search) override {
+    require_dense(request.problem);
     const InstructionSet& isa = instruction_set(request.settings.isa);
     const KernelSet kernels = isa.kernels(request.problem.a.dtype);
     Ranking ranking;
@@ -64,6 +73,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> build(const Request& request, std::string_view kernel) override {
+    require_dense(request.problem);
     const InstructionSet& isa = instruction_set(request.settings.isa);
     const KernelSet kernels = isa.kernels(request.problem.a.dtype);
     const auto* method =

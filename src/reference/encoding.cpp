@@ -10,6 +10,8 @@
 #include <limits>
 #include <vector>
 
+#include "core/text.hpp"
+
 namespace tilemul::reference {
 namespace {
 
@@ -118,6 +120,8 @@ void decode(DType dtype, const std::byte* elements, std::span<double> values) {
       return load<std::int8_t>(elements, values);
     case DType::int32:
       return load<std::int32_t>(elements, values);
+    default:
+      fail(ErrorCode::unsupported, "the reference has no encoding of ", name(dtype));
   }
 }
 
@@ -134,6 +138,8 @@ void encode(DType dtype, double value, std::byte* element) {
       return store(clamp_to<std::int8_t>(value), element);
     case DType::int32:
       return store(clamp_to<std::int32_t>(value), element);
+    default:
+      fail(ErrorCode::unsupported, "the reference has no encoding of ", name(dtype));
   }
 }
 

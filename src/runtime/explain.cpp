@@ -27,7 +27,7 @@ void put_first(Ranking& ranking, Candidate forced) {
 
 }  // namespace
 
-Explanation explain(const View& a, const View& b, const MutableView& out, const Options& options) {
+Explanation explain(const Operand& a, const Operand& b, const MutableView& out, const Options& options) {
   const Description call = describe(a, b, out, options);
   const DeviceKind kind = call.problem.device.kind;
   const Request request = runtime::make_request(call.problem, call.options, *current_settings(kind));

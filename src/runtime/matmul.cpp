@@ -6,17 +6,21 @@
 
 namespace tilemul {
 
-void matmul(const View& a, const View& b, const MutableView& out, const Options& options, Stream stream) {
+void matmul(const Operand& a, const Operand& b, const MutableView& out, const Options& options,
+            Stream stream) {
   const Description call = describe(a, b, out, options);
-  Plan::cached(call.problem, call.options).run_with_scratch(call.arguments, stream);
+  Plan::cached(call.problem, call.options, stream).run_with_scratch(call.arguments, stream);
 }
 
-void linear(const View& x, const View& w, const MutableView& out, const Options& options, Stream stream) {
-  const int x_rank = x.shape.size();
-  const int w_rank = w.shape.size();
-  if (x_rank == 0 || w_rank == 0 || x.shape[x_rank - 1] != w.shape[w_rank - 1]) {
-    fail(ErrorCode::invalid_argument, "x has shape ", axes_text(x.shape), " and w has shape ",
-         axes_text(w.shape), ", but both must end in K; for a weight of shape [K, N], use matmul()");
+void linear(const Operand& x, const Operand& w, const MutableView& out, const Options& options,
+            Stream stream) {
+  const Axes x_shape = x.shape();
+  const Axes w_shape = w.shape();
+  const int x_rank = x_shape.size();
+  const int w_rank = w_shape.size();
+  if (x_rank == 0 || w_rank == 0 || x_shape[x_rank - 1] != w_shape[w_rank - 1]) {
+    fail(ErrorCode::invalid_argument, "x has shape ", axes_text(x_shape), " and w has shape ",
+         axes_text(w_shape), ", but both must end in K; for a weight of shape [K, N], use matmul()");
   }
   matmul(x, w_rank > 1 ? w.transposed() : w, out, options, stream);
 }

@@ -56,11 +56,11 @@ struct Plan::State {
 
 Plan::Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-Plan::Plan(const Problem& problem, const PlanOptions& options)
+Plan::Plan(const Problem& problem, const PlanOptions& options, Stream /*stream*/)
     : Plan(std::make_shared<const State>(problem, options, *current_settings(problem.device.kind))) {}
 
 // Threads that miss together each make the plan. The costly part, compiling, is shared further down.
-Plan Plan::cached(const Problem& problem, const PlanOptions& options) {
+Plan Plan::cached(const Problem& problem, const PlanOptions& options, Stream /*stream*/) {
   std::shared_ptr<const Settings> settings = current_settings(problem.device.kind);
   runtime::PlanCache& cache = runtime::plan_cache();
   if (std::optional<Plan> found = cache.find(problem, options, *settings)) return *std::move(found);

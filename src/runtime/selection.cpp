@@ -32,7 +32,8 @@ std::string objection_to(const std::string& kernel, const Settings& settings) {
 Request make_request(const Problem& problem, const PlanOptions& options, const Settings& settings) {
   const Reduction reduction = options.reduction.value_or(default_reduction(settings, problem.a.dtype));
   static_cast<void>(name(reduction));  // Refuses a number that is no enumerator.
-  return {problem, reduction, options.tf32.value_or(settings.tf32), settings};
+  return {problem, reduction, options.tf32.value_or(settings.tf32),
+          options.fast_accum.value_or(settings.fast_accum), settings};
 }
 
 Ranking permitted_kernels(Backend& backend, const Request& request, Search search) {

@@ -59,6 +59,15 @@ struct Table {
                                                "Takes the place of `reduction` for bfloat16 inputs."});
     add(store<&Settings::tf32>, {"tf32", Type::flag, false, everywhere,
                                  "Permits rounding float32 inputs to tf32, where a call does not say."});
+    add(store<&Settings::fast_accum>,
+        {"fast_accum", Type::flag, false, everywhere,
+         "Permits FP8 sums to stay in a short accumulator for all of K, where a call does not say."});
+    add(store<&Settings::check_indices>,
+        {"check_indices",
+         Type::flag,
+         false,
+         {Scope::shared, Scope::cuda},
+         "Copies a grouped multiply's offsets, counts and rows from the GPU to check them, and so waits."});
     add(store<&Settings::max_sms>, {"max_sms",
                                     Type::count,
                                     0,

@@ -158,6 +158,8 @@ void with_element(DType dtype, const Body& body) {
       return body.template operator()<std::int8_t>();
     case DType::int32:
       return body.template operator()<std::int32_t>();
+    default:  // The back end refuses the others.
+      return;
   }
 }
 

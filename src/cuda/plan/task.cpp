@@ -166,7 +166,7 @@ device::Element element_of(DType dtype) {
       return device::Element::int32;
     case DType::float32:
       return device::Element::float32;
-    case DType::float64:
+    default:
       break;
   }
   fail(ErrorCode::unsupported, "there is no GPU kernel for ", name(dtype));
@@ -178,7 +178,12 @@ std::optional<std::string> refusal_of(const Request& request, const Hardware& ha
                   hardware.model, " has ", hardware.compute_capability / 10, '.',
                   hardware.compute_capability % 10, "; use such a GPU, or the CPU");
   }
-  const DType dtype = request.problem.a.dtype;
+  const Problem& problem = request.problem;
+  const DType dtype = problem.a.dtype;
+  if (!problem.a_encoding.is_dense() || !problem.b_encoding.is_dense() || problem.grouping ||
+      is_float8(dtype) || is_float8(problem.out.dtype) || (problem.c && is_float8(problem.c->dtype))) {
+    return "the GPU's kernels take only dense, ungrouped operands without FP8";
+  }
   if (dtype == DType::float64) return "the GPU has no float64 kernel; use the CPU, or a narrower dtype";
   if (dtype == DType::float32 && !request.tf32) {
     return "the GPU multiplies float32 only as tf32, which keeps 11 bits of each input; pass tf32=True to "

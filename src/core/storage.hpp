@@ -1,0 +1,38 @@
+// The sizes of the compact formats of tilemul/operand.hpp.
+#pragma once
+
+#include <cstdint>
+
+#include "core/arithmetic.hpp"
+#include "tilemul/operand.hpp"
+
+namespace tilemul {
+
+// Rows of codes, of kept values and of positions start at multiples of this, and codes come in such units.
+inline constexpr int unit_bytes = 16;
+
+[[nodiscard]] constexpr std::int64_t block_count(std::int64_t extent, std::int64_t block_extent) {
+  if (block_extent == whole_axis) return 1;
+  return extent / block_extent + (extent % block_extent != 0 ? 1 : 0);
+}
+
+[[nodiscard]] constexpr int code_bits(PackedFormat format) {
+  return format == PackedFormat::int8 || format == PackedFormat::float8_e4m3fn ? 8 : 4;
+}
+
+[[nodiscard]] constexpr std::int64_t code_bytes(PackedFormat format, std::int64_t columns) {
+  return block_count(columns, unit_bytes * 8 / code_bits(format)) * unit_bytes;
+}
+
+// The columns that share one position code. Half of them are kept.
+[[nodiscard]] constexpr int sparse_group_columns(DType dtype) { return dtype == DType::float32 ? 2 : 4; }
+
+[[nodiscard]] constexpr std::int64_t kept_columns(DType dtype, std::int64_t columns) {
+  return block_count(columns, sparse_group_columns(dtype)) * (sparse_group_columns(dtype) / 2);
+}
+
+[[nodiscard]] constexpr std::int64_t position_bytes(DType dtype, std::int64_t columns) {
+  return divide_up(block_count(columns, sparse_group_columns(dtype)), 2);
+}
+
+}  // namespace tilemul
