@@ -8,6 +8,7 @@ add_library(tilemul_simulator OBJECT
   machine/global_memory.cpp
   machine/instructions.cpp
   machine/multiply.cpp
+  machine/products.cpp
   machine/scheduler.cpp
   machine/shared_memory.cpp
   machine/tensor_copy.cpp
@@ -22,7 +23,8 @@ SIMULATOR_BUILD_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\";\
 SIMULATOR_COMPILER=\"${CMAKE_CXX_COMPILER}\";\
 SIMULATOR_COMPILER_VERSION=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_SYSTEM_PROCESSOR}\"")
 
-add_executable(tilemul_simulator_tests fault_test.cpp instruction_test.cpp main.cpp mutation_test.cpp probe.cpp)
+add_executable(tilemul_simulator_tests fault_test.cpp instruction_test.cpp main.cpp mutation_test.cpp probe.cpp
+  tensor_core_test.cpp)
 target_link_libraries(tilemul_simulator_tests PRIVATE tilemul_simulator tilemul_conformance_suite)
 set_target_properties(tilemul_simulator_tests PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME simulator COMMAND tilemul_simulator_tests)

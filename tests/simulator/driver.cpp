@@ -18,7 +18,7 @@ constexpr unsigned max_shared_bytes = 232448;
 constexpr unsigned max_threads = 1024;
 constexpr unsigned max_cluster_blocks = 8;
 constexpr unsigned max_blocks = (1U << 31) - 1;
-constexpr std::size_t max_parameter_bytes = 4096;
+constexpr std::size_t max_parameter_bytes = 32764;
 
 struct Kernel {
   std::string name;

@@ -24,7 +24,7 @@ constexpr cuda::LaunchShape two_blocks{.blocks = 2, .cluster_blocks = 2, .shared
 // second.
 constexpr const char* set_up = R"(
   const uint32 barrier = base + 512;
-  constexpr MmaShape shape{Element::float16, 8};
+  constexpr MmaShape shape{Element::float16, Element::float16, 8};
   const uint64 tile = base >> 4;
   float sums[4];
   if (thread == 0) init_barrier(barrier, 1);
@@ -85,8 +85,29 @@ constexpr Breach breaches[] = {
      one_warpgroup},
     {"WarpsDisagree", "wgmma<shape>(sums, tile + thread / 32, tile, false); wgmma_commit(); wgmma_wait<0>();",
      "different wgmmas", one_warpgroup},
-    {"TransposedTf32", "wgmma<MmaShape{Element::float32, 8, true}>(sums, tile, tile, false);", "MN-major",
+    {"TransposedTf32",
+     "wgmma<MmaShape{Element::float32, Element::float32, 8, true}>(sums, tile, tile, false);", "MN-major",
      one_warpgroup},
+    {"MixedSixteenBitTypes",
+     "wgmma<MmaShape{Element::float16, Element::bfloat16, 8}>(sums, tile, tile, false);",
+     "this pair of types", one_warpgroup},
+    {"FragmentOverwritten",
+     "uint32 left[4] = {}; wgmma_from_registers<shape>(sums, left, tile, false); wgmma_commit(); left[2] = 1;"
+     " wgmma_wait<0>();",
+     "register was written", one_warpgroup},
+    {"SelectorOutOfRange",
+     "wgmma_sparse<shape, 2>(sums, tile, tile, 0, false); wgmma_commit(); wgmma_wait<0>();",
+     "no sparsity selector 2", one_warpgroup},
+    {"DeeperThanItsSwizzle",
+     "wgmma_sparse<shape, 0>(sums, tile, tile | 3ULL << 62, 0, false); wgmma_commit(); wgmma_wait<0>();",
+     "swizzled rows of 32 bytes", one_warpgroup},
+    {"CopyPastTheEnd", "copy_unit(base, p.data + 12, 16);", "out of bounds"},
+    {"CopyMisaligned", "copy_unit(base, p.data + 1, 4);", "misaligned"},
+    {"CopyNotAwaited",
+     "copy_unit(base, p.data, 16); arrive(barrier); wait(barrier, 0); load_shared<uint32>(base);",
+     "in flight"},
+    {"ExitDuringCopy", "copy_unit(base, p.data, 16);", "cp.async still writing"},
+    {"AsyncStoreWithoutACluster", "store_in_block(base, barrier, 0, {1, 2, 3, 4});", "two blocks or more"},
     {"ThreadsBeyondBounds", "", "416 threads, not 1..384", {.threads = 416}},
     {"PartialCluster", "", "left over from whole clusters", {.blocks = 3, .cluster_blocks = 2}},
 };

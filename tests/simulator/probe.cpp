@@ -19,6 +19,7 @@ struct Parameters {
   TensorMap maps[2];
   uint32* data;
   uint64 numbers[4];
+  uint8 filler[32000];
 };
 extern "C" __global__ void __launch_bounds__(384, 1) probe(const __grid_constant__ Parameters p) {
   const uint32 thread = thread_index();
@@ -40,6 +41,13 @@ Allocations::~Allocations() {
 
 void Probe::launch(const cuda::LaunchShape& shape) const {
   driver()->launch(0, kernel_, shape, &parameters, sizeof parameters, {});
+}
+
+Words Probe::results(std::size_t count, const cuda::LaunchShape& shape) {
+  std::uint32_t* const data = upload(Words(count));
+  parameters.data = data;
+  launch(shape);
+  return {data, data + count};
 }
 
 }  // namespace tilemul::simulator

@@ -11,6 +11,8 @@
 
 namespace tilemul::simulator {
 
+using Words = std::vector<std::uint32_t>;
+
 // Device memory that lives as long as this does.
 class Allocations {
  public:
@@ -42,6 +44,7 @@ class Probe : public Allocations {
     std::array<device::TensorMap, 2> maps{};
     void* data = nullptr;  // A uint32* there.
     std::array<std::uint64_t, 4> numbers{};
+    std::array<std::byte, 32000> filler{};  // Up to nearly the most that a kernel can take.
   };
 
   // `body` may use the ptx functions unqualified, `p`, `thread`, `block`, and `base` for shared_base().
@@ -51,6 +54,9 @@ class Probe : public Allocations {
     driver()->encode(0, spec, &parameters.maps.at(map));
   }
   void launch(const cuda::LaunchShape& shape) const;
+
+  // Launches with `count` words at p.data, and returns them.
+  Words results(std::size_t count, const cuda::LaunchShape& shape);
 
   Parameters parameters;
 

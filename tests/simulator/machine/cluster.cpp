@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "core/arithmetic.hpp"
 
@@ -17,7 +18,7 @@ int registers_at_launch(const LaunchBounds& bounds) {
 }
 
 void check_exit(const Block& block) {
-  const auto leaves = [&](const char* what) { fault("block ", block.index, " exits with ", what); };
+  const auto leaves = [&](const auto&... what) { fault("block ", block.index, " exits with ", what...); };
   for (std::size_t i = 0; i < block.warps.size(); ++i) {
     const Warp& warp = block.warps[i];
     if (warp.tensor_core.history() != block.warps[i - i % device::warpgroup_warps].tensor_core.history()) {
@@ -25,10 +26,11 @@ void check_exit(const Block& block) {
     }
     for (const Thread& thread : warp.threads) {
       if (!thread.stores.empty()) leaves("a TMA store still reading its shared memory");
+      if (!thread.copies.empty()) leaves("a cp.async still writing its shared memory");
     }
   }
   for (const PendingLoad& load : block.cluster.loads) {
-    if (load.target == &block) leaves("a TMA load still writing its shared memory");
+    if (load.target == &block) leaves(load.name, " still writing its shared memory");
   }
 }
 
@@ -40,6 +42,16 @@ std::string describe(const Thread& thread) {
 }
 
 }  // namespace
+
+void Thread::land_copies(std::size_t issued) {
+  auto next = copies.begin();
+  for (; landed_copies < issued; ++landed_copies, ++next) {
+    std::byte* const chunk = block->shared.finish_load(next->destination);
+    std::memset(chunk, 0, chunk_bytes);
+    if (next->bytes != 0) std::memcpy(chunk, next->source, next->bytes);
+  }
+  copies.erase(copies.begin(), next);
+}
 
 Block::Block(Cluster& parent, std::uint32_t grid_index)
     : cluster(parent),

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <vector>
 
 #include "cuda/driver.hpp"
@@ -51,10 +52,18 @@ struct Block;
 struct Cluster;
 struct Warp;
 
+// Bytes on their way to a block's shared memory, which signal an mbarrier when the scheduler lets them land.
 struct PendingLoad {
-  BoxCopy copy;
+  const char* name;
   Block* target;
-  std::uint32_t barrier;
+  std::function<void()> land;
+};
+
+// A cp.async. It lands only when something waits for it.
+struct PendingCopy {
+  std::uint32_t destination;
+  const void* source;
+  std::uint32_t bytes;
 };
 
 struct PendingStore {
@@ -71,12 +80,17 @@ struct Thread {
   Wait wait;
   std::vector<PendingStore> stores;
   std::uint32_t store_groups = 0;
+  std::vector<PendingCopy> copies;
+  std::size_t landed_copies = 0;  // Those that have left `copies`.
+
+  [[nodiscard]] std::size_t issued_copies() const { return landed_copies + copies.size(); }
+  void land_copies(std::size_t issued);  // The first `issued` of all that it ever issued.
 
   [[nodiscard]] int lane() const { return static_cast<int>(index % device::warp_threads); }
 };
 
 struct Warp {
-  using Values = std::array<std::uint32_t, device::warp_threads>;
+  using Values = LaneWords;
 
   std::array<Thread, device::warp_threads> threads;
   std::uint32_t live_lanes = 0;  // A mask.

@@ -59,6 +59,26 @@ AddressSpace& global_memory() {
   return block.cluster.launch.global;
 }
 
+// Of each 8x8 matrix, a lane holds two neighbours in row lane / 4, or in that column if it is transposed.
+// Calls visit(shared address, offset in the lane's registers, bytes).
+template <class Visit>
+void for_each_held_element(const char* instruction, uint32 address, int count, bool transposed,
+                           const Visit& visit) {
+  const int lane = running_thread->lane();
+  if (lane < count * 8 && address % chunk_bytes != 0) fault("a row of ", instruction, " is misaligned");
+  const Warp::Values& rows = converge_whole_warp(instruction, address);
+  const int row = lane / 4;
+  const int column = lane % 4 * 2;
+  for (int matrix = 0; matrix < count; ++matrix) {
+    if (transposed) {
+      for (int half = 0; half < 2; ++half)
+        visit(rows[matrix * 8 + column + half] + row * 2, matrix * 4 + half * 2, 2);
+    } else {
+      visit(rows[matrix * 8 + row] + column * 2, matrix * 4, 4);
+    }
+  }
+}
+
 }  // namespace
 
 uint32 thread_index() { return running_thread->index; }
@@ -132,8 +152,8 @@ uint32 shared_base() { return this_block().rank << Block::rank_shift | SharedMem
 const void* shared_to_read(uint32 address, uint32 bytes) {
   return this_block().shared.read(local(address), bytes);
 }
-void* shared_to_write(uint32 address, uint32 bytes) {
-  return this_block().shared.write(local(address), bytes);
+void write_shared(uint32 address, const void* value, uint32 bytes) {
+  this_block().shared.write(local(address), value, bytes);
 }
 
 void check_global(const void* pointer, uint32 bytes) {
@@ -142,23 +162,49 @@ void check_global(const void* pointer, uint32 bytes) {
   if ((address & (bytes - 1)) != 0) fault("global access of ", bytes, " bytes is misaligned");
 }
 
-// Of each matrix, a lane holds two neighbours in row lane / 4.
+void copy_unit(uint32 destination, const void* source, uint32 bytes) {
+  const auto address = reinterpret_cast<std::uintptr_t>(source);
+  if (bytes > chunk_bytes) fault("a cp.async cannot read ", bytes, " bytes");
+  if (address % chunk_bytes != 0) fault("the source of a cp.async is misaligned");
+  if (bytes != 0) global_memory().check(address, bytes);
+  this_block().shared.begin_load(local(destination));
+  running_thread->copies.push_back({local(destination), source, bytes});
+}
+
+void hold_for_copies(uint32 barrier) {
+  Thread& thread = *running_thread;
+  Block& block = this_block();
+  block.shared.barrier(local(barrier)).await_another_arrival();
+  block.cluster.loads.push_back(
+      {"a cp.async", &block, [&thread, issued = thread.issued_copies(), at = local(barrier)] {
+         thread.land_copies(issued);
+         thread.block->shared.barrier(at).arrive(0);
+       }});
+}
+
+void store_in_block(uint32 address, uint32 barrier, uint32 rank, const uint32 (&words)[4]) {
+  if (this_block().cluster.blocks.size() == 1) fault("st.async needs a cluster of two blocks or more");
+  Block& target = peer(rank, "store_in_block");
+  static_cast<void>(target.shared.barrier(local(barrier)));  // It must be initialised by now.
+  target.shared.begin_load(local(address));
+  target.cluster.loads.push_back(
+      {"an st.async", &target,
+       [&target, to = local(address), at = local(barrier), value = std::to_array(words)] {
+         std::memcpy(target.shared.finish_load(to), value.data(), chunk_bytes);
+         target.shared.barrier(at).receive(chunk_bytes);
+       }});
+}
+
+void load_matrices(uint32 address, uint32* words, int count, bool transposed) {
+  for_each_held_element("load_matrices", address, count, transposed, [&](uint32 at, int offset, int bytes) {
+    std::memcpy(reinterpret_cast<std::byte*>(words) + offset, shared_to_read(at, bytes), bytes);
+  });
+}
+
 void store_matrices(uint32 address, const uint32* pairs, int count, bool transposed) {
-  const int lane = running_thread->lane();
-  if (lane < count * 8 && address % chunk_bytes != 0) fault("a row of stmatrix is misaligned");
-  const Warp::Values& rows = converge_whole_warp("store_matrices", address);
-  const int row = lane / 4;
-  const int column = lane % 4 * 2;
-  for (int matrix = 0; matrix < count; ++matrix) {
-    if (transposed) {
-      for (int half = 0; half < 2; ++half) {
-        const auto element = static_cast<std::uint16_t>(pairs[matrix] >> 16 * half);
-        std::memcpy(shared_to_write(rows[matrix * 8 + column + half] + row * 2, 2), &element, 2);
-      }
-    } else {
-      std::memcpy(shared_to_write(rows[matrix * 8 + row] + column * 2, 4), &pairs[matrix], 4);
-    }
-  }
+  for_each_held_element("store_matrices", address, count, transposed, [&](uint32 at, int offset, int bytes) {
+    write_shared(at, reinterpret_cast<const std::byte*>(pairs) + offset, bytes);
+  });
 }
 
 void check_map(const device::TensorMap& map) { static_cast<void>(decode_map(map)); }
@@ -178,7 +224,10 @@ void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates
     Block& target = peer(std::countr_zero(ranks), "multicast_box");
     static_cast<void>(target.shared.barrier(local(barrier)));  // It must be initialised by now.
     copy.begin_load(target.shared);
-    target.cluster.loads.push_back({copy, &target, local(barrier)});
+    target.cluster.loads.push_back({"a TMA load", &target, [copy, &target, at = local(barrier)] {
+                                      copy.finish_load(target.cluster.launch.global, target.shared);
+                                      target.shared.barrier(at).receive(copy.bytes());
+                                    }});
   }
 }
 
@@ -202,9 +251,9 @@ void wait_for_store_reads(int pending) {
   thread.stores.erase(thread.stores.begin(), next);
 }
 
-void issue_wgmma(const Mma& mma, void* sums) {
+void issue_wgmma(const Mma& mma, const LaneOperands& operands) {
   Thread& thread = *running_thread;
-  thread.warp->tensor_core.issue(thread.lane(), mma, sums, thread.block->shared);
+  thread.warp->tensor_core.issue(thread.lane(), mma, operands, thread.block->shared);
 }
 
 void wgmma_commit() { running_thread->warp->tensor_core.commit(running_thread->lane()); }

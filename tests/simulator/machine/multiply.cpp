@@ -1,23 +1,15 @@
-// The layouts are the PTX manual's canonical ones. Every input type is widened to float, in which its
-// products are exact; so is the total of 32 products of int8.
+// The layouts are the PTX manual's canonical ones.
 #include "machine/multiply.hpp"
 
 #include <bit>
 #include <cstring>
-
-// The simulator spends most of its time in the functions that are marked so.
-#if defined(__x86_64__)
-#define TILEMUL_WIDEST_VECTORS [[gnu::target_clones("avx512f", "avx2", "default")]]
-#else
-#define TILEMUL_WIDEST_VECTORS
-#endif
 
 namespace tilemul::simulator {
 namespace {
 
 using device::Element;
 
-constexpr int depth_bytes = 32;
+constexpr int dense_depth_bytes = 32;
 constexpr int max_columns = 256;
 constexpr int atom_rows = 8;
 
@@ -31,8 +23,11 @@ class Descriptor {
     if ((bits >> 49 & 7) != 0) fault("a wgmma descriptor's base offset is not modelled");
   }
 
-  // Chunk 0 or 1 along K of one row.
+  // A chunk along K of one row.
   [[nodiscard]] std::uint32_t k_major(std::uint32_t row, std::uint32_t chunk) const {
+    if (swizzled() && (start_ & (width_ - 1)) + chunk * chunk_bytes >= width_) {
+      fault("a K-major wgmma operand runs past the end of its swizzled rows of ", width_, " bytes");
+    }
     const std::uint32_t along_k = chunk * (swizzled() ? chunk_bytes : leading_);
     return swizzle(start_ + row / atom_rows * stride_ + row % atom_rows * width_ + along_k, width_);
   }
@@ -56,130 +51,77 @@ class Descriptor {
   std::uint32_t width_;
 };
 
-// Without a branch, so that it vectorises. The multiply moves the exponent's bias, and normalises subnormals.
-inline float widen_float16(std::uint32_t bits) {
-  const std::uint32_t magnitude = (bits & 0x7fff) << 13;
-  const auto finite = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F);
-  const std::uint32_t special = (bits & 0x7c00) == 0x7c00 ? 0x7f800000 : 0;
-  return std::bit_cast<float>(finite | special | (bits & 0x8000) << 16);
-}
-
-template <class Bits, class Convert>
-[[gnu::always_inline]] inline void convert_all(std::span<const std::byte> from, float* to, Convert convert) {
-  for (std::size_t i = 0; i < from.size() / sizeof(Bits); ++i) {
-    Bits bits;
-    std::memcpy(&bits, &from[i * sizeof bits], sizeof bits);
-    to[i] = convert(bits);
-  }
-}
-
-TILEMUL_WIDEST_VECTORS void widen(Element input, std::span<const std::byte> from, float* to) {
-  if (input == Element::int8) {
-    convert_all<std::int8_t>(from, to, [](std::int8_t value) { return static_cast<float>(value); });
-  } else if (input == Element::float16) {
-    convert_all<std::uint16_t>(from, to, [](std::uint32_t bits) { return widen_float16(bits); });
-  } else if (input == Element::bfloat16) {
-    convert_all<std::uint16_t>(from, to, [](std::uint32_t bits) { return std::bit_cast<float>(bits << 16); });
-  } else {
-    convert_all<std::uint32_t>(from, to,
-                               [](std::uint32_t bits) { return std::bit_cast<float>(bits >> 13 << 13); });
-  }
-}
-
-// Some rows of an operand as floats, in the order that they had in shared memory.
-struct Operand {
-  // read(row, address) gives a chunk whose first row is `row`.
-  template <class Read>
-  Operand(Element input, Descriptor descriptor, bool mn_major, int first_row, int rows, const Read& read)
-      : depth(depth_bytes / device::size_of(input)),
-        row_step(mn_major ? 1 : depth),
-        k_step(mn_major ? rows : 1) {
-    std::array<std::byte, std::size_t{max_columns} * depth_bytes> packed;
-    std::size_t filled = 0;
-    const auto append = [&](int row, std::uint32_t address) {
-      std::memcpy(&packed[filled], read(row, address), chunk_bytes);
-      filled += chunk_bytes;
-    };
-    if (mn_major) {
-      for (int k = 0; k < depth; ++k) {
-        for (int row = first_row; row < first_row + rows; row += 8) append(row, descriptor.mn_major(row, k));
-      }
-    } else {
-      for (int row = first_row; row < first_row + rows; ++row) {
-        append(row, descriptor.k_major(row, 0));
-        append(row, descriptor.k_major(row, 1));
-      }
-    }
-    widen(input, {packed.data(), filled}, values.data());
-  }
-
-  [[nodiscard]] float at(std::size_t row, std::size_t k) const { return values[row * row_step + k * k_step]; }
-
-  int depth;
-  int row_step;
-  int k_step;
-  alignas(64) std::array<float, std::size_t{max_columns} * depth_bytes> values;
+struct SharedOperand {
+  Element element;
+  Descriptor descriptor;
+  bool mn_major;
+  int first_row;
+  int rows;
+  int depth_bytes;
 };
 
-// A vector is one column of the warp's rows, so the wide operand never needs transposing.
-TILEMUL_WIDEST_VECTORS void add_products(const Operand& left, const Operand& right, bool integer,
-                                         std::span<SumColumn> sums) {
-  using Floats [[gnu::vector_size(sizeof(SumColumn))]] = float;
-  using Integers [[gnu::vector_size(sizeof(SumColumn))]] = std::int32_t;
-  using Words [[gnu::vector_size(sizeof(SumColumn))]] = std::uint32_t;
-  constexpr int together = 4;  // Independent chains, to hide the latency of an add.
-
-  Floats left_columns[depth_bytes];
-  for (int k = 0; k < left.depth; ++k) {
-    for (int row = 0; row < warp_rows; ++row) left_columns[k][row] = left.at(row, k);
-  }
-  for (std::size_t column = 0; column < sums.size(); column += together) {
-    Floats totals[together] = {};
-    for (int k = 0; k < left.depth; ++k) {
-      for (int i = 0; i < together; ++i) totals[i] += left_columns[k] * right.at(column + i, k);
+// read(row, address) gives a chunk whose first row is `row`.
+template <class Read>
+Factor gather(const SharedOperand& operand, const Read& read) {
+  std::array<std::byte, std::size_t{max_columns} * 2 * dense_depth_bytes> packed;
+  std::size_t filled = 0;
+  const auto append = [&](int row, std::uint32_t address) {
+    std::memcpy(&packed[filled], read(row, address), chunk_bytes);
+    filled += chunk_bytes;
+  };
+  const int end_row = operand.first_row + operand.rows;
+  if (operand.mn_major) {
+    for (int k = 0; k < operand.depth_bytes / 2; ++k) {
+      for (int row = operand.first_row; row < end_row; row += 8)
+        append(row, operand.descriptor.mn_major(row, k));
     }
-    for (int i = 0; i < together; ++i) {
-      Words sum;
-      std::memcpy(&sum, &sums[column + i], sizeof sum);
-      if (integer) {
-        sum += reinterpret_cast<Words>(__builtin_convertvector(totals[i], Integers));
-      } else {
-        sum = reinterpret_cast<Words>(reinterpret_cast<Floats>(sum) + totals[i]);
+  } else {
+    for (int row = operand.first_row; row < end_row; ++row) {
+      for (std::uint32_t chunk = 0; chunk < operand.depth_bytes / chunk_bytes; ++chunk) {
+        append(row, operand.descriptor.k_major(row, chunk));
       }
-      std::memcpy(&sums[column + i], &sum, sizeof sum);
     }
   }
+  return {operand.element, {packed.data(), filled}, operand.rows, operand.mn_major};
 }
 
 }  // namespace
 
-void check_shape(const MmaShape& shape) {
-  const int step = shape.input == Element::int8 && shape.columns > 32 ? 16 : 8;
-  if (shape.input == Element::int32 || shape.columns < 8 || shape.columns > max_columns ||
-      shape.columns % step != 0) {
+void check_form(const Mma& mma) {
+  const MmaShape& shape = mma.shape;
+  check_elements(shape.left, shape.right);
+  const int step = shape.left == Element::int8 && shape.columns > 32 ? 16 : 8;
+  if (shape.columns < 8 || shape.columns > max_columns || shape.columns % step != 0) {
     fault("there is no wgmma of ", shape.columns, " columns for this type");
   }
-  if ((shape.left_mn_major || shape.right_mn_major) && device::size_of(shape.input) != 2) {
-    fault("only a 16-bit wgmma operand can be MN-major");
+  if (((shape.left_mn_major || shape.right_mn_major) && device::size_of(shape.left) != 2) ||
+      (shape.left_mn_major && mma.left_in_registers)) {
+    fault("only a 16-bit wgmma operand in shared memory can be MN-major");
   }
 }
 
-void multiply(const Mma& mma, int quarter, const SharedMemory& shared, SharedMemory::Time issued,
-              std::span<SumColumn> sums) {
+void multiply(const Mma& mma, const MmaRegisters& registers, int quarter, const SharedMemory& shared,
+              SharedMemory::Time issued, std::span<SumColumn> sums) {
   const MmaShape& shape = mma.shape;
   // A short left tile has as few as eight rows, and the rest may be anything. A race on a later row that
   // matters shows as NaN in the result.
-  const Operand left(shape.input, Descriptor(mma.left), shape.left_mn_major, quarter * warp_rows, warp_rows,
-                     [&](int row, std::uint32_t address) {
-                       return shared.read_late(address, row < atom_rows ? issued : SharedMemory::any_time,
-                                               "a wgmma's left operand");
-                     });
-  const Operand right(shape.input, Descriptor(mma.right), shape.right_mn_major, 0, shape.columns,
-                      [&](int, std::uint32_t address) {
-                        return shared.read_late(address, issued, "a wgmma's right operand");
-                      });
+  const auto read_left = [&](int row, std::uint32_t address) {
+    return shared.read_late(address, row < atom_rows ? issued : SharedMemory::any_time,
+                            "a wgmma's left operand");
+  };
+  const auto read_right = [&](int, std::uint32_t address) {
+    return shared.read_late(address, issued, "a wgmma's right operand");
+  };
+  const Factor left = mma.left_in_registers ? Factor::from_registers(shape.left, registers.left, warp_rows)
+                                            : gather({shape.left, Descriptor(mma.left), shape.left_mn_major,
+                                                      quarter * warp_rows, warp_rows, dense_depth_bytes},
+                                                     read_left);
+  const Factor right = gather({shape.right, Descriptor(mma.right), shape.right_mn_major, 0, shape.columns,
+                               dense_depth_bytes * (mma.sparse ? 2 : 1)},
+                              read_right);
   if (!mma.accumulate) std::memset(sums.data(), 0, sums.size_bytes());
-  add_products(left, right, shape.input == Element::int8, sums);
+  const Metadata metadata{registers.positions, mma.selector};
+  add_products(left, right, mma.sparse ? &metadata : nullptr, sums);
 }
 
 }  // namespace tilemul::simulator

@@ -1,5 +1,5 @@
 // A fair random choice would keep all warps abreast, and hide the races in which one runs far ahead. So each
-// warp, and the engine that completes TMA loads, has a random priority; the highest that can run does; and
+// warp, and the engine that completes loads, has a random priority; the highest that can run does; and
 // the priorities are drawn again now and then. Asynchronous units usually rank below every warp, so they
 // finish late.
 #include "machine/scheduler.hpp"
@@ -133,10 +133,9 @@ class Scheduler {
     std::swap(loads[random_() % loads.size()], loads.back());
     const PendingLoad& load = loads.back();
     try {
-      load.copy.finish_load(cluster_.launch.global, load.target->shared);
-      load.target->shared.barrier(load.barrier).receive(load.copy.bytes());
+      load.land();
     } catch (const Error& error) {
-      fault("a TMA load into block ", load.target->index, ": ", error.what());
+      fault(load.name, " into block ", load.target->index, ": ", error.what());
     }
     loads.pop_back();
   }

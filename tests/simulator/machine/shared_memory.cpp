@@ -37,6 +37,10 @@ void Barrier::receive(std::uint32_t bytes) {
   settle();
 }
 
+void Barrier::await_another_arrival() {
+  if (++pending_arrivals_ > largest_count) fault("the count of arrivals overflows in ", describe());
+}
+
 void Barrier::settle() {
   if (std::abs(pending_bytes_) > largest_count) fault("the byte count overflows in ", describe());
   if (pending_arrivals_ != 0 || pending_bytes_ != 0) return;
@@ -66,7 +70,7 @@ std::uint32_t SharedMemory::locate_settled(std::uint32_t address, std::uint32_t 
 void SharedMemory::report_race(std::uint32_t offset, const char* user) const {
   fault("race at shared offset ", offset, ": ", user,
         written_[offset / chunk_bytes] == in_flight
-            ? " overlaps a TMA load that is in flight"
+            ? " overlaps a copy that is in flight"
             : " was written after it was issued, and before the wait that covers it");
 }
 
@@ -74,14 +78,15 @@ const std::byte* SharedMemory::read(std::uint32_t address, std::uint32_t bytes) 
   return &bytes_[locate_settled(address, bytes, "a load")];
 }
 
-std::byte* SharedMemory::write(std::uint32_t address, std::uint32_t bytes) {
+void SharedMemory::write(std::uint32_t address, const void* value, std::uint32_t bytes) {
   const std::uint32_t offset = locate_settled(address, bytes, "a store");
+  if (std::memcmp(&bytes_[offset], value, bytes) == 0) return;
   for (std::uint32_t at = offset; at < offset + bytes; at += chunk_bytes) written_[at / chunk_bytes] = clock_;
-  return &bytes_[offset];
+  std::memcpy(&bytes_[offset], value, bytes);
 }
 
 void SharedMemory::begin_load(std::uint32_t chunk_address) {
-  const std::uint32_t offset = locate_settled(chunk_address, chunk_bytes, "a TMA load's destination");
+  const std::uint32_t offset = locate_settled(chunk_address, chunk_bytes, "a copy's destination");
   written_[offset / chunk_bytes] = in_flight;
   std::memset(&bytes_[offset], poison_byte, chunk_bytes);
 }
@@ -94,7 +99,7 @@ std::byte* SharedMemory::finish_load(std::uint32_t chunk_address) {
 
 void SharedMemory::init_barrier(std::uint32_t address, std::uint32_t arrivals) {
   const BarrierWords words{barrier_tag, static_cast<std::uint32_t>(barriers_.size())};
-  std::memcpy(write(address, sizeof words), &words, sizeof words);
+  write(address, &words, sizeof words);
   barriers_.emplace_back(address - base, arrivals);
 }
 

@@ -27,6 +27,7 @@ class Barrier {
 
   void arrive(std::uint32_t expected_bytes);
   void receive(std::uint32_t bytes);
+  void await_another_arrival();
 
   // Of the phase in progress.
   [[nodiscard]] const std::uint32_t& parity() const { return parity_; }
@@ -53,9 +54,10 @@ class SharedMemory {
 
   explicit SharedMemory(std::uint32_t bytes);
 
-  // A thread's own accesses, of at most a chunk's alignment.
+  // A thread's own accesses, of at most a chunk's alignment. A write that changes nothing races with no
+  // reader.
   [[nodiscard]] const std::byte* read(std::uint32_t address, std::uint32_t bytes) const;
-  [[nodiscard]] std::byte* write(std::uint32_t address, std::uint32_t bytes);
+  void write(std::uint32_t address, const void* value, std::uint32_t bytes);
 
   // A load owns its chunks, which hold NaN meanwhile, from the first call to the second.
   void begin_load(std::uint32_t chunk_address);

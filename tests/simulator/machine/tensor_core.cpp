@@ -12,17 +12,10 @@ constexpr std::uint32_t poison_word = 0x7fdead00;
 
 }  // namespace
 
-// The accumulator fragment layout.
-std::uint32_t& TensorCore::Accumulator::element(int lane, std::size_t index) {
-  const auto quad = static_cast<std::size_t>(lane) / 4;
-  const auto place = static_cast<std::size_t>(lane) % 4;
-  return sums[index / 4 * 8 + place * 2 + index % 2][quad + index / 2 % 2 * 8];
-}
-
 void TensorCore::Accumulator::take(int lane, void* lane_registers) {
   registers[lane] = static_cast<std::uint32_t*>(lane_registers);
   for (std::size_t i = 0; i < sums.size() / 2; ++i)
-    element(lane, i) = std::exchange(registers[lane][i], poison_word);
+    sum_of(sums, lane, i) = std::exchange(registers[lane][i], poison_word);
 }
 
 void TensorCore::Accumulator::give_back() {
@@ -30,13 +23,22 @@ void TensorCore::Accumulator::give_back() {
     for (std::size_t i = 0; i < sums.size() / 2; ++i) {
       if (registers[lane][i] != poison_word)
         fault("an accumulator was written while its wgmma was in flight");
-      registers[lane][i] = element(lane, i);
+      registers[lane][i] = sum_of(sums, lane, i);
+    }
+  }
+}
+
+void TensorCore::Operation::check_left_registers() const {
+  for (int lane = 0; lane < device::warp_threads; ++lane) {
+    for (std::size_t i = 0; i < registers.left.size(); ++i) {
+      if (left_registers[lane][i] != registers.left[i][lane])
+        fault("a left operand's register was written while its wgmma was in flight");
     }
   }
 }
 
 void TensorCore::enqueue(int lane, const Mma& mma, const void* sums, SharedMemory& shared) {
-  check_shape(mma.shape);
+  check_form(mma);
   const auto chained = std::ranges::find_if(
       queue_, [&](const Operation& earlier) { return earlier.accumulator->registers[lane] == sums; });
   if (chained != queue_.end() && chained->mma.shape.columns != mma.shape.columns) {
@@ -51,7 +53,8 @@ void TensorCore::enqueue(int lane, const Mma& mma, const void* sums, SharedMemor
   }
 }
 
-void TensorCore::issue(int lane, const Mma& mma, void* sums, SharedMemory& shared) {
+void TensorCore::issue(int lane, const Mma& mma, const LaneOperands& operands, SharedMemory& shared) {
+  void* const sums = operands.sums;
   const std::size_t position = issued_[lane]++ - completed_;
   if (position == queue_.size()) enqueue(lane, mma, sums, shared);
   Operation& operation = queue_[position];
@@ -61,13 +64,19 @@ void TensorCore::issue(int lane, const Mma& mma, void* sums, SharedMemory& share
     fault("the lanes of a warp disagree about a wgmma");
   }
   ++operation.lanes;
+  operation.registers.positions[lane] = operands.positions;
+  if (!mma.left_in_registers) return;
+  operation.left_registers[lane] = operands.left;
+  for (std::size_t i = 0; i < operation.registers.left.size(); ++i)
+    operation.registers.left[i][lane] = operands.left[i];
 }
 
 void TensorCore::wait(int lane, int pending, int quarter, const SharedMemory& shared) {
   auto next = queue_.begin();
   for (; next != queue_.end() && next->group + pending < committed_[lane]; ++next) {
     if (next->lanes != device::warp_threads) fault("only ", next->lanes, " lanes of a warp issued a wgmma");
-    multiply(next->mma, quarter, shared, next->issued, next->accumulator->sums);
+    if (next->mma.left_in_registers) next->check_left_registers();
+    multiply(next->mma, next->registers, quarter, shared, next->issued, next->accumulator->sums);
     if (--next->accumulator->operations == 0) next->accumulator->give_back();
     ++completed_;
   }

@@ -14,7 +14,7 @@ namespace tilemul::simulator {
 class TensorCore {
  public:
   // Lanes call these one by one, and must all make the same calls.
-  void issue(int lane, const Mma& mma, void* sums, SharedMemory& shared);
+  void issue(int lane, const Mma& mma, const LaneOperands& operands, SharedMemory& shared);
   void commit(int lane) { ++committed_[lane]; }
 
   // Every lane must have reached this wait before any calls it.
@@ -31,7 +31,6 @@ class TensorCore {
     std::vector<SumColumn> sums;
     int operations = 0;
 
-    std::uint32_t& element(int lane, std::size_t index);
     void take(int lane, void* lane_registers);
     void give_back();
   };
@@ -42,6 +41,10 @@ class TensorCore {
     std::uint32_t group;
     SharedMemory::Time issued;
     int lanes = 0;
+    MmaRegisters registers{};
+    std::array<const std::uint32_t*, device::warp_threads> left_registers{};
+
+    void check_left_registers() const;
   };
 
   void enqueue(int lane, const Mma& mma, const void* sums, SharedMemory& shared);

@@ -32,7 +32,8 @@ struct Coordinates {
 };
 
 struct MmaShape {
-  device::Element input;
+  device::Element left;
+  device::Element right;
   int columns;
   bool left_mn_major;
   bool right_mn_major;
@@ -45,8 +46,18 @@ struct Mma {
   uint64 left;
   uint64 right;
   bool accumulate;
+  bool left_in_registers = false;
+  bool sparse = false;
+  int selector = 0;
 
   bool operator==(const Mma&) const = default;
+};
+
+// What differs from lane to lane in a wgmma.
+struct LaneOperands {
+  void* sums;
+  const uint32* left = nullptr;
+  uint32 positions = 0;
 };
 
 // Those that have a namesake in cuda/device/ptx are described there.
@@ -71,8 +82,12 @@ void wait(uint32 barrier, uint32 parity);
 
 uint32 shared_base();
 const void* shared_to_read(uint32 address, uint32 bytes);
-void* shared_to_write(uint32 address, uint32 bytes);
+void write_shared(uint32 address, const void* value, uint32 bytes);
 void check_global(const void* pointer, uint32 bytes);
+void copy_unit(uint32 destination, const void* source, uint32 bytes);
+void hold_for_copies(uint32 barrier);
+void store_in_block(uint32 address, uint32 barrier, uint32 rank, const uint32 (&words)[4]);
+void load_matrices(uint32 address, uint32* words, int count, bool transposed);
 void store_matrices(uint32 address, const uint32* pairs, int count, bool transposed);
 
 void check_map(const device::TensorMap& map);
@@ -84,7 +99,7 @@ void store_box(const device::TensorMap& map, Coordinates at, uint32 source);
 void commit_stores();
 void wait_for_store_reads(int pending);
 
-void issue_wgmma(const Mma& mma, void* sums);
+void issue_wgmma(const Mma& mma, const LaneOperands& operands);
 void wgmma_commit();
 void wait_for_wgmma(int pending);
 

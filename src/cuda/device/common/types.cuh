@@ -4,7 +4,18 @@
 namespace tilemul::device {
 
 // As an input of the tensor cores, float32 means tf32.
-enum class Element : unsigned char { float32, float16, bfloat16, int8, int32 };
+enum class Element : unsigned char {
+  float32,
+  float16,
+  bfloat16,
+  int8,
+  int32,
+  float8_e4m3fn,
+  float8_e5m2,
+  float8_e8m0fnu,
+  uint8,
+  int64
+};
 
 using int8 = signed char;
 using uint8 = unsigned char;
@@ -19,11 +30,19 @@ inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_threads = warp_threads * warpgroup_warps;
 
 constexpr int size_of(Element element) {
-  if (element == Element::int8) return 1;
-  return element == Element::float16 || element == Element::bfloat16 ? 2 : 4;
+  if (element == Element::int64) return 8;
+  if (element == Element::float32 || element == Element::int32) return 4;
+  return element == Element::float16 || element == Element::bfloat16 ? 2 : 1;
 }
 
-constexpr bool is_integer(Element element) { return element == Element::int8 || element == Element::int32; }
+constexpr bool is_integer(Element element) {
+  return element == Element::int8 || element == Element::int32 || element == Element::uint8 ||
+         element == Element::int64;
+}
+
+constexpr bool is_float8(Element element) {
+  return element == Element::float8_e4m3fn || element == Element::float8_e5m2;
+}
 
 // The driver's opaque description of a tensor, for TMA.
 struct alignas(64) TensorMap {
@@ -51,7 +70,7 @@ using Choose = typename Choice<condition, IfTrue, IfFalse>::Type;
 
 // The unsigned integer that holds one element's bits.
 template <int bytes>
-using Bits = Choose<bytes == 1, uint8, Choose<bytes == 2, uint16, uint32>>;
+using Bits = Choose<bytes == 1, uint8, Choose<bytes == 2, uint16, Choose<bytes == 4, uint32, uint64>>>;
 
 template <class T>
 constexpr T least(T a, T b) {

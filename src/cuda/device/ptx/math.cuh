@@ -58,4 +58,64 @@ __forceinline__ uint32 pack_bfloat16(float low, float high) {
   return pair;
 }
 
+// Two values rounded to nearest even, `low` in the low byte. Overflow and infinity saturate, and NaN stays
+// NaN.
+template <Element element>
+__forceinline__ uint16 pack_float8(float low, float high) {
+  uint16 pair;
+  if constexpr (element == Element::float8_e4m3fn) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// Two FP8 values as two float16, exactly.
+template <Element element>
+__forceinline__ uint32 widen_float8_pair(uint16 pair) {
+  uint32 result;
+  if constexpr (element == Element::float8_e4m3fn) {
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(pair));
+  } else {
+    asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(result) : "h"(pair));
+  }
+  return result;
+}
+
+// On two float16 or bfloat16 at once, rounded to nearest even. Subnormals are kept.
+template <Element element>
+__forceinline__ uint32 subtract_pairs(uint32 a, uint32 b) {
+  uint32 result;
+  if constexpr (element == Element::float16) {
+    asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else {
+    asm("sub.rn.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  }
+  return result;
+}
+
+template <Element element>
+__forceinline__ uint32 multiply_pairs(uint32 a, uint32 b) {
+  uint32 result;
+  if constexpr (element == Element::float16) {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else {
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  }
+  return result;
+}
+
+// Nibble i of `selector`, from 0 to 7, picks byte i of the result from the eight bytes of `low` and `high`.
+__forceinline__ uint32 pick_bytes(uint32 low, uint32 high, uint32 selector) {
+  return __byte_perm(low, high, selector);
+}
+
+// (x & mask) | bits, in one instruction. The compiler would spend two where both are constants.
+__forceinline__ uint32 mask_and_set(uint32 x, uint32 mask, uint32 bits) {
+  uint32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(x), "r"(mask), "r"(bits));
+  return result;
+}
+
 }  // namespace tilemul::device::ptx

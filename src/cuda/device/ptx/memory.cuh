@@ -34,6 +34,45 @@ __forceinline__ void store_global(T* pointer, T value) {
   *pointer = value;
 }
 
+// cp.async: copies the first `bytes` of 16 behind the thread's back, and fills the rest with zeros.
+__forceinline__ void copy_unit(uint32 destination, const void* source, uint32 bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes)
+               : "memory");
+}
+
+// Keeps the barrier's phase from ending until this thread's copy_unit() calls have finished. It is no
+// arrival.
+__forceinline__ void hold_for_copies(uint32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+// st.async: stores 16 bytes in block `rank` of a cluster of two or more, and counts them at that block's
+// barrier.
+__forceinline__ void store_in_block(uint32 address, uint32 barrier, uint32 rank, const uint32 (&words)[4]) {
+  asm volatile(
+      "{ .reg .b32 to, at; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 at, %1, %2;"
+      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [at]; }" ::
+          "r"(address),
+      "r"(barrier), "r"(rank), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+      : "memory");
+}
+
+// ldmatrix: the warp loads `count` matrices of 8 rows by 16 bytes. Lane 8i + r gives the address of row r of
+// matrix i, and lane 4r + w receives word w of row r of each.
+template <int count>
+__forceinline__ void load_matrices(uint32 address, uint32 (&words)[count]) {
+  static_assert(count == 2 || count == 4);
+  if constexpr (count == 4) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "r"(address));
+  }
+}
+
 // stmatrix: the warp stores `count` 8x8 matrices of 16-bit elements. Lane 8i + r gives the address of row r
 // of matrix i in memory.
 template <bool transposed, int count>

@@ -9,7 +9,7 @@ __forceinline__ uint32 thread_index() { return threadIdx.x; }
 __forceinline__ uint32 block_index() { return blockIdx.x; }
 __forceinline__ uint32 block_count() { return gridDim.x; }
 
-// Every lane gets the value that `lane` holds.
+// The value that `lane` holds. All lanes must call it, and each may name another.
 __forceinline__ uint32 shuffle(uint32 value, int lane) { return __shfl_sync(0xffffffffU, value, lane); }
 
 // True in one lane of the warp, the same one every time. All lanes must call it.

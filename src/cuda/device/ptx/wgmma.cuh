@@ -6,18 +6,33 @@
 
 namespace tilemul::device::ptx {
 
-// One instruction: 64 rows by `columns`, 32 bytes deep in K. Only 16-bit operands can be MN-major.
+// One instruction: 64 rows by `columns`, 32 bytes of the left operand deep. Only 16-bit operands in shared
+// memory can be MN-major, and only the two kinds of FP8 can be mixed.
 struct MmaShape {
-  Element input;
+  Element left;
+  Element right;
   int columns;
   bool left_mn_major;
   bool right_mn_major;
 };
 
 // sums = left * right^T + (accumulate ? sums : 0). The operands are shared-memory descriptors, and Sum is
-// float, or int32 for int8. The instruction names each register, so the host prints the definition.
+// float, or int32 for int8. These instructions name each register, so the host prints the one that is used.
 template <MmaShape shape, class Sum>
 __forceinline__ void wgmma(Sum (&sums)[shape.columns / 2], uint64 left, uint64 right, bool accumulate);
+
+// The same with a 16-bit left operand in registers, which must stay as they are until the wait. Register r
+// holds two neighbouring elements, from 8 * (r / 2) + 2 * (lane % 4), of row lane / 4 + 8 * (r % 2) of the
+// warp's 16.
+template <MmaShape shape, class Sum>
+__forceinline__ void wgmma_from_registers(Sum (&sums)[shape.columns / 2], const uint32 (&left)[4],
+                                          uint64 right, bool accumulate);
+
+// The same with a compressed left operand, so that the right one is 64 bytes deep. `positions` must stay as
+// it is until the wait. `selector` says which two lanes of each four supply it, and is 0 for 8-bit operands.
+template <MmaShape shape, int selector, class Sum>
+__forceinline__ void wgmma_sparse(Sum (&sums)[shape.columns / 2], uint64 left, uint64 right, uint32 positions,
+                                  bool accumulate);
 
 __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -31,6 +46,7 @@ __forceinline__ void wgmma_wait() {
 // Keeps the compiler from moving a use of an accumulator across a fence or a wait.
 __forceinline__ void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 __forceinline__ void pin(int32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+__forceinline__ void pin(uint32& operand) { asm volatile("" : "+r"(operand)::"memory"); }
 
 }  // namespace tilemul::device::ptx
 

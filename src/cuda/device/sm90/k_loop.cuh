@@ -48,7 +48,8 @@ class KLoop {
 
  private:
   __forceinline__ void issue_stage(bool accumulate) {
-    constexpr ptx::MmaShape shape{.input = kernel.input,
+    constexpr ptx::MmaShape shape{.left = kernel.input,
+                                  .right = kernel.input,
                                   .columns = kernel.mma_columns,
                                   .left_mn_major = kernel.left.mn_major,
                                   .right_mn_major = kernel.right.mn_major};

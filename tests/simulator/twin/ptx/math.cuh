@@ -27,6 +27,42 @@ inline uint32 to_bfloat16(float x) {
   return x != x ? narrow_nan_bits : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+template <Element element>
+uint32 to_float8(float x) {
+  constexpr int fraction_bits = element == Element::float8_e4m3fn ? 3 : 2;
+  constexpr int least_exponent = element == Element::float8_e4m3fn ? -6 : -14;
+  constexpr float largest = element == Element::float8_e4m3fn ? 448 : 57344;
+  if (x != x) return 0x7f;
+  const float magnitude = least(absolute(x), largest);
+  const int exponent = greatest(static_cast<int>(bits_of(magnitude) >> 23) - 127, least_exponent);
+  // Adding a number whose last place is the format's rounds to nearest even, and leaves the count of units.
+  const float shifter = float_from_bits((exponent - fraction_bits + 23 + 127) << 23);
+  const uint32 units = bits_of(magnitude + shifter) - bits_of(shifter);
+  return bits_of(x) >> 31 << 7 | (((exponent - least_exponent) << fraction_bits) + units);
+}
+
+template <Element element>
+uint32 float8_to_float16(uint32 bits) {
+  if (element == Element::float8_e5m2) return (bits & 0x7f) > 0x7c ? narrow_nan_bits : bits << 8;
+  if ((bits & 0x7f) == 0x7f) return narrow_nan_bits;
+  const int exponent = bits >> 3 & 15;
+  const uint32 units = exponent == 0 ? bits & 7 : (8 + (bits & 7)) << (exponent - 1);
+  return bits >> 7 << 15 | to_float16(static_cast<float>(units) * 0x1p-9F);
+}
+
+// A float has over twice the digits of either type, so rounding twice is rounding once.
+template <Element element, class Operation>
+uint32 on_pairs(uint32 a, uint32 b, Operation operation) {
+  const auto half = [&](uint16 x, uint16 y) {
+    if constexpr (element == Element::float16) {
+      return to_float16(operation(__builtin_bit_cast(_Float16, x), __builtin_bit_cast(_Float16, y)));
+    } else {
+      return to_bfloat16(operation(float_from_bits(uint32{x} << 16), float_from_bits(uint32{y} << 16)));
+    }
+  };
+  return half(a, b) | half(a >> 16, b >> 16) << 16;
+}
+
 }  // namespace twin
 
 // -0 counts as less than +0.
@@ -52,5 +88,34 @@ inline uint32 pack_float16(float low, float high) {
 inline uint32 pack_bfloat16(float low, float high) {
   return twin::to_bfloat16(low) | twin::to_bfloat16(high) << 16;
 }
+
+template <Element element>
+uint16 pack_float8(float low, float high) {
+  return twin::to_float8<element>(low) | twin::to_float8<element>(high) << 8;
+}
+
+template <Element element>
+uint32 widen_float8_pair(uint16 pair) {
+  return twin::float8_to_float16<element>(pair & 0xff) | twin::float8_to_float16<element>(pair >> 8) << 16;
+}
+
+template <Element element>
+uint32 subtract_pairs(uint32 a, uint32 b) {
+  return twin::on_pairs<element>(a, b, [](float x, float y) { return x - y; });
+}
+
+template <Element element>
+uint32 multiply_pairs(uint32 a, uint32 b) {
+  return twin::on_pairs<element>(a, b, [](float x, float y) { return x * y; });
+}
+
+inline uint32 pick_bytes(uint32 low, uint32 high, uint32 selector) {
+  const uint64 bytes = uint64{high} << 32 | low;
+  uint32 result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  return result;
+}
+
+inline uint32 mask_and_set(uint32 x, uint32 mask, uint32 bits) { return (x & mask) | bits; }
 
 }  // namespace tilemul::device::ptx

@@ -5,7 +5,10 @@
 
 namespace tilemul::device::ptx {
 
+using simulator::instructions::copy_unit;
+using simulator::instructions::hold_for_copies;
 using simulator::instructions::shared_base;
+using simulator::instructions::store_in_block;
 
 template <class T>
 T load_shared(uint32 address) {
@@ -14,7 +17,7 @@ T load_shared(uint32 address) {
 
 template <class T>
 void store_shared(uint32 address, T value) {
-  *static_cast<T*>(simulator::instructions::shared_to_write(address, sizeof(T))) = value;
+  simulator::instructions::write_shared(address, &value, sizeof(T));
 }
 
 template <class T>
@@ -27,6 +30,12 @@ template <class T>
 void store_global(T* pointer, T value) {
   simulator::instructions::check_global(pointer, sizeof(T));
   *pointer = value;
+}
+
+template <int count>
+void load_matrices(uint32 address, uint32 (&words)[count]) {
+  static_assert(count == 2 || count == 4);
+  simulator::instructions::load_matrices(address, words, count, false);
 }
 
 template <bool transposed, int count>
