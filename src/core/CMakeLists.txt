@@ -1,6 +1,9 @@
 target_sources(tilemul PRIVATE
+  arrays.cpp
   backend.cpp
   check_arguments.cpp
+  check_encoding.cpp
+  check_grouping.cpp
   check_problem.cpp
   check_types.cpp
   config/environment.cpp
@@ -8,6 +11,7 @@ target_sources(tilemul PRIVATE
   config/table.cpp
   config/values.cpp
   describe.cpp
+  describe_operand.cpp
   footprint.cpp
   fork_safe_mutex.cpp
   merge.cpp

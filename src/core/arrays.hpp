@@ -1,43 +1,86 @@
-// The arrays of a Problem, one by one.
+// The arrays of a Problem as one list, so that each rule about memory is written once for all of them.
 #pragma once
+
+#include <array>
+#include <optional>
+#include <string>
 
 #include "core/footprint.hpp"
 #include "tilemul/problem.hpp"
 
 namespace tilemul {
 
-// One of a problem's arrays.
-struct ProblemArray {
-  const char* name;
-  const Layout* layout;  // Null if the problem has no such array.
-  std::int64_t rows;
-  std::int64_t columns;
-  const void* data;
+// As the caller knows it: "bias", or "b.scale". Joined only for a message.
+struct ArrayName {
+  ArrayName() = default;
+  ArrayName(const char* whole, const char* member = nullptr)  // NOLINT(google-explicit-constructor)
+      : subject(whole), part(member) {}
 
-  [[nodiscard]] bool has_elements() const { return layout != nullptr && rows > 0 && columns > 0; }
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  operator std::string() const { return part == nullptr ? subject : std::string(subject) + '.' + part; }
+
+  const char* subject;
+  const char* part;  // Null for the subject itself.
 };
 
-// a, b, c, bias and, last, out.
-[[nodiscard]] inline std::array<ProblemArray, 5> operands_of(const Problem& problem,
-                                                             const Arguments& arguments = {}) {
-  const std::int64_t m = problem.m;
-  const std::int64_t n = problem.n;
-  return {{{"a", &problem.a, m, problem.k, arguments.a},
-           {"b", &problem.b, problem.k, n, arguments.b},
-           {"c", problem.c ? &*problem.c : nullptr, m, n, arguments.c},
-           {"bias", problem.bias ? &*problem.bias : nullptr, m, n, arguments.bias},
-           {"out", &problem.out, m, n, arguments.out}}};
-}
+struct ProblemArray {
+  // The axis along which a compact format wants contiguous, aligned runs.
+  enum class Run : std::uint8_t { none, along_rows, along_columns };
 
-// For an operand that has elements.
-[[nodiscard]] inline Footprint footprint_of(const Problem& problem, const ProblemArray& operand) {
-  const Layout& layout = *operand.layout;
-  Footprint footprint(operand.data, size_bytes(layout.dtype));
-  for (std::size_t axis = 0; axis < static_cast<std::size_t>(problem.batch_axes); ++axis) {
+  ArrayName name;
+  const Layout* layout;
+  std::int64_t rows;  // As stored: blocks of scales, or bytes of codes.
+  std::int64_t columns;
+  const void* data;
+  bool is_batched;  // False only for the arrays of a grouped multiply that have no group axis.
+  bool is_gated;    // Whether it may have an up_offset.
+  bool has_elements;
+  Run run;
+};
+
+// Of the problem's arrays those that it has, with `out` last. Allocates nothing.
+class ProblemArrays {
+ public:
+  explicit ProblemArrays(const Problem& problem);
+  ProblemArrays(const Problem& problem, const Arguments& arguments);
+
+  ProblemArrays(const ProblemArrays&) = delete;
+  ProblemArrays& operator=(const ProblemArrays&) = delete;
+
+  [[nodiscard]] const ProblemArray* begin() const { return arrays_.data(); }
+  [[nodiscard]] const ProblemArray* end() const { return arrays_.data() + count_; }
+  [[nodiscard]] std::span<const ProblemArray> inputs() const { return {begin(), count_ - 1}; }
+  [[nodiscard]] const ProblemArray& out() const { return arrays_[count_ - 1]; }
+
+ private:
+  struct Side;
+
+  ProblemArray& add(ArrayName name, const Layout& layout, std::int64_t rows, std::int64_t columns,
+                    const void* data, bool is_batched);
+  void add_vector(ArrayName name, IndexLayout index, std::int64_t extent, const void* data);
+  void add_encoded(const Side& side);
+  void add_groups(const Problem& problem, const Arguments& arguments);
+
+  static constexpr std::size_t max_vectors = 6;  // Two orders, offsets, rows, alpha and out_scale.
+  static constexpr std::size_t max_arrays = 14 + max_vectors;
+
+  bool has_batches_;
+  std::size_t count_ = 0;
+  std::size_t vector_count_ = 0;
+  std::array<ProblemArray, max_arrays> arrays_;
+  std::array<std::optional<Layout>, max_vectors> vectors_;
+};
+
+// For an array that has elements.
+[[nodiscard]] inline Footprint footprint_of(const Problem& problem, const ProblemArray& array) {
+  const Layout& layout = *array.layout;
+  Footprint footprint(array.data, size_bytes(layout.dtype));
+  for (std::size_t axis = 0; array.is_batched && axis < static_cast<std::size_t>(problem.batch_axes);
+       ++axis) {
     footprint.add_axis(problem.batch_shape[axis], layout.batch_strides[axis]);
   }
-  footprint.add_axis(operand.rows, layout.row_stride);
-  footprint.add_axis(operand.columns, layout.column_stride);
+  footprint.add_axis(array.rows, layout.row_stride);
+  footprint.add_axis(array.columns, layout.column_stride);
   if (layout.up_offset != 0) footprint.add_axis(2, layout.up_offset);
   return footprint;
 }

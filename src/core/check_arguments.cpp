@@ -1,7 +1,6 @@
 // Whether one run's pointers and scalars fit a Problem.
 #include <cmath>
 
-#include "core/arrays.hpp"
 #include "core/checks.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
@@ -12,7 +11,7 @@ namespace {
 // Keeps the integer epilogue exact in 64 bits.
 constexpr double max_integer_factor = 65536;
 
-void check_pointer(const char* subject, const void* data, int alignment_bytes) {
+void check_pointer(ArrayName subject, const void* data, int alignment_bytes) {
   if (data == nullptr) fail(ErrorCode::invalid_argument, subject, " is a null pointer, but has elements");
   if ((reinterpret_cast<std::uintptr_t>(data) & static_cast<std::uintptr_t>(alignment_bytes - 1)) != 0) {
     fail(ErrorCode::invalid_argument, subject, " is not aligned to the ", alignment_bytes,
@@ -20,7 +19,7 @@ void check_pointer(const char* subject, const void* data, int alignment_bytes) {
   }
 }
 
-void check_apart(const Footprint& out, const char* subject, const Footprint& input) {
+void check_apart(const Footprint& out, ArrayName subject, const Footprint& input) {
   const Overlap found = overlap(out, input);
   if (found == Overlap::no) return;
   fail(ErrorCode::invalid_argument,
@@ -49,15 +48,35 @@ void check_scalar(const Problem& problem, const char* subject, ScalarForm form,
          scalar.array != nullptr ? " and an array" : " and no array", ", but the plan was made for ",
          wants_array ? "an array alone" : planned, "; make a plan for this form of ", subject);
   }
-  if (wants_array) check_pointer(subject, scalar.array, size_bytes(form.dtype));
   check_factor(problem, subject, scalar.number);
 }
 
-void check_addends(const Problem& problem, const Arguments& arguments) {
-  if (!problem.bias && arguments.bias != nullptr) {
-    fail(ErrorCode::invalid_argument,
-         "bias is given, but the plan was made without one; make a plan with it");
+void check_planned(ArrayName subject, const void* data, bool is_planned) {
+  if (data != nullptr && !is_planned) {
+    fail(ErrorCode::invalid_argument, subject,
+         " is given, but the plan was made without one; make a plan with it");
   }
+}
+
+void check_planned(const char* subject, const EncodingArguments& parts, const Encoding& encoding) {
+  check_planned({subject, "scale"}, parts.scale, encoding.scale.has_value());
+  check_planned({subject, "zeros"}, parts.zeros, encoding.zeros.has_value());
+  check_planned({subject, "row_scale"}, parts.row_scale, encoding.row_scale.has_value());
+  check_planned({subject, "positions"}, parts.positions, encoding.positions.has_value());
+  check_planned({subject, "order"}, parts.order, encoding.has_order);
+}
+
+void check_nothing_is_ignored(const Problem& problem, const Arguments& arguments) {
+  const auto& grouping = problem.grouping;
+  check_planned("a", arguments.a_encoding, problem.a_encoding);
+  check_planned("b", arguments.b_encoding, problem.b_encoding);
+  check_planned("bias", arguments.bias, problem.bias.has_value());
+  check_planned("offsets", arguments.offsets, grouping.has_value());
+  check_planned("rows", arguments.rows, grouping && grouping->rows);
+  check_planned("row_weights", arguments.row_weights, grouping && grouping->row_weights);
+}
+
+void check_beta(const Problem& problem, const Arguments& arguments) {
   // A beta of 1 is only Arguments' default, unless a c comes with it.
   if (!problem.c && arguments.beta != 0 && (arguments.c != nullptr || arguments.beta != 1)) {
     fail(ErrorCode::invalid_argument, "beta is ", arguments.beta,
@@ -75,26 +94,23 @@ void check_addends(const Problem& problem, const Arguments& arguments) {
 void check_arguments(const Problem& problem, const Arguments& arguments) {
   check_scalar(problem, "alpha", problem.alpha, arguments.alpha);
   check_scalar(problem, "out_scale", problem.out_scale, arguments.out_scale);
-  check_addends(problem, arguments);
-  if (has_empty_result(problem)) return;
+  check_nothing_is_ignored(problem, arguments);
+  check_beta(problem, arguments);
+  if (has_empty_result(problem) && !problem.grouping) return;
 
-  const auto operands = operands_of(problem, arguments);
-  for (const ProblemArray& operand : operands) {
-    if (operand.has_elements()) check_pointer(operand.name, operand.data, operand.layout->alignment_bytes);
+  const ProblemArrays arrays(problem, arguments);
+  for (const ProblemArray& array : arrays) {
+    if (array.has_elements) check_pointer(array.name, array.data, array.layout->alignment_bytes);
   }
-  const Footprint out = footprint_of(problem, operands.back());
+  if (!arrays.out().has_elements) return;
+  const Footprint out = footprint_of(problem, arrays.out());
   // Each element of c is then read by whoever is about to write it.
   const bool in_place =
       arguments.c == arguments.out && problem.c == problem.out && !is_gated(problem.activation);
-  for (const ProblemArray& input : std::span(operands).first(operands.size() - 1)) {
-    if (!input.has_elements() || (in_place && input.layout == &*problem.c)) continue;
+  for (const ProblemArray& input : arrays.inputs()) {
+    if (!input.has_elements || (in_place && input.layout == &*problem.c)) continue;
     check_apart(out, input.name, footprint_of(problem, input));
   }
-  const auto check_scalar_apart = [&out](const char* subject, ScalarForm form, const void* array) {
-    if (array != nullptr) check_apart(out, subject, Footprint(array, size_bytes(form.dtype)));
-  };
-  check_scalar_apart("alpha", problem.alpha, arguments.alpha.array);
-  check_scalar_apart("out_scale", problem.out_scale, arguments.out_scale.array);
 }
 
 }  // namespace tilemul

@@ -1,21 +1,13 @@
 // The invariants of a Problem, on which every back end relies.
 #include <algorithm>
 
-#include "core/arrays.hpp"
 #include "core/checks.hpp"
 #include "core/problem.hpp"
+#include "core/storage.hpp"
 #include "core/text.hpp"
 
 namespace tilemul {
 namespace {
-
-// For what describe() never produces.
-void require_well_formed(bool holds, const char* subject, const char* rule) {
-  if (!holds) {
-    fail(ErrorCode::invalid_argument, "the Problem is malformed: ", subject, ' ', rule,
-         "; make it with describe()");
-  }
-}
 
 void check_extents(const Problem& problem) {
   require_well_formed(problem.m >= 0 && problem.n >= 0 && problem.k >= 0, "m, n and k",
@@ -36,37 +28,76 @@ void check_extents(const Problem& problem) {
                         "must not be negative, and must be 1 from batch_axes on");
     count(extent);
   }
+  require_well_formed(std::max(problem.m, problem.n) <= max_span_bytes ||
+                          (problem.a_encoding.is_dense() && problem.b_encoding.is_dense()),
+                      "an operand that is not dense", "is larger than any memory");
   if (problem.k > max_k) {
     fail(ErrorCode::invalid_argument, "K is ", problem.k, ", above the limit of ", max_k,
          "; multiply it in parts, passing each result as the next one's c");
   }
 }
 
-void check_layout(const Problem& problem, const ProblemArray& operand) {
-  const Layout& layout = *operand.layout;
+void check_layout(const Problem& problem, const ProblemArray& array) {
+  const Layout& layout = *array.layout;
   const int alignment = layout.alignment_bytes;
   require_well_formed((alignment & (alignment - 1)) == 0 && alignment >= size_bytes(layout.dtype) &&
                           alignment <= max_alignment_bytes,
-                      operand.name, "must be aligned to a power of two from its element's size to 16");
+                      array.name, "must be aligned to a power of two from its element's size to 16");
   bool idle_strides_are_zero =
-      (operand.rows > 1 || layout.row_stride == 0) && (operand.columns > 1 || layout.column_stride == 0);
+      (array.rows > 1 || layout.row_stride == 0) && (array.columns > 1 || layout.column_stride == 0);
   for (std::size_t axis = 0; axis < max_batch_axes; ++axis) {
-    idle_strides_are_zero &= problem.batch_shape[axis] > 1 || layout.batch_strides[axis] == 0;
+    idle_strides_are_zero &=
+        (array.is_batched && problem.batch_shape[axis] > 1) || layout.batch_strides[axis] == 0;
   }
-  require_well_formed(idle_strides_are_zero, operand.name,
-                      "must have stride 0 along an axis of extent 0 or 1");
-  const bool gated = is_gated(problem.activation) && &layout != &problem.a && &layout != &problem.out;
-  require_well_formed(gated || layout.up_offset == 0, operand.name,
+  require_well_formed(idle_strides_are_zero, array.name, "must have stride 0 along an axis of extent 0 or 1");
+  require_well_formed(array.is_gated || layout.up_offset == 0, array.name,
                       "is not gated, so its up_offset must be 0");
 }
 
-void check_addresses(const Problem& problem, const ProblemArray& operand) {
-  const Footprint footprint = footprint_of(problem, operand);
-  if (footprint.too_large()) {
-    fail(ErrorCode::invalid_argument, "the shape and strides of ", operand.name, " span more than ",
-         max_span_bytes, " bytes, which no memory holds: ", problem_text(problem));
+void check_runs(const ProblemArray& array) {
+  const Layout& layout = *array.layout;
+  const bool along_rows = array.run == ProblemArray::Run::along_rows;
+  const std::int64_t step = along_rows ? layout.column_stride : layout.row_stride;
+  const std::int64_t pitch = along_rows ? layout.row_stride : layout.column_stride;
+  const auto is_aligned = [unit = unit_bytes / size_bytes(layout.dtype)](std::int64_t stride) {
+    return stride % unit == 0;
+  };
+  if ((step == 1 || (along_rows ? array.columns : array.rows) == 1) && layout.alignment_bytes >= unit_bytes &&
+      is_aligned(pitch) && std::ranges::all_of(layout.batch_strides, is_aligned)) {
+    return;
   }
-  if (operand.layout != &problem.out) return;
+  fail(ErrorCode::invalid_argument, array.name, " has strides ending in ", axes_text({pitch, step}),
+       " and an address aligned to ", layout.alignment_bytes,
+       " bytes, but each of its rows must be contiguous and start at a multiple of ", unit_bytes,
+       " bytes; copy it into an array whose rows are padded to that");
+}
+
+}  // namespace
+
+void refuse_malformed(ArrayName subject, const char* rule) {
+  fail(ErrorCode::invalid_argument, "the Problem is malformed: ", subject, ' ', rule,
+       "; make it with describe()");
+}
+
+void check_device(Device device) {
+  if (device != Device::cpu() && (device.kind != DeviceKind::cuda || device.index < 0)) {
+    fail(ErrorCode::invalid_argument, name(device),
+         " is not a device; use cpu, or cuda with an index from 0");
+  }
+}
+
+void check_span(ArrayName subject, const Footprint& footprint) {
+  if (footprint.too_large()) {
+    fail(ErrorCode::invalid_argument, "the shape and strides of ", subject, " span more than ",
+         max_span_bytes, " bytes, which no memory holds");
+  }
+}
+
+void check_addresses(const Problem& problem, const ProblemArray& array) {
+  const Footprint footprint = footprint_of(problem, array);
+  check_span(array.name, footprint);
+  if (array.run != ProblemArray::Run::none) check_runs(array);
+  if (array.layout != &problem.out) return;
   if (const Overlap found = self_overlap(footprint); found != Overlap::no) {
     fail(ErrorCode::invalid_argument,
          found == Overlap::yes ? "out overlaps itself"
@@ -75,23 +106,26 @@ void check_addresses(const Problem& problem, const ProblemArray& operand) {
   }
 }
 
-}  // namespace
-
 void check_problem(const Problem& problem) {
-  const Device device = problem.device;
-  if (device != Device::cpu() && (device.kind != DeviceKind::cuda || device.index < 0)) {
-    fail(ErrorCode::invalid_argument, name(device),
-         " is not a device; use cpu, or cuda with an index from 0");
-  }
-  static_cast<void>(name(problem.activation));  // Refuses a number that is no enumerator.
+  check_device(problem.device);
+  // These refuse a number that is no enumerator.
+  static_cast<void>(name(problem.activation));
+  static_cast<void>(name(problem.gate_layout));
   require_well_formed(std::max(problem.alpha.kind, problem.out_scale.kind) <= ScalarForm::Kind::array,
                       "a scalar's kind", "must be one, number or array");
+  const auto is_turned = [](const Encoding& encoding, bool k_is_last) {
+    return encoding.storage != Storage::plain && encoding.along_k != k_is_last;
+  };
+  check_encoding("a", problem.a.dtype, problem.a_encoding, is_turned(problem.a_encoding, true));
+  check_encoding("b", problem.b.dtype, problem.b_encoding, is_turned(problem.b_encoding, false));
   check_types(problem);
   check_extents(problem);
-  const bool empty = has_empty_result(problem);
-  for (const ProblemArray& operand : operands_of(problem)) {
-    if (operand.layout != nullptr) check_layout(problem, operand);
-    if (operand.has_elements() && !empty) check_addresses(problem, operand);
+  if (problem.grouping) check_grouping(problem);
+  // Indices are read even where there is nothing to compute.
+  const bool reads_memory = problem.grouping || !has_empty_result(problem);
+  for (const ProblemArray& array : ProblemArrays(problem)) {
+    check_layout(problem, array);
+    if (array.has_elements && reads_memory) check_addresses(problem, array);
   }
 }
 

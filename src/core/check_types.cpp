@@ -1,64 +1,92 @@
-// Which dtypes go together: one row for each dtype of the inputs.
-#include <initializer_list>
-#include <vector>
-
+// Which operands go together, and with which dtypes in the epilogue.
 #include "core/checks.hpp"
-#include "core/text.hpp"
+#include "core/dtype_set.hpp"
 
 namespace tilemul {
 namespace {
 
-class DTypeSet {
- public:
-  constexpr DTypeSet(std::initializer_list<DType> members) {
-    for (const DType member : members) bits_ |= 1U << static_cast<unsigned>(member);
-  }
-
-  constexpr DTypeSet operator|(DTypeSet other) const {
-    other.bits_ |= bits_;
-    return other;
-  }
-
-  [[nodiscard]] bool contains(DType dtype) const {
-    const auto index = static_cast<unsigned>(dtype);
-    return index < capacity && ((bits_ >> index) & 1U) != 0;
-  }
-
-  [[nodiscard]] std::string text() const {
-    std::vector<std::string_view> names;
-    for (unsigned index = 0; index < capacity; ++index) {
-      if (contains(static_cast<DType>(index))) names.push_back(name(static_cast<DType>(index)));
-    }
-    return join(names);
-  }
-
- private:
-  static constexpr unsigned capacity = 32;
-  std::uint32_t bits_ = 0;
-};
-
-constexpr DTypeSet floats = {DType::float32, DType::float16, DType::bfloat16};
 constexpr DTypeSet all_floats = floats | DTypeSet{DType::float64};
 constexpr DTypeSet integers = {DType::int8, DType::int32};
 
-struct Rule {
-  DTypeSet out;
-  DTypeSet addend;  // c and bias.
-  DTypeSet scalar;  // alpha and out_scale, as arrays.
+// As much of an operand as decides what it may be multiplied with.
+struct Kind {
+  DType dtype;
+  Storage storage = Storage::plain;
+  bool has_scale = false;
+
+  [[nodiscard]] bool is_dense() const { return storage == Storage::plain && !has_scale; }
+
+  [[nodiscard]] std::string text() const {
+    if (storage == Storage::packed) return "is Packed";
+    return concat(is_dense()                   ? "has"
+                  : storage == Storage::sparse ? "is Sparse, of"
+                                               : "is Scaled, of",
+                  " dtype ", name(dtype));
+  }
 };
 
-Rule rule_for(DType a, DType b) {
-  constexpr DTypeSet inputs = all_floats | DTypeSet{DType::int8};
-  if (a != b) {
-    fail(ErrorCode::invalid_type, "a has dtype ", name(a), " but b has dtype ", name(b),
-         "; convert one of them, since nothing is converted implicitly");
+Kind kind_of(const Layout& layout, const Encoding& encoding) {
+  return {layout.dtype, encoding.storage, encoding.scale.has_value()};
+}
+
+Kind kind_of(const Operand& operand) {
+  if (const auto* scaled = std::get_if<Scaled>(&operand)) return {scaled->data.dtype, Storage::plain, true};
+  if (std::holds_alternative<Packed>(operand)) return {DType::uint8, Storage::packed, true};
+  if (const auto* sparse = std::get_if<Sparse>(&operand)) {
+    return {sparse->values.dtype, Storage::sparse, sparse->scale.has_value()};
   }
-  if (!inputs.contains(a)) {
-    fail(ErrorCode::invalid_type, "a and b have dtype ", name(a), "; convert them to one of ", inputs.text());
+  return {std::get<View>(operand).dtype};
+}
+
+struct Rule {
+  DType input;  // The one that messages name.
+  DType result;
+  DTypeSet out = floats | float8s;
+  DTypeSet c = floats | float8s;
+  DTypeSet bias = floats;
+  DTypeSet scalar = floats;  // alpha and out_scale, as arrays.
+};
+
+const char* remedy_for(Kind a, Kind b) {
+  const auto either = [&](Storage storage) { return a.storage == storage || b.storage == storage; };
+  if (either(Storage::packed)) return "a Packed goes with a dense float16, bfloat16 or float32 operand";
+  if (a.storage == Storage::sparse && b.storage == Storage::sparse) return "make one of them dense";
+  if (either(Storage::sparse)) return "a Sparse goes with an operand of the dtype of its values";
+  if (!a.is_dense() || !b.is_dense()) {
+    return "a Scaled goes with a dense float16, bfloat16 or float32 operand, or with 8 bits of its own kind: "
+           "FP8 with FP8, int8 with int8";
   }
-  if (a == DType::float64) return {{DType::float64, DType::float32}, all_floats, all_floats};
-  if (a == DType::int8) return {floats | integers, floats | integers, floats};
-  return {floats, floats, floats};
+  if (a.dtype == b.dtype) return "convert them to float64, float32, float16, bfloat16, FP8 or int8";
+  return "convert one of them, since nothing is converted implicitly, or give 8-bit weights a scale with "
+         "Scaled";
+}
+
+bool is_weight_only(Kind dense, Kind weight) {
+  return dense.is_dense() && floats.contains(dense.dtype) && weight.has_scale &&
+         weight.storage != Storage::sparse;
+}
+
+Rule rule_for(Kind a, Kind b) {
+  const DType input = a.dtype;
+  const bool has_scale = a.has_scale || b.has_scale;
+  if (a.storage == Storage::plain || b.storage == Storage::plain) {
+    if (input == b.dtype && !has_scale) {
+      if (floats.contains(input)) return {input, input};
+      if (input == DType::float64) {
+        return {input, input, {DType::float64, DType::float32}, all_floats, all_floats, all_floats};
+      }
+      if (input == DType::int8) {
+        const DTypeSet wide = floats | float8s | integers;
+        return {input, DType::int32, wide, wide, floats | integers};
+      }
+    }
+    if (is_float8(input) ? is_float8(b.dtype) : input == DType::int8 && b.dtype == input) {
+      return {input, DType::bfloat16};
+    }
+    if (is_weight_only(a, b)) return {input, input};
+    if (is_weight_only(b, a)) return {b.dtype, b.dtype};
+  }
+  fail(ErrorCode::invalid_type, "a ", a.text(), " and b ", b.text(), "; ", remedy_for(a, b));
 }
 
 // `cause` is the array whose dtype set the rule.
@@ -86,24 +114,23 @@ void check_integer_epilogue(const Problem& problem) {
 
 }  // namespace
 
-DType result_dtype(DType a, DType b) {
-  const Rule rule = rule_for(a, b);
-  return rule.out.contains(DType::int32) ? DType::int32 : a;
-}
+DType result_dtype(DType a, DType b) { return rule_for({a}, {b}).result; }
+DType result_dtype(const Operand& a, const Operand& b) { return rule_for(kind_of(a), kind_of(b)).result; }
 
 void check_types(const Problem& problem) {
-  const DType input = problem.a.dtype;
-  const Rule rule = rule_for(input, problem.b.dtype);
-  const auto require_with_inputs = [input](const char* subject, DType dtype, DTypeSet allowed) {
-    require(subject, dtype, allowed, "inputs", input);
+  const Kind a = kind_of(problem.a, problem.a_encoding);
+  const Kind b = kind_of(problem.b, problem.b_encoding);
+  const Rule rule = rule_for(a, b);
+  const auto require_with_inputs = [&](const char* subject, DType dtype, DTypeSet allowed) {
+    require(subject, dtype, allowed, a.has_scale || b.has_scale ? "scales and inputs" : "inputs", rule.input);
   };
   require_with_inputs("out", problem.out.dtype, rule.out);
   if (is_integer(problem.out.dtype)) {
     check_integer_epilogue(problem);
     return;
   }
-  if (problem.c) require_with_inputs("c", problem.c->dtype, rule.addend);
-  if (problem.bias) require_with_inputs("bias", problem.bias->dtype, rule.addend);
+  if (problem.c) require_with_inputs("c", problem.c->dtype, rule.c);
+  if (problem.bias) require_with_inputs("bias", problem.bias->dtype, rule.bias);
   if (problem.alpha.kind == ScalarForm::Kind::array)
     require_with_inputs("alpha", problem.alpha.dtype, rule.scalar);
   if (problem.out_scale.kind == ScalarForm::Kind::array) {

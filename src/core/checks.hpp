@@ -2,17 +2,32 @@
 // these allocates unless it fails.
 #pragma once
 
+#include "core/arrays.hpp"
 #include "tilemul/problem.hpp"
 
 namespace tilemul {
 
-// Which dtypes go together, and with which epilogue.
-void check_types(const Problem& problem);
-
-// All of the rules that need no pointer, check_types() among them.
+// All of the rules that need no pointer.
 void check_problem(const Problem& problem);
 
 // For a problem that has passed: pointers, scalars, and what `out` may share memory with.
 void check_arguments(const Problem& problem, const Arguments& arguments);
+
+// The parts of check_problem().
+void check_device(Device device);
+void check_types(const Problem& problem);  // Which operands go together, and with which epilogue.
+void check_grouping(const Problem& problem);
+void check_addresses(const Problem& problem, const ProblemArray& array);
+void check_span(ArrayName subject, const Footprint& footprint);
+
+// `dtype` is that of the operand's Layout. A Packed or Sparse `is_transposed` if its rows are columns there.
+void check_encoding(const char* subject, DType dtype, const Encoding& encoding, bool is_transposed = false);
+
+[[noreturn]] void refuse_malformed(ArrayName subject, const char* rule);
+
+// For what describe() never produces.
+inline void require_well_formed(bool holds, ArrayName subject, const char* rule) {
+  if (!holds) refuse_malformed(subject, rule);
+}
 
 }  // namespace tilemul

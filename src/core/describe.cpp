@@ -1,99 +1,52 @@
 // From views to a Problem. This runs on every call, so it allocates and formats nothing unless it fails.
 #include <algorithm>
-#include <bit>
 
 #include "core/checks.hpp"
-#include "core/problem.hpp"
+#include "core/describe_operand.hpp"
 #include "core/shapes.hpp"
-#include "core/text.hpp"
 
 namespace tilemul {
 namespace {
 
-template <class Void>
-bool is_empty(const BasicView<Void>& view) {
-  return std::ranges::count(view.shape, 0) > 0;
+using Form = Grouping::Form;
+
+AxisRoles roles_of(const ProductShape& shape) {
+  return {shape.batch.size(), shape.has_rows, shape.has_columns};
 }
 
-int alignment_of(const void* data) {
-  return 1 << std::countr_zero(reinterpret_cast<std::uintptr_t>(data) | max_alignment_bytes);
-}
-
-// Returns the pointer to pass on: null for an empty array, whose own may be anything.
-template <class Void>
-Void* checked_data(const char* subject, const BasicView<Void>& view, Device device) {
-  if (view.device != device) {
-    fail(ErrorCode::invalid_argument, subject, " is on device ", name(view.device), " but a is on ",
-         name(device), "; move them to one device");
-  }
-  if (view.strides.size() != view.shape.size()) {
-    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(view.shape), " but strides ",
-         axes_text(view.strides), "; give one stride for each axis");
-  }
-  if (is_empty(view)) return nullptr;
-  if (view.data == nullptr) {
-    fail(ErrorCode::invalid_argument, subject, " is a null pointer, but has shape ", axes_text(view.shape));
-  }
-  if (alignment_of(view.data) < size_bytes(view.dtype)) {
-    fail(ErrorCode::invalid_argument, subject, " has dtype ", name(view.dtype),
-         ", but its address is not aligned to ", size_bytes(view.dtype),
-         " bytes; copy it to an aligned array");
-  }
-  return view.data;
-}
-
-// The view's last axes are the rows and the columns, where it has them. Those before are the last batch axes.
-template <class Void>
-void fill_layout(Layout& layout, const BasicView<Void>& view, int batch_axes, bool has_rows,
-                 bool has_columns) {
-  layout.dtype = view.dtype;
-  layout.alignment_bytes = max_alignment_bytes;
-  if (is_empty(view)) return;
-  layout.alignment_bytes = alignment_of(view.data);
-  int axis = view.shape.size();
-  const auto next_stride = [&view, &axis] {
-    --axis;
-    return axis >= 0 && view.shape[axis] > 1 ? view.strides[axis] : 0;
-  };
-  if (has_columns) layout.column_stride = next_stride();
-  if (has_rows) layout.row_stride = next_stride();
-  for (auto batch = static_cast<std::size_t>(batch_axes); batch-- > 0;)
-    layout.batch_strides[batch] = next_stride();
-}
-
-void check_broadcast(const char* subject, const Axes& shape, const Axes& product) {
-  const int lacking = product.size() - shape.size();
-  bool fits = lacking >= 0;
-  for (int axis = 0; fits && axis < shape.size(); ++axis) {
-    fits = shape[axis] == 1 || shape[axis] == product[lacking + axis];
-  }
-  if (!fits) {
-    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(shape),
+const void* describe_addend(const char* subject, const View& view, const ProductShape& shape, Home home,
+                            Layout& layout) {
+  if (const Axes product = shape.axes(); !broadcasts_to(view.shape, product)) {
+    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(view.shape),
          ", which does not broadcast to ", axes_text(product),
          ", the shape of a @ b; counted from the last, each extent must be the same or 1");
   }
+  return describe_view(subject, view, home, roles_of(shape), layout);
 }
 
-const void* describe_addend(const char* subject, const View& view, const ProductShape& shape, Device device,
-                            Layout& layout) {
-  check_broadcast(subject, view.shape, shape.axes());
-  const void* const data = checked_data(subject, view, device);
-  fill_layout(layout, view, shape.batch.size(), shape.has_rows, shape.has_columns);
-  return data;
+const void* describe_group_bias(const View& bias, const ProductShape& shape, Home home, Layout& layout) {
+  const bool along_rows = shape.form == Form::ragged_n;
+  if (const Axes lines = {shape.batch[0], along_rows ? shape.m : shape.n};
+      !broadcasts_to(bias.shape, lines)) {
+    fail(ErrorCode::invalid_argument, "bias has shape ", axes_text(bias.shape), ", but must be ",
+         axes_text(lines), " with a line for each group, or ", axes_text({lines[1]}),
+         " for all; pass anything else as c");
+  }
+  return describe_view("bias", bias, home, {1, along_rows, !along_rows}, layout);
 }
 
-ScalarArgument describe_scalar(const char* subject, const Scalar& scalar, Device device, ScalarForm& form) {
+ScalarArgument describe_scalar(const char* subject, const Scalar& scalar, Home home, ScalarForm& form) {
   if (const double* number = std::get_if<double>(&scalar)) {
     form.kind = *number == 1 ? ScalarForm::Kind::one : ScalarForm::Kind::number;
     return {.number = *number};
   }
   const View& view = std::get<View>(scalar);
-  if (std::ranges::count(view.shape, 1) != view.shape.size()) {
+  if (!has_one_element(view.shape)) {
     fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(view.shape),
          ", but must be a number or an array of one element");
   }
   form = {ScalarForm::Kind::array, view.dtype};
-  return {.array = checked_data(subject, view, device)};
+  return {.array = checked_data(subject, view, home)};
 }
 
 // Turns strides over all of a @ b's columns into strides over the gates.
@@ -112,7 +65,7 @@ void describe_gating(Problem& problem, GateLayout gate_layout) {
   const std::string_view layout_name = name(gate_layout);
   if (is_gated(problem.activation)) {
     problem.n /= 2;
-    pair_columns(problem.b, problem.n, gate_layout);
+    if (problem.b_encoding.storage == Storage::plain) pair_columns(problem.b, problem.n, gate_layout);
     if (problem.c) pair_columns(*problem.c, problem.n, gate_layout);
     if (problem.bias) pair_columns(*problem.bias, problem.n, gate_layout);
   } else if (gate_layout != GateLayout::halves) {
@@ -122,9 +75,19 @@ void describe_gating(Problem& problem, GateLayout gate_layout) {
   }
 }
 
-void describe_product(Description& description, const ProductShape& shape, const View& a, const View& b,
-                      const MutableView& out) {
+void describe_operand(const Operand& operand, const OperandPlace& place, AxisRoles roles,
+                      const OperandFields& fields) {
+  if (const auto* view = std::get_if<View>(&operand)) {
+    fields.data = describe_view(place.subject, *view, place.home, roles, fields.layout);
+  } else {
+    describe_encoded(operand, place, fields);
+  }
+}
+
+void describe_product(Description& description, const ProductShape& shape, const Operand& a, const Operand& b,
+                      const MutableView& out, Home home) {
   Problem& problem = description.problem;
+  Arguments& arguments = description.arguments;
   if (const Axes expected = shape.axes(problem.activation); out.shape != expected) {
     fail(ErrorCode::invalid_argument, "out has shape ", axes_text(out.shape),
          ", but must have the result's, ", axes_text(expected));
@@ -132,37 +95,85 @@ void describe_product(Description& description, const ProductShape& shape, const
   problem.m = shape.m;
   problem.n = shape.n;
   problem.k = shape.k;
-  problem.batch_axes = shape.batch.size();
+  const int batch_axes = problem.batch_axes = shape.batch.size();
   std::ranges::copy(shape.batch, problem.batch_shape.begin());
-  description.arguments.a = checked_data("a", a, problem.device);
-  description.arguments.b = checked_data("b", b, problem.device);
-  description.arguments.out = checked_data("out", out, problem.device);
-  fill_layout(problem.a, a, problem.batch_axes, shape.has_rows, true);
-  fill_layout(problem.b, b, problem.batch_axes, true, shape.has_columns);
-  fill_layout(problem.out, out, problem.batch_axes, shape.has_rows, shape.has_columns);
+  const auto k_groups = shape.form == Form::ragged_k ? std::optional(shape.batch[0]) : std::nullopt;
+  describe_operand(a, {"a", home, batch_axes, true, k_groups}, {batch_axes, shape.has_rows, true},
+                   {problem.a, problem.a_encoding, arguments.a, arguments.a_encoding});
+  describe_operand(b, {"b", home, batch_axes, false, k_groups}, {batch_axes, true, shape.has_columns},
+                   {problem.b, problem.b_encoding, arguments.b, arguments.b_encoding});
+  arguments.out = describe_view("out", out, home, roles_of(shape), problem.out);
 }
 
-}  // namespace
+const void* describe_indices(const char* subject, const View& view, Home home, IndexLayout& index) {
+  Layout layout;
+  const void* const data = describe_view(subject, view, home, {}, layout);
+  index = {layout.dtype, layout.column_stride};
+  return data;
+}
 
-Description describe(const Operand& left, const Operand& right, const MutableView& out,
-                     const Options& options) {
-  const View& a = std::get<View>(left);
-  const View& b = std::get<View>(right);
+const void* describe_row_weights(const View& weights, const ProductShape& shape, Home home, Layout& layout) {
+  const Axes expected = shape.form == Form::masked ? Axes{shape.batch[0], shape.m} : Axes{shape.m};
+  if (weights.shape != expected) {
+    fail(ErrorCode::invalid_argument, "row_weights has shape ", axes_text(weights.shape), ", but must be ",
+         axes_text(expected), ": one for each row of the result");
+  }
+  return describe_view("row_weights", weights, home, {1, true, false}, layout);
+}
+
+// Of a scale along a ragged K, counting its axes from the last.
+std::int64_t blocks_in_a_group(const Operand& operand, int place) {
+  const auto* scaled = std::get_if<Scaled>(&operand);
+  if (scaled == nullptr || scaled->scale.shape.size() < place) return 1;
+  return scaled->scale.shape[scaled->scale.shape.size() - place];
+}
+
+void describe_groups(Description& description, const ProductShape& shape, const Operand& a, const Operand& b,
+                     const Groups& groups, Home home) {
+  if (groups.row_weights && shape.form != Form::ragged_m && shape.form != Form::masked) {
+    fail(ErrorCode::invalid_argument,
+         "row_weights is given, but it needs a ragged M, [T, K] x [G, K, N] with offsets, or counts; leave "
+         "it out");
+  }
+  if (!shape.form) return;
+  Arguments& arguments = description.arguments;
+  Grouping& grouping = description.problem.grouping.emplace();
+  grouping.form = *shape.form;
+  arguments.offsets = groups.counts ? describe_indices("counts", *groups.counts, home, grouping.offsets)
+                                    : describe_indices("offsets", *groups.offsets, home, grouping.offsets);
+  if (groups.rows) {
+    arguments.rows = describe_indices("rows", *groups.rows, home, grouping.rows.emplace());
+    grouping.source_rows = a.shape()[0];
+  }
+  if (groups.row_weights) {
+    arguments.row_weights =
+        describe_row_weights(*groups.row_weights, shape, home, grouping.row_weights.emplace());
+  }
+  if (shape.form == Form::ragged_k)
+    grouping.scale_blocks = {blocks_in_a_group(a, 1), blocks_in_a_group(b, 2)};
+}
+
+// `groups` is null unless the call is a grouped one.
+Description describe_call(const ProductShape& shape, const Operand& a, const Operand& b, const Groups* groups,
+                          const MutableView& out, const Options& options) {
   Description description;
   Problem& problem = description.problem;
   Arguments& arguments = description.arguments;
-  const Device device = a.device;
-  problem.device = device;
+  const Home home = {a.device(), "a"};
+  problem.device = home.device;
   problem.activation = options.activation;
   problem.gate_layout = options.gate_layout;
 
-  const ProductShape shape = product_shape(a.shape, b.shape);
-  describe_product(description, shape, a, b, out);
-  if (options.c) arguments.c = describe_addend("c", *options.c, shape, device, problem.c.emplace());
-  if (options.bias)
-    arguments.bias = describe_addend("bias", *options.bias, shape, device, problem.bias.emplace());
-  arguments.alpha = describe_scalar("alpha", options.alpha, device, problem.alpha);
-  arguments.out_scale = describe_scalar("out_scale", options.out_scale, device, problem.out_scale);
+  describe_product(description, shape, a, b, out, home);
+  if (groups != nullptr) describe_groups(description, shape, a, b, *groups, home);
+  if (options.c) arguments.c = describe_addend("c", *options.c, shape, home, problem.c.emplace());
+  if (options.bias) {
+    Layout& layout = problem.bias.emplace();
+    arguments.bias = groups != nullptr ? describe_group_bias(*options.bias, shape, home, layout)
+                                       : describe_addend("bias", *options.bias, shape, home, layout);
+  }
+  arguments.alpha = describe_scalar("alpha", options.alpha, home, problem.alpha);
+  arguments.out_scale = describe_scalar("out_scale", options.out_scale, home, problem.out_scale);
   describe_gating(problem, options.gate_layout);
 
   const double beta = options.beta.value_or(options.c ? 1 : 0);
@@ -179,13 +190,24 @@ Description describe(const Operand& left, const Operand& right, const MutableVie
     arguments.c = nullptr;
     arguments.beta = 0;
   }
-  if (!has_empty_result(problem)) merge_batch_axes(problem);
+  if (!problem.grouping && !has_empty_result(problem)) merge_batch_axes(problem);
 
   description.options.reduction = options.reduction;
   description.options.tf32 = options.tf32;
   description.options.fast_accum = options.fast_accum;
   if (!options.kernel.empty()) description.options.kernel = options.kernel;
   return description;
+}
+
+}  // namespace
+
+Description describe(const Operand& a, const Operand& b, const MutableView& out, const Options& options) {
+  return describe_call(product_shape(a.shape(), b.shape()), a, b, nullptr, out, options);
+}
+
+Description describe(const Operand& a, const Operand& b, const Groups& groups, const MutableView& out,
+                     const Options& options) {
+  return describe_call(product_shape(a.shape(), b.shape(), groups), a, b, &groups, out, options);
 }
 
 }  // namespace tilemul

@@ -9,14 +9,39 @@
 namespace tilemul {
 namespace {
 
-std::string layout_text(const Problem& problem, const ProblemArray& operand) {
-  const Layout& layout = *operand.layout;
-  Axes strides(std::span(layout.batch_strides).first(static_cast<std::size_t>(problem.batch_axes)));
+std::string layout_text(const Problem& problem, const ProblemArray& array) {
+  const Layout& layout = *array.layout;
+  const int batch_axes = array.is_batched ? problem.batch_axes : 0;
+  Axes strides(std::span(layout.batch_strides).first(static_cast<std::size_t>(batch_axes)));
   strides.push_back(layout.row_stride);
   strides.push_back(layout.column_stride);
-  std::string text = concat(operand.name, ' ', name(layout.dtype), " strides ", axes_text(strides));
+  std::string text = concat(array.name, ' ', name(layout.dtype), " strides ", axes_text(strides));
   if (layout.alignment_bytes < max_alignment_bytes) text += concat(" aligned to ", layout.alignment_bytes);
   return text;
+}
+
+std::string encoding_text(const char* subject, const Encoding& encoding) {
+  if (encoding.is_dense()) return {};
+  std::string text = concat("; ", subject, " is ");
+  if (encoding.storage == Storage::plain) {
+    text += "scaled";
+  } else {
+    text += encoding.storage == Storage::sparse ? "sparse" : concat("packed ", name(encoding.format));
+    if (!encoding.along_k) text += " across K";
+  }
+  if (encoding.scale) text += " in blocks of " + axes_text({encoding.block.rows, encoding.block.columns});
+  return text;
+}
+
+std::string batch_text(const Problem& problem) {
+  if (problem.grouping) {
+    constexpr auto forms = std::to_array({"ragged M", "ragged N", "ragged K", "masked"});
+    return concat(" groups=", problem.batch_shape[0], " (",
+                  forms[static_cast<std::size_t>(problem.grouping->form)], ')');
+  }
+  if (problem.batch_axes == 0) return {};
+  return " batch=" +
+         join(std::span(problem.batch_shape).first(static_cast<std::size_t>(problem.batch_axes)), "x");
 }
 
 }  // namespace
@@ -33,28 +58,31 @@ std::size_t hash(const Problem& problem) {
   mix(problem.batch_shape[0], problem.batch_shape[1]);
   mix(problem.device.kind, problem.device.index, problem.activation, problem.alpha.kind,
       problem.out_scale.kind);
-  for (const ProblemArray& operand : operands_of(problem)) {
-    const Layout* layout = operand.layout;
-    if (layout == nullptr) continue;
-    mix(layout->dtype, layout->alignment_bytes, layout->row_stride, layout->column_stride,
-        layout->batch_strides[0]);
+  // A Problem is hashed before it is checked, so nothing here may rely on its invariants.
+  const auto mix_layout = [&mix](const Layout& layout) {
+    mix(layout.dtype, layout.alignment_bytes, layout.row_stride, layout.column_stride,
+        layout.batch_strides[0]);
+  };
+  for (const Layout* layout : {&problem.a, &problem.b, &problem.out}) mix_layout(*layout);
+  if (problem.c) mix_layout(*problem.c);
+  if (problem.bias) mix_layout(*problem.bias);
+  for (const Encoding* encoding : {&problem.a_encoding, &problem.b_encoding}) {
+    if (encoding->is_dense()) continue;
+    mix(encoding->storage, encoding->format, encoding->block.rows, encoding->block.columns);
+    if (encoding->scale) mix_layout(*encoding->scale);
   }
+  if (problem.grouping) mix(problem.grouping->form, problem.grouping->source_rows);
   return state;
 }
 
 std::string problem_text(const Problem& problem) {
-  std::string text = concat("M=", problem.m, " N=", problem.n, " K=", problem.k);
-  if (problem.batch_axes > 0) {
-    text += " batch=" +
-            join(std::span(problem.batch_shape).first(static_cast<std::size_t>(problem.batch_axes)), "x");
-  }
-  text += " on " + name(problem.device);
-  for (const ProblemArray& operand : operands_of(problem)) {
-    if (operand.layout != nullptr) text += "; " + layout_text(problem, operand);
-  }
-  if (problem.alpha.kind != ScalarForm::Kind::one) text += "; alpha";
+  std::string text = concat("M=", problem.m, " N=", problem.n, " K=", problem.k, batch_text(problem), " on ",
+                            name(problem.device), encoding_text("a", problem.a_encoding),
+                            encoding_text("b", problem.b_encoding));
+  for (const ProblemArray& array : ProblemArrays(problem)) text += "; " + layout_text(problem, array);
+  if (problem.alpha.kind == ScalarForm::Kind::number) text += "; alpha";
   if (problem.activation != Activation::none) text += concat("; ", name(problem.activation));
-  if (problem.out_scale.kind != ScalarForm::Kind::one) text += "; out_scale";
+  if (problem.out_scale.kind == ScalarForm::Kind::number) text += "; out_scale";
   return text;
 }
 

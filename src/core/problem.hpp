@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "core/group_axes.hpp"
 #include "tilemul/problem.hpp"
 
 namespace tilemul {
@@ -12,11 +13,12 @@ namespace tilemul {
 inline constexpr std::int64_t max_k = (std::int64_t{1} << 31) - (1 << 16);
 inline constexpr int max_alignment_bytes = 16;
 
+// With no groups at all, a ragged result still has to be set to zero.
 [[nodiscard]] inline bool has_empty_result(const Problem& problem) {
-  return problem.m == 0 || problem.n == 0 || problem.batch_count() == 0;
+  return problem.m == 0 || problem.n == 0 || (problem.batch_count() == 0 && batched_arrays(problem).out);
 }
 
-// Merges batch axes with each other, and into m, wherever every array's strides allow.
+// Merges batch axes with each other, and into m, wherever every array's strides allow. Not for groups.
 void merge_batch_axes(Problem& problem);
 
 // One line, for logs, errors and explain().

@@ -1,10 +1,10 @@
-// NumPy's rules for the shape of a @ b.
+// The shape of a @ b.
 #include "core/shapes.hpp"
 
 #include <algorithm>
 
+#include "core/group_axes.hpp"
 #include "core/text.hpp"
-#include "tilemul/problem.hpp"
 
 namespace tilemul {
 namespace {
@@ -23,6 +23,49 @@ void check_factor_shape(const char* subject, const Axes& shape) {
 // Axes that an array lacks have extent 1.
 std::int64_t from_end(const Axes& shape, int place) {
   return place <= shape.size() ? shape[shape.size() - place] : 1;
+}
+
+using Form = Grouping::Form;
+
+std::optional<Form> form_of(const Axes& a, const Axes& b, const Groups& groups) {
+  if (groups.offsets && groups.counts) {
+    fail(ErrorCode::invalid_argument, "both offsets and counts are given; pass one of them");
+  }
+  if (groups.offsets) {
+    if (a.size() == 2 && b.size() == 3) return Form::ragged_m;
+    if (a.size() == 3 && b.size() == 2) return Form::ragged_n;
+    if (a.size() == 2 && b.size() == 2) return Form::ragged_k;
+  } else if (a.size() == 3 && b.size() == 3) {
+    return groups.counts ? std::optional(Form::masked) : std::nullopt;
+  }
+  fail(ErrorCode::invalid_argument, "a has shape ", axes_text(a), " and b has shape ", axes_text(b), ", but ",
+       groups.offsets
+           ? "with offsets they must be [T, K] and [G, K, N], [G, M, K] and [K, T], or [M, T] and [T, N]"
+       : groups.counts ? "with counts they must be [G, M, K] and [G, K, N]"
+                       : "without offsets they must be [G, M, K] and [G, K, N]");
+}
+
+std::int64_t vector_extent(const char* subject, const View& view) {
+  if (view.shape.size() != 1 || view.shape[0] < 0) {
+    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(view.shape),
+         ", but must be a vector");
+  }
+  return view.shape[0];
+}
+
+std::int64_t group_count(const Axes& a, const Axes& b, const Groups& groups) {
+  const std::optional<View>& indices = groups.counts ? groups.counts : groups.offsets;
+  const char* const source = !indices ? "a" : groups.counts ? "counts" : "offsets";
+  const std::int64_t count = indices ? vector_extent(source, *indices) : a[0];
+  const auto check = [&](const char* subject, const Axes& shape) {
+    if (shape.size() == 3 && shape[0] != count) {
+      fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(shape), ", and so ", shape[0],
+           " groups, but ", source, " has ", count, "; give both one entry for each group");
+    }
+  };
+  check("a", a);
+  check("b", b);
+  return count;
 }
 
 }  // namespace
@@ -53,13 +96,34 @@ ProductShape product_shape(const Axes& a, const Axes& b) {
   return shape;
 }
 
+ProductShape product_shape(const Axes& a, const Axes& b, const Groups& groups) {
+  const std::optional<Form> form = form_of(a, b, groups);
+  const std::int64_t count = group_count(a, b, groups);
+  ProductShape shape = product_shape(a, b);
+  shape.batch = {count};
+  shape.form = form;
+  if (groups.rows) {
+    if (form != Form::ragged_m) {
+      fail(ErrorCode::invalid_argument,
+           "rows is given, but only a ragged M, [T, K] x [G, K, N] with offsets, can gather rows; leave it "
+           "out");
+    }
+    shape.m = vector_extent("rows", *groups.rows);
+  }
+  return shape;
+}
+
 Axes ProductShape::axes(Activation activation) const {
   const bool gated = is_gated(activation);
+  if (gated && form == Form::ragged_n) {
+    fail(ErrorCode::invalid_argument, "activation '", name(activation),
+         "' pairs columns, which a ragged N gives to different groups; use one that is not gated");
+  }
   if (gated && n % 2 != 0) {
     fail(ErrorCode::invalid_argument, "activation '", name(activation),
          "' pairs gate columns with up columns, so N must be even, but it is ", n);
   }
-  Axes shape = batch;
+  Axes shape = !form || batched_arrays(*form).out ? batch : Axes();
   if (has_rows) shape.push_back(m);
   if (has_columns) shape.push_back(gated ? n / 2 : n);
   return shape;
@@ -67,6 +131,10 @@ Axes ProductShape::axes(Activation activation) const {
 
 Axes result_shape(const Axes& a, const Axes& b, Activation activation) {
   return product_shape(a, b).axes(activation);
+}
+
+Axes result_shape(const Axes& a, const Axes& b, const Groups& groups, Activation activation) {
+  return product_shape(a, b, groups).axes(activation);
 }
 
 }  // namespace tilemul

@@ -4,8 +4,10 @@
 
 #include <vector>
 
+#include "core/text.hpp"
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
+#include "runtime/list.hpp"
 #include "runtime/plan_cache.hpp"
 
 namespace tilemul {
@@ -28,7 +30,19 @@ void runtime::replace_backend(DeviceKind kind, std::unique_ptr<Backend> backend)
   static auto* const replaced = new std::vector<Backend*>;
   replaced->push_back(slot_for(kind));
   slot_for(kind) = backend.release();
+  forget_plans();
+}
+
+void runtime::forget_plans() {
   plan_cache().clear();
+  forget_list_plans();
+}
+
+void runtime::check_stream(Device device, Stream stream) {
+  if (device.kind == DeviceKind::cpu && stream.handle != nullptr) {
+    fail(ErrorCode::invalid_argument,
+         "stream is given, but the arrays are on the cpu, which has none; leave it out");
+  }
 }
 
 std::string model_name(Device device) { return runtime::backend_for(device.kind).model_name(device); }

@@ -13,4 +13,10 @@ namespace tilemul::runtime {
 // other calls; the back end that it replaces stays alive, for the plans that were made with it.
 void replace_backend(DeviceKind kind, std::unique_ptr<Backend> backend);
 
+// Empties the caches behind matmul() and matmul_many().
+void forget_plans();
+
+// Refuses a stream for a device that has none.
+void check_stream(Device device, Stream stream);
+
 }  // namespace tilemul::runtime

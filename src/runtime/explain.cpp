@@ -25,10 +25,7 @@ void put_first(Ranking& ranking, Candidate forced) {
   ranking.candidates.insert(ranking.candidates.begin(), std::move(forced));
 }
 
-}  // namespace
-
-Explanation explain(const Operand& a, const Operand& b, const MutableView& out, const Options& options) {
-  const Description call = describe(a, b, out, options);
+Explanation explain_call(const Description& call) {
   const DeviceKind kind = call.problem.device.kind;
   const Request request = runtime::make_request(call.problem, call.options, *current_settings(kind));
   Ranking ranking;
@@ -37,9 +34,20 @@ Explanation explain(const Operand& a, const Operand& b, const MutableView& out, 
   } else {
     Backend& backend = runtime::backend_for(kind);
     ranking = runtime::permitted_kernels(backend, request, Search::exhaustive);
-    if (!options.kernel.empty()) put_first(ranking, backend.find(request, options.kernel));
+    if (!call.options.kernel.empty()) put_first(ranking, backend.find(request, call.options.kernel));
   }
   return {runtime::request_text(request), std::move(ranking.candidates), std::move(ranking.refusals)};
+}
+
+}  // namespace
+
+Explanation explain(const Operand& a, const Operand& b, const MutableView& out, const Options& options) {
+  return explain_call(describe(a, b, out, options));
+}
+
+Explanation explain(const Operand& a, const Operand& b, const Groups& groups, const MutableView& out,
+                    const Options& options) {
+  return explain_call(describe(a, b, groups, out, options));
 }
 
 std::string to_string(const Explanation& explanation) {

@@ -7,7 +7,9 @@
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "runtime/backends.hpp"
+#include "runtime/indices.hpp"
 #include "runtime/plan_cache.hpp"
+#include "runtime/scratch.hpp"
 #include "runtime/selection.hpp"
 
 namespace tilemul {
@@ -16,8 +18,9 @@ struct Plan::State {
   State(const Problem& wanted, const PlanOptions& options, const Settings& settings) : problem(wanted) {
     check_problem(problem);
     const Request request = runtime::make_request(problem, options, settings);
-    if (has_empty_result(problem)) return;
     backend = &runtime::backend_for(problem.device.kind);
+    checks_indices = problem.grouping && (problem.device.kind == DeviceKind::cpu || settings.check_indices);
+    if (has_empty_result(problem)) return;
     kernel = options.kernel.empty() ? runtime::choose_kernel(*backend, request) : options.kernel;
     // Before the build, so that a failure follows the line that names its kernel.
     if (settings.log)
@@ -27,11 +30,9 @@ struct Plan::State {
   }
 
   void check(const Arguments& arguments, Stream stream) const {
-    if (problem.device.kind == DeviceKind::cpu && stream.handle != nullptr) {
-      fail(ErrorCode::invalid_argument,
-           "stream is given, but the arrays are on the cpu, which has none; leave it out");
-    }
+    runtime::check_stream(problem.device, stream);
     check_arguments(problem, arguments);
+    if (checks_indices) runtime::check_indices(*backend, problem, arguments, stream);
   }
 
   void check(Workspace workspace) const {
@@ -52,6 +53,7 @@ struct Plan::State {
   Backend* backend = nullptr;
   std::unique_ptr<Executable> executable;
   std::size_t workspace_bytes = 0;
+  bool checks_indices = false;
 };
 
 Plan::Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
@@ -61,11 +63,11 @@ Plan::Plan(const Problem& problem, const PlanOptions& options, Stream /*stream*/
 
 // Threads that miss together each make the plan. The costly part, compiling, is shared further down.
 Plan Plan::cached(const Problem& problem, const PlanOptions& options, Stream /*stream*/) {
-  std::shared_ptr<const Settings> settings = current_settings(problem.device.kind);
+  const std::shared_ptr<const Settings> settings = current_settings(problem.device.kind);
   runtime::PlanCache& cache = runtime::plan_cache();
   if (std::optional<Plan> found = cache.find(problem, options, *settings)) return *std::move(found);
   Plan plan(std::make_shared<const State>(problem, options, *settings));
-  cache.insert(plan, options, std::move(settings));
+  cache.insert(plan, options, settings);
   return plan;
 }
 
@@ -81,16 +83,10 @@ void Plan::run(const Arguments& arguments, Workspace workspace, Stream stream) c
 
 void Plan::run_with_scratch(const Arguments& arguments, Stream stream) const {
   const State& state = *state_;
-  if (state.workspace_bytes == 0) {
-    run(arguments, {}, stream);
-    return;
-  }
   state.check(arguments, stream);
-  const Device device = state.problem.device;
-  const auto release = [&](void* memory) { state.backend->release(device, memory, stream); };
-  const std::unique_ptr<void, decltype(release)> scratch(
-      state.backend->allocate(device, state.workspace_bytes, stream), release);
-  state.executable->run(arguments, scratch.get(), stream);
+  if (!state.executable) return;
+  const runtime::Scratch scratch(*state.backend, state.problem.device, state.workspace_bytes, stream);
+  state.executable->run(arguments, scratch.data(), stream);
 }
 
 }  // namespace tilemul

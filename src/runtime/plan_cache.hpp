@@ -3,13 +3,11 @@
 #pragma once
 
 #include <cstddef>
-#include <list>
 #include <memory>
 #include <optional>
-#include <unordered_map>
 
-#include "core/fork_safe_mutex.hpp"
 #include "core/settings.hpp"
+#include "runtime/recent_cache.hpp"
 #include "tilemul/plan.hpp"
 
 namespace tilemul::runtime {
@@ -17,31 +15,25 @@ namespace tilemul::runtime {
 // Thread-safe. No plan is made or destroyed under its lock.
 class PlanCache {
  public:
-  explicit PlanCache(std::size_t capacity) : capacity_(capacity) {}
+  explicit PlanCache(std::size_t capacity) : entries_(capacity) {}
 
   // Allocates nothing.
   [[nodiscard]] std::optional<Plan> find(const Problem& problem, const PlanOptions& options,
                                          const Settings& settings);
 
   // If another thread has put in the same key meanwhile, its plan stays.
-  void insert(const Plan& plan, const PlanOptions& options, std::shared_ptr<const Settings> settings);
+  void insert(const Plan& plan, const PlanOptions& options, const std::shared_ptr<const Settings>& settings);
 
-  void clear();
+  void clear() { entries_.clear(); }
 
  private:
   struct Entry {
-    Plan plan;
+    Plan value;
     PlanOptions options;
     std::shared_ptr<const Settings> settings;
   };
-  using Entries = std::list<Entry>;
 
-  Entries::iterator locate(const Problem& problem, const PlanOptions& options, const Settings& settings);
-
-  std::size_t capacity_;
-  ForkSafeMutex mutex_;
-  Entries entries_;                                                // Most recently used first.
-  std::unordered_multimap<std::size_t, Entries::iterator> index_;  // By the problem's hash.
+  RecentCache<Entry> entries_;
 };
 
 // The one behind Plan::cached().

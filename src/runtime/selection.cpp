@@ -9,6 +9,11 @@
 namespace tilemul::runtime {
 namespace {
 
+// In a weight-only multiply, that of the dense operand.
+DType input_dtype(const Problem& problem) {
+  return size_bytes(problem.a.dtype) >= size_bytes(problem.b.dtype) ? problem.a.dtype : problem.b.dtype;
+}
+
 Reduction default_reduction(const Settings& settings, DType input) {
   if (input == DType::float16) return settings.reduction_float16.value_or(settings.reduction);
   if (input == DType::bfloat16) return settings.reduction_bfloat16.value_or(settings.reduction);
@@ -30,7 +35,7 @@ std::string objection_to(const std::string& kernel, const Settings& settings) {
 }  // namespace
 
 Request make_request(const Problem& problem, const PlanOptions& options, const Settings& settings) {
-  const Reduction reduction = options.reduction.value_or(default_reduction(settings, problem.a.dtype));
+  const Reduction reduction = options.reduction.value_or(default_reduction(settings, input_dtype(problem)));
   static_cast<void>(name(reduction));  // Refuses a number that is no enumerator.
   return {problem, reduction, options.tf32.value_or(settings.tf32),
           options.fast_accum.value_or(settings.fast_accum), settings};
@@ -61,8 +66,10 @@ std::string choose_kernel(Backend& backend, const Request& request) {
 }
 
 std::string request_text(const Request& request) {
-  const bool tf32_matters = request.tf32 && request.problem.a.dtype == DType::float32;
-  return concat(problem_text(request.problem), "; ", name(request.reduction), tf32_matters ? "; tf32" : "");
+  const DType input = input_dtype(request.problem);
+  return concat(problem_text(request.problem), "; ", name(request.reduction),
+                request.tf32 && input == DType::float32 ? "; tf32" : "",
+                request.fast_accum && is_float8(input) ? "; fast_accum" : "");
 }
 
 std::string refusals_text(const std::vector<Refusal>& refusals) {

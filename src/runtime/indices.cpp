@@ -1,0 +1,101 @@
+// The indices are copied to the host by the back end, so that every device gives the same errors.
+#include "runtime/indices.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/group_axes.hpp"
+#include "core/storage.hpp"
+#include "core/text.hpp"
+
+namespace tilemul::runtime {
+namespace {
+
+using Indices = std::vector<std::int64_t>;
+
+// What lies between the entries is copied too, unless there is more of it than this.
+constexpr std::int64_t widest_gathered_step_bytes = 512;
+
+template <class Index>
+Indices fetch_as(Backend& backend, Device device, const void* data, std::int64_t stride, std::int64_t count) {
+  const bool at_once = std::abs(stride) <= widest_gathered_step_bytes / std::int64_t{sizeof(Index)};
+  const std::int64_t run = at_once ? count : 1;
+  const std::int64_t lowest = std::min<std::int64_t>((run - 1) * stride, 0);
+  std::vector<Index> span(static_cast<std::size_t>((run - 1) * std::abs(stride) + 1));
+  Indices indices;
+  indices.reserve(static_cast<std::size_t>(count));
+  for (std::int64_t first = 0; first < count; first += run) {
+    backend.copy(device, span.data(), static_cast<const Index*>(data) + first * stride + lowest,
+                 span.size() * sizeof(Index));
+    for (std::int64_t i = 0; i < run; ++i)
+      indices.push_back(span[static_cast<std::size_t>(i * stride - lowest)]);
+  }
+  return indices;
+}
+
+Indices fetch(Backend& backend, Device device, const void* data, IndexLayout layout, std::int64_t count) {
+  if (count == 0) return {};
+  return layout.dtype == DType::int32 ? fetch_as<std::int32_t>(backend, device, data, layout.stride, count)
+                                      : fetch_as<std::int64_t>(backend, device, data, layout.stride, count);
+}
+
+void check_range(const char* subject, const Indices& indices, std::int64_t last, const char* reason) {
+  const auto bad =
+      std::ranges::find_if(indices, [last](std::int64_t index) { return index < 0 || index > last; });
+  if (bad == indices.end()) return;
+  fail(ErrorCode::invalid_argument, subject, '[', bad - indices.begin(), "] is ", *bad,
+       ", but must be from 0 to ", last, ", ", reason);
+}
+
+void check_order(const Indices& offsets) {
+  const auto bad = std::ranges::is_sorted_until(offsets);
+  if (bad == offsets.end()) return;
+  fail(ErrorCode::invalid_argument, "offsets[", bad - offsets.begin(), "] is ", *bad, ", less than the ",
+       bad[-1], " before it; offsets are where the groups end, so pass the running sum of their sizes");
+}
+
+void check_scales_cover(const char* subject, const Indices& offsets, std::int64_t block_extent,
+                        std::int64_t blocks) {
+  for (std::size_t group = 0; group < offsets.size(); ++group) {
+    const std::int64_t length = offsets[group] - (group > 0 ? offsets[group - 1] : 0);
+    if (block_count(length, block_extent) > blocks) {
+      fail(ErrorCode::invalid_argument, "offsets[", group, "] ends a group of length ", length, ", but ",
+           subject, ".scale has only ", blocks, " blocks of ", block_extent, " for each group; give it ",
+           block_count(length, block_extent));
+    }
+  }
+}
+
+}  // namespace
+
+void check_indices(Backend& backend, const Problem& problem, const Arguments& arguments, Stream stream) {
+  const Device device = problem.device;
+  if (backend.is_capturing(device, stream)) {
+    fail(ErrorCode::invalid_argument,
+         "the setting check_indices is on, but the stream is being captured, so the indices cannot be read; "
+         "turn "
+         "it off while capturing a graph");
+  }
+  backend.wait(device, stream);
+  const Grouping& grouping = *problem.grouping;
+  const Indices offsets = fetch(backend, device, arguments.offsets, grouping.offsets, problem.batch_shape[0]);
+  if (grouping.form == Grouping::Form::masked) {
+    return check_range("counts", offsets, problem.m, "the rows that a group has room for");
+  }
+  check_range("offsets", offsets, ragged_extent(problem), "the extent that the groups divide");
+  check_order(offsets);
+  if (grouping.form == Grouping::Form::ragged_k) {
+    if (const Encoding& a = problem.a_encoding; a.scale) {
+      check_scales_cover("a", offsets, a.block.columns, grouping.scale_blocks[0]);
+    }
+    if (const Encoding& b = problem.b_encoding; b.scale) {
+      check_scales_cover("b", offsets, b.block.rows, grouping.scale_blocks[1]);
+    }
+  }
+  if (grouping.rows && !offsets.empty()) {
+    check_range("rows", fetch(backend, device, arguments.rows, *grouping.rows, offsets.back()),
+                grouping.source_rows - 1, "the last row of a");
+  }
+}
+
+}  // namespace tilemul::runtime

@@ -1,0 +1,175 @@
+// matmul_many(). Every entry is checked and planned before the first one runs.
+#include "runtime/list.hpp"
+
+#include <algorithm>
+
+#include "core/arrays.hpp"
+#include "core/problem.hpp"
+#include "core/text.hpp"
+#include "runtime/backends.hpp"
+#include "runtime/recent_cache.hpp"
+#include "runtime/scratch.hpp"
+#include "runtime/selection.hpp"
+
+namespace tilemul {
+namespace {
+
+using Calls = std::vector<Description>;
+
+template <class Action>
+auto for_entry(std::size_t index, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail(error.code(), "multiply ", index, " of the list: ", error.what());
+  }
+}
+
+// Entries run in any order or at once, so none may touch what another writes. The outs are sorted by address,
+// so that an array is compared only with those whose range of bytes meets its own.
+class Outs {
+ public:
+  explicit Outs(const Calls& calls) {
+    for (std::size_t entry = 0; entry < calls.size(); ++entry) {
+      const ProblemArrays arrays(calls[entry].problem, calls[entry].arguments);
+      if (arrays.out().has_elements)
+        outs_.push_back({footprint_of(calls[entry].problem, arrays.out()), entry});
+    }
+    std::ranges::sort(outs_, {}, begin_of);
+    std::uint64_t end = 0;
+    for (Out& out : outs_) out.furthest_end = end = std::max(end, end_of(out.footprint));
+  }
+
+  void check_avoided(std::size_t entry, ArrayName subject, const Footprint& footprint) const {
+    auto out = std::ranges::lower_bound(outs_, end_of(footprint), {}, begin_of);
+    while (out != outs_.begin() && (--out)->furthest_end > footprint.begin()) {
+      if (out->entry == entry || overlap(out->footprint, footprint) == Overlap::no) continue;
+      fail(ErrorCode::invalid_argument, "the out of multiply ", out->entry, " shares memory with the ",
+           subject, " of multiply ", entry,
+           "; the multiplies of a list must be independent, so make separate calls");
+    }
+  }
+
+ private:
+  struct Out {
+    Footprint footprint;
+    std::size_t entry;
+    std::uint64_t furthest_end = 0;  // Of this one and those before it.
+  };
+
+  static std::uint64_t begin_of(const Out& out) { return out.footprint.begin(); }
+  static std::uint64_t end_of(const Footprint& footprint) {
+    return footprint.begin() + static_cast<std::uint64_t>(footprint.span_bytes());
+  }
+
+  std::vector<Out> outs_;
+};
+
+void check_independent(const Calls& calls) {
+  const Outs outs(calls);
+  for (std::size_t entry = 0; entry < calls.size(); ++entry) {
+    const Problem& problem = calls[entry].problem;
+    if (has_empty_result(problem)) continue;
+    for (const ProblemArray& array : ProblemArrays(problem, calls[entry].arguments)) {
+      if (array.has_elements) outs.check_avoided(entry, array.name, footprint_of(problem, array));
+    }
+  }
+}
+
+Calls describe_all(std::span<const Multiply> multiplies) {
+  Calls calls;
+  calls.reserve(multiplies.size());
+  for (const Multiply& each : multiplies) {
+    const std::size_t entry = calls.size();
+    calls.push_back(for_entry(entry, [&] { return describe(each.a, each.b, each.out, each.options); }));
+    if (const Device device = calls.back().problem.device; device != calls.front().problem.device) {
+      fail(ErrorCode::invalid_argument, "multiply ", entry, " of the list is on device ", name(device),
+           " but the first is on ", name(calls.front().problem.device), "; make one call for each device");
+    }
+  }
+  check_independent(calls);
+  return calls;
+}
+
+class ListPlan {
+ public:
+  ListPlan(const Calls& calls, const Settings& settings, Stream stream)
+      : device_(calls.front().problem.device), backend_(runtime::backend_for(device_.kind)) {
+    std::vector<Request> requests;
+    for (std::size_t entry = 0; entry < calls.size(); ++entry) {
+      const Description& call = calls[entry];
+      if (has_empty_result(call.problem) || !call.options.kernel.empty()) continue;
+      requests.push_back(
+          for_entry(entry, [&] { return runtime::make_request(call.problem, call.options, settings); }));
+      together_.push_back(entry);
+    }
+    if (requests.size() > 1) executable_ = backend_.build_list(requests);
+    if (!executable_) together_.clear();
+    for (std::size_t entry = 0; entry < calls.size(); ++entry) {
+      if (std::ranges::binary_search(together_, entry)) continue;
+      const Description& call = calls[entry];
+      alone_.emplace_back(entry,
+                          for_entry(entry, [&] { return Plan::cached(call.problem, call.options, stream); }));
+    }
+  }
+
+  void run(const Calls& calls, Stream stream) const {
+    if (executable_) {
+      std::vector<Arguments> arguments;
+      arguments.reserve(together_.size());
+      for (const std::size_t entry : together_) arguments.push_back(calls[entry].arguments);
+      const runtime::Scratch scratch(backend_, device_, executable_->workspace_bytes(), stream);
+      executable_->run(arguments, scratch.data(), stream);
+    }
+    for (const auto& [entry, plan] : alone_) plan.run_with_scratch(calls[entry].arguments, stream);
+  }
+
+ private:
+  Device device_;
+  Backend& backend_;
+  std::unique_ptr<ListExecutable> executable_;
+  std::vector<std::size_t> together_;
+  std::vector<std::pair<std::size_t, Plan>> alone_;
+};
+
+struct CachedList {
+  Calls calls;  // Their arguments are not part of the key.
+  std::shared_ptr<const Settings> settings;
+  std::shared_ptr<const ListPlan> value;
+};
+
+// An entry is as large as its list, so few are kept. Never destroyed, like the back ends.
+runtime::RecentCache<CachedList>& list_cache() {
+  static auto* const instance = new runtime::RecentCache<CachedList>(128);
+  return *instance;
+}
+
+std::shared_ptr<const ListPlan> cached_plan(const Calls& calls, Stream stream) {
+  const std::shared_ptr<const Settings> settings = current_settings(calls.front().problem.device.kind);
+  std::size_t key = 0;
+  for (const Description& call : calls) key = key * 31 + hash(call.problem);
+  const auto matches = [&](const CachedList& cached) {
+    const auto same = [](const Description& left, const Description& right) {
+      return left.options == right.options && left.problem == right.problem;
+    };
+    return (cached.settings == settings || *cached.settings == *settings) &&
+           std::ranges::equal(cached.calls, calls, same);
+  };
+  if (auto found = list_cache().find(key, matches)) return *std::move(found);
+  auto plan = std::make_shared<const ListPlan>(calls, *settings, stream);
+  list_cache().insert(key, matches, {calls, settings, plan});
+  return plan;
+}
+
+}  // namespace
+
+void runtime::forget_list_plans() { list_cache().clear(); }
+
+void matmul_many(std::span<const Multiply> multiplies, Stream stream) {
+  if (multiplies.empty()) return;
+  const Calls calls = describe_all(multiplies);
+  runtime::check_stream(calls.front().problem.device, stream);
+  cached_plan(calls, stream)->run(calls, stream);
+}
+
+}  // namespace tilemul
