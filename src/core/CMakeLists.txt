@@ -20,6 +20,7 @@ target_sources(tilemul PRIVATE
   problem.cpp
   shapes.cpp
   text.cpp
-  view.cpp)
+  view.cpp
+  views.cpp)
 set_source_files_properties(names.cpp TARGET_DIRECTORY tilemul
   PROPERTIES COMPILE_DEFINITIONS TILEMUL_VERSION="${PROJECT_VERSION}")

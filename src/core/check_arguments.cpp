@@ -19,16 +19,6 @@ void check_pointer(ArrayName subject, const void* data, int alignment_bytes) {
   }
 }
 
-void check_apart(const Footprint& out, ArrayName subject, const Footprint& input) {
-  const Overlap found = overlap(out, input);
-  if (found == Overlap::no) return;
-  fail(ErrorCode::invalid_argument,
-       found == Overlap::yes ? "out shares memory with "
-                             : "out has strides too tangled to show that it avoids ",
-       subject, "; write to another array, or copy ", subject,
-       " first (only c may be out itself, with the same dtype, shape and strides)");
-}
-
 void check_factor(const Problem& problem, const char* subject, double value) {
   if (is_integer(problem.out.dtype) &&
       !(std::abs(value) <= max_integer_factor && value == std::trunc(value))) {
@@ -91,6 +81,15 @@ void check_beta(const Problem& problem, const Arguments& arguments) {
 
 }  // namespace
 
+void check_apart(ArrayName result, const Footprint& footprint, ArrayName subject, const Footprint& other,
+                 const char* note) {
+  const Overlap found = overlap(footprint, other);
+  if (found == Overlap::no) return;
+  fail(ErrorCode::invalid_argument, result,
+       found == Overlap::yes ? " shares memory with " : " has strides too tangled to show that it avoids ",
+       subject, "; write to another array, or copy ", subject, " first", note);
+}
+
 void check_arguments(const Problem& problem, const Arguments& arguments) {
   check_scalar(problem, "alpha", problem.alpha, arguments.alpha);
   check_scalar(problem, "out_scale", problem.out_scale, arguments.out_scale);
@@ -109,7 +108,8 @@ void check_arguments(const Problem& problem, const Arguments& arguments) {
       arguments.c == arguments.out && problem.c == problem.out && !is_gated(problem.activation);
   for (const ProblemArray& input : arrays.inputs()) {
     if (!input.has_elements || (in_place && input.layout == &*problem.c)) continue;
-    check_apart(out, input.name, footprint_of(problem, input));
+    check_apart("out", out, input.name, footprint_of(problem, input),
+                " (only c may be out itself, with the same dtype, shape and strides)");
   }
 }
 

@@ -1,5 +1,6 @@
 // The invariants of a Problem, on which every back end relies.
 #include <algorithm>
+#include <vector>
 
 #include "core/checks.hpp"
 #include "core/problem.hpp"
@@ -93,17 +94,23 @@ void check_span(ArrayName subject, const Footprint& footprint) {
   }
 }
 
+void check_distinct(ArrayName result, const Footprint& footprint) {
+  const Overlap found = self_overlap(footprint);
+  if (found == Overlap::no) return;
+  std::vector<std::string> axes;
+  for (const auto [step_bytes, last] : footprint.axes()) axes.push_back(concat(last + 1, " by ", step_bytes));
+  fail(ErrorCode::invalid_argument, result,
+       found == Overlap::yes ? " overlaps itself"
+                             : " has strides too tangled to show that it does not overlap itself",
+       " (its extents by their strides in bytes are ", join(axes),
+       "); give each element its own address, as a contiguous array does");
+}
+
 void check_addresses(const Problem& problem, const ProblemArray& array) {
   const Footprint footprint = footprint_of(problem, array);
   check_span(array.name, footprint);
   if (array.run != ProblemArray::Run::none) check_runs(array);
-  if (array.layout != &problem.out) return;
-  if (const Overlap found = self_overlap(footprint); found != Overlap::no) {
-    fail(ErrorCode::invalid_argument,
-         found == Overlap::yes ? "out overlaps itself"
-                               : "out has strides too tangled to show that it does not overlap itself",
-         "; give each element its own address, as a contiguous array does: ", problem_text(problem));
-  }
+  if (array.layout == &problem.out) check_distinct(array.name, footprint);
 }
 
 void check_problem(const Problem& problem) {

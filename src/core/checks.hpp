@@ -20,6 +20,12 @@ void check_grouping(const Problem& problem);
 void check_addresses(const Problem& problem, const ProblemArray& array);
 void check_span(ArrayName subject, const Footprint& footprint);
 
+// That each element of a result has its own address, and that the result avoids another array. `note` ends
+// the message.
+void check_distinct(ArrayName result, const Footprint& footprint);
+void check_apart(ArrayName result, const Footprint& footprint, ArrayName subject, const Footprint& other,
+                 const char* note = "");
+
 // `dtype` is that of the operand's Layout. A Packed or Sparse `is_transposed` if its rows are columns there.
 void check_encoding(const char* subject, DType dtype, const Encoding& encoding, bool is_transposed = false);
 

@@ -186,18 +186,6 @@ class Describer {
   EncodingArguments& parts_;
 };
 
-void check_view(const char* subject, const View& view) {
-  if (std::ranges::any_of(view.shape, [](std::int64_t extent) { return extent < 0; })) {
-    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(view.shape),
-         ", but no extent may be negative");
-  }
-  if (checked_data(subject, view, {view.device, subject}) == nullptr) return;
-  Footprint footprint(view.data, size_bytes(view.dtype));
-  for (int axis = 0; axis < view.shape.size(); ++axis)
-    footprint.add_axis(view.shape[axis], view.strides[axis]);
-  check_span(subject, footprint);
-}
-
 }  // namespace
 
 void describe_encoded(const Operand& operand, const OperandPlace& place, const OperandFields& fields) {
@@ -210,7 +198,8 @@ void describe_encoded(const Operand& operand, const OperandPlace& place, const O
 // It is checked as the a of a product that has no columns.
 void check_operand(const char* subject, const Operand& operand) {
   check_device(operand.device());
-  if (const auto* view = std::get_if<View>(&operand)) return check_view(subject, *view);
+  if (const auto* view = std::get_if<View>(&operand))
+    return check_view(subject, *view, {view->device, subject});
   const Axes shape = operand.shape();
   Problem problem;
   Arguments arguments;

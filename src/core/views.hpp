@@ -62,6 +62,13 @@ Void* checked_data(ArrayName subject, const BasicView<Void>& view, Home home) {
   return view.data;
 }
 
+// For an array outside a Problem: checked_data(), and that no extent is negative and the strides fit in
+// memory.
+void check_view(ArrayName subject, const View& view, Home home);
+
+// Of a view that is not empty.
+[[nodiscard]] Footprint footprint_of(const View& view);
+
 // What a view's axes stand for: its last are the rows and the columns, where it has them, and those before
 // are the last of the batch axes.
 struct AxisRoles {

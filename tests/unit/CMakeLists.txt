@@ -3,8 +3,11 @@ add_executable(tilemul_unit_tests
   config_test.cpp
   describe_test.cpp
   footprint_test.cpp
+  groups_test.cpp
   jit_test.cpp
+  list_test.cpp
   merge_test.cpp
+  operand_test.cpp
   runtime_test.cpp
   support.cpp
   text_test.cpp)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/footprint.hpp"
 #include "core/problem.hpp"
 #include "views.hpp"
 
@@ -98,21 +99,26 @@ TEST(Describe, ChecksSizesIn64Bits) {
 }
 
 TEST(Describe, AcceptsExactlyTheDocumentedDTypes) {
-  const std::vector all = {float64, float32, float16, bfloat16, int8, int32};
+  const std::vector all = {float64,       float32,     float16,        bfloat16, int8, int32,
+                           float8_e4m3fn, float8_e5m2, float8_e8m0fnu, uint8,    int64};
   const auto floats_and = [](std::vector<DType> others) {
     others.insert(others.end(), {float32, float16, bfloat16});
     return others;
   };
   struct Rule {
     DType input;
-    std::vector<DType> out, addend, scalar;
+    std::vector<DType> out, c, bias, scalar;
   };
+  const std::vector floats = floats_and({});
+  const std::vector doubles = floats_and({float64});
+  const std::vector narrow = floats_and({float8_e4m3fn, float8_e5m2});
+  const std::vector any = floats_and({float8_e4m3fn, float8_e5m2, int8, int32});
   for (const Rule& rule :
-       {Rule{float64, {float64, float32}, floats_and({float64}), floats_and({float64})},
-        Rule{float32, floats_and({}), floats_and({}), floats_and({})},
-        Rule{float16, floats_and({}), floats_and({}), floats_and({})},
-        Rule{bfloat16, floats_and({}), floats_and({}), floats_and({})},
-        Rule{int8, floats_and({int8, int32}), floats_and({int8, int32}), floats_and({})}}) {
+       {Rule{float64, {float64, float32}, doubles, doubles, doubles},
+        Rule{float32, narrow, narrow, floats, floats}, Rule{float16, narrow, narrow, floats, floats},
+        Rule{bfloat16, narrow, narrow, floats, floats}, Rule{float8_e4m3fn, narrow, narrow, floats, floats},
+        Rule{float8_e5m2, narrow, narrow, floats, floats},
+        Rule{int8, any, any, floats_and({int8, int32}), floats}}) {
     for (const DType dtype : all) {
       const auto check = [&](const char* subject, const std::vector<DType>& allowed, DType out,
                              const Options& options) {
@@ -125,8 +131,8 @@ TEST(Describe, AcceptsExactlyTheDocumentedDTypes) {
         }
       };
       check("out has", rule.out, dtype, {});
-      check("bias has", rule.addend, float32, {.bias = dense(3, {4}, dtype)});
-      check("c has", rule.addend, float32, {.c = dense(3, {4}, dtype), .beta = 0});
+      check("bias has", rule.bias, float32, {.bias = dense(3, {4}, dtype)});
+      check("c has", rule.c, float32, {.c = dense(3, {4}, dtype), .beta = 0});
       check("alpha has", rule.scalar, float32, {.alpha = dense(3, {}, dtype)});
       check("out_scale has", rule.scalar, float32, {.out_scale = dense(3, {1, 1}, dtype)});
     }

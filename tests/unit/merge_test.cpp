@@ -26,6 +26,31 @@ TEST(Merge, MergesAxesWhereTheStridesAllow) {
   EXPECT_EQ(sizes(call({.c = dense(3, {2, 4}), .beta = 0})), (Sizes{0, 1, 10}));
 }
 
+TEST(Merge, MergesScaledRowsOnlyWhereEachKeepsItsScale) {
+  const View w = dense(1, {256, 4}, DType::int8);
+  const auto merged = [&](const Axes& shape, const View& scale, Block block, const Operand& b) {
+    const Scaled x = {dense(0, shape, DType::int8), scale, block};
+    return describe(x, b, dense(2, result_shape(shape, b.shape()))).problem;
+  };
+  EXPECT_EQ(merged({5, 3, 256}, dense(3, {5, 3, 2}), {1, 128}, w),
+            merged({15, 256}, dense(3, {15, 2}), {1, 128}, w));
+  EXPECT_EQ(merged({5, 1, 256}, dense(3, {5, 1, 1}), {1, -1}, w),
+            merged({5, 256}, dense(3, {5, 1}), {1, -1}, w));
+  EXPECT_EQ(merged({5, 3, 256}, dense(3, {}), {}, w), merged({15, 256}, dense(3, {}), {}, w));
+
+  EXPECT_EQ(merged({5, 3, 256}, dense(3, {3, 2}), {1, 128}, w).m, 3);
+  EXPECT_EQ(merged({5, 3, 256}, dense(3, {5, 2, 1}), {2, -1}, w).m, 3);
+  EXPECT_EQ(merged({5, 1, 256}, dense(3, {5, 1, 1}), {}, w).m, 1);
+  EXPECT_EQ(merged({5, 1, 256}, dense(3, {}), {},
+                   Scaled{View(w.data, w.dtype, {5, 256, 4}, {0, 4, 1}, w.device), dense(4, {5, 1, 1}), {}})
+                .m,
+            1);
+
+  const Problem batches = merged({2, 5, 3, 256}, dense(3, {2, 5, 2, 1}), {2, -1}, w);
+  EXPECT_EQ(batches.batch_shape[0], 10);
+  EXPECT_EQ(batches.a_encoding.scale->batch_strides[0], 2);
+}
+
 // For one element of out: its offset, then those of the row of a, and of the gate and up columns of b and
 // bias.
 using Visit = std::array<std::int64_t, 6>;

@@ -1,106 +1,16 @@
 // Selection, plans and their cache, over a back end that only records what it is asked.
-#include <atomic>
-
-#include "core/text.hpp"
-#include "cuda/backend.hpp"
-#include "runtime/backends.hpp"
+#include "fake_backend.hpp"
 #include "runtime/plan_cache.hpp"
-#include "views.hpp"
 
 namespace tilemul::test {
 namespace {
 
 using config::Patch;
 
-struct Record {
-  std::atomic<int> builds = 0;
-  std::atomic<int> runs = 0;
-  std::atomic<int> allocations = 0;
-  std::atomic<int> releases = 0;
-  bool runs_fail = false;
-  std::function<void(const Request&)> on_build = [](const Request&) {};
-};
-
-class FakeExecutable : public Executable {
- public:
-  FakeExecutable(Record& record, std::size_t bytes) : record_(record), bytes_(bytes) {}
-
-  [[nodiscard]] std::size_t workspace_bytes() const override { return bytes_; }
-
-  void run(const Arguments& /*arguments*/, void* workspace, Stream /*stream*/) const override {
-    if (record_.runs_fail) fail(ErrorCode::device_failed, "launch");
-    EXPECT_TRUE(bytes_ == 0 || workspace != nullptr);
-    ++record_.runs;
-  }
-
- private:
-  Record& record_;
-  std::size_t bytes_;
-};
-
-class FakeBackend : public Backend {
- public:
-  explicit FakeBackend(Record& record) : record_(record) {}
-
-  std::vector<Device> devices() override { return {Device::cuda(0), Device::cuda(1)}; }
-  std::string model_name(Device device) override { return concat("Fake ", device.index); }
-
-  Ranking rank(const Request& /*request*/, Search search) override {
-    if (search == Search::quick) return {{{"wide", 1e-6}}, {}};
-    return {{{"wide", 1e-6}, {"wide_split", 2.5e-6}, {"narrow", 3e-6}},
-            {{"huge_a*", "too big"}, {"huge_b", "too big"}}};
-  }
-
-  std::unique_ptr<Executable> build(const Request& request, std::string_view kernel) override {
-    record_.on_build(request);
-    ++record_.builds;
-    return std::make_unique<FakeExecutable>(record_, kernel.ends_with("split") ? 64 : 0);
-  }
-
-  void* allocate(Device /*device*/, std::size_t /*bytes*/, Stream /*stream*/) override {
-    ++record_.allocations;
-    return address(9);
-  }
-  void release(Device /*device*/, void* /*memory*/, Stream /*stream*/) noexcept override {
-    ++record_.releases;
-  }
-  void copy(Device /*device*/, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override {
-    ADD_FAILURE() << "the runtime never copies";
-  }
-
- private:
-  Record& record_;
-};
-
-MutableView on_gpu(MutableView view) {
-  view.device = Device::cuda();
-  return view;
-}
-
-Call gpu_call(std::int64_t m = 2, DType dtype = DType::float32) {
-  Call call({m, 3}, {3, 4}, dtype);
-  for (MutableView* view : {&call.a, &call.b, &call.out}) *view = on_gpu(*view);
-  return call;
-}
-
 std::string chosen(const Options& options = {}) {
   const Description call = gpu_call()(options);
   return Plan::cached(call.problem, call.options).kernel();
 }
-
-class Runtime : public testing::Test {
- protected:
-  void SetUp() override {
-    runtime::replace_backend(DeviceKind::cuda, std::make_unique<FakeBackend>(record_));
-  }
-  void TearDown() override {
-    runtime::replace_backend(DeviceKind::cuda, cuda::make_backend());
-    config::reset();
-  }
-
-  Record record_;
-  Call call_ = gpu_call();
-};
 
 TEST_F(Runtime, ListsDevicesWithTheCpuLast) {
   EXPECT_EQ(available_devices(), (std::vector{Device::cuda(0), Device::cuda(1), Device::cpu()}));

@@ -13,6 +13,13 @@ inline MutableView strided(int region, const Axes& shape, const Axes& strides, s
   return {address(region, offset * 4), DType::float32, shape, strides, Device::cpu()};
 }
 
+// Its rows start at multiples of 16 bytes.
+inline MutableView padded(int region, const Axes& shape, DType dtype = DType::uint8) {
+  Axes stored = shape;
+  stored[shape.size() - 1] = (shape[shape.size() - 1] + 15) / 16 * 16;
+  return {address(region), dtype, shape, contiguous_strides(stored), Device::cpu()};
+}
+
 // A valid call, of which a test changes one part.
 struct Call {
   explicit Call(const Axes& a_shape = {2, 3}, const Axes& b_shape = {3, 4}, DType dtype = DType::float32)

@@ -1,0 +1,23 @@
+// The checks of a view that stands alone.
+#include "core/views.hpp"
+
+#include "core/checks.hpp"
+
+namespace tilemul {
+
+Footprint footprint_of(const View& view) {
+  Footprint footprint(view.data, size_bytes(view.dtype));
+  for (int axis = 0; axis < view.shape.size(); ++axis)
+    footprint.add_axis(view.shape[axis], view.strides[axis]);
+  return footprint;
+}
+
+void check_view(ArrayName subject, const View& view, Home home) {
+  if (std::ranges::any_of(view.shape, [](std::int64_t extent) { return extent < 0; })) {
+    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(view.shape),
+         ", but no extent may be negative");
+  }
+  if (checked_data(subject, view, home) != nullptr) check_span(subject, footprint_of(view));
+}
+
+}  // namespace tilemul
