@@ -12,7 +12,8 @@ add_library(tilemul_simulator OBJECT
   machine/scheduler.cpp
   machine/shared_memory.cpp
   machine/tensor_copy.cpp
-  machine/tensor_core.cpp)
+  machine/tensor_core.cpp
+  machine/warp_multiply.cpp)
 target_include_directories(tilemul_simulator PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tilemul_simulator PUBLIC tilemul ${CMAKE_DL_LIBS})
 # Unoptimised, the suite would take too long in a debug build. The sanitizers cannot follow a switch of stacks.

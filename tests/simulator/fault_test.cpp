@@ -106,6 +106,10 @@ constexpr Breach breaches[] = {
     {"CopyNotAwaited",
      "copy_unit(base, p.data, 16); arrive(barrier); wait(barrier, 0); load_shared<uint32>(base);",
      "in flight"},
+    {"CopyOfALaterGroup",
+     "copy_unit(base, p.data); commit_copies(); copy_unit(base + 16, p.data); commit_copies();"
+     " wait_for_copies<1>(); load_shared<uint32>(base); load_shared<uint32>(base + 16);",
+     "race at shared offset 16"},
     {"ExitDuringCopy", "copy_unit(base, p.data, 16);", "cp.async still writing"},
     {"AsyncStoreWithoutACluster", "store_in_block(base, barrier, 0, {1, 2, 3, 4});", "two blocks or more"},
     {"ThreadsBeyondBounds", "", "416 threads, not 1..384", {.threads = 416}},

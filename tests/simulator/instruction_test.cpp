@@ -173,6 +173,27 @@ TEST(SimulatedArithmetic, RoundsAndSaturatesAsTheManualSays) {
                    0x3fc20040, 0x77114400, 0x6b0d}));
 }
 
+// Every float16 and its neighbours among the floats, which covers every tie; and every FP8 value.
+TEST(SimulatedArithmetic, AgreesWithTheIntegerFormsOfFloat8) {
+  Probe probe(R"(
+    wait_for_previous_kernel();
+    const auto count_agreements = []<Element element>(uint32 scale) {
+      uint32 count = 0;
+      for (uint32 i = 0; i < 3 << 16; ++i) {
+        const uint32 bits = bits_of(widen_float16(i / 3)) + i % 3 - 1;
+        count += float8_from_bits<element>(bits) == pack_float8<element>(float_from_bits(bits), 0);
+      }
+      for (uint32 pair = 0; pair < 1 << 16; ++pair) {
+        count += multiply_pairs<Element::float16>(float8_fields_as_float16<element>(pair), scale) ==
+                 widen_float8_pair<element>(pair);
+      }
+      return count;
+    };
+    store_global(p.data, count_agreements.operator()<Element::float8_e4m3fn>(0x5c005c00));
+    store_global(p.data + 1, count_agreements.operator()<Element::float8_e5m2>(0x3c003c00));)");
+  EXPECT_EQ(probe.results(2, one_thread), Words(2, 4 << 16));
+}
+
 TEST(SimulatedThreads, ShuffleFromALaneOfTheirOwnChoice) {
   Probe probe(
       "wait_for_previous_kernel(); store_global(p.data + thread, shuffle(32 - thread, 31 - thread));");

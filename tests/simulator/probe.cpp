@@ -7,9 +7,11 @@ namespace {
 constexpr unsigned max_shared_bytes = 64 << 10;
 
 constexpr const char* opening = R"(
+#include "cuda/device/common/float8_bits.cuh"
 #include "cuda/device/ptx/barrier.cuh"
 #include "cuda/device/ptx/math.cuh"
 #include "cuda/device/ptx/memory.cuh"
+#include "cuda/device/ptx/mma.cuh"
 #include "cuda/device/ptx/thread.cuh"
 #include "cuda/device/ptx/tma.cuh"
 #include "cuda/device/ptx/wgmma.cuh"

@@ -133,11 +133,8 @@ std::vector<std::uint8_t> shared_image(const Form& form, std::uint32_t width) {
   return image;
 }
 
-std::string wgmma_program(const Form& form) {
-  std::string call = "wgmma<shape>(sums, left, right, again)";
-  if (form.from_registers) call = "wgmma_from_registers<shape>(sums, fragment, right, again)";
-  if (form.sparse())
-    call = concat("wgmma_sparse<shape, ", form.selector, ">(sums, left, right, held[4], again)");
+// Makes `call` twice.
+std::string tile_program(const Form& form, const std::string& call) {
   return concat("constexpr MmaShape shape{", form.left.name, ", ", form.right.name, ", 24, ",
                 form.mn_major && !form.from_registers, ", ", form.mn_major, R"(};
       wait_for_previous_kernel();
@@ -147,18 +144,27 @@ std::string wgmma_program(const Form& form) {
       const uint32* held = reinterpret_cast<const uint32*>(p.numbers[2]) + 5 * thread;
       const uint32 fragment[4] = {held[0], held[1], held[2], held[3]};
       const uint64 left = p.numbers[1] | base >> 4, right = left + 2048;
-      Choose<shape.left == Element::int8, int32, float> sums[12];
+      using Sum = Choose<shape.left == Element::int8, int32, float>;
+      Sum sums[12];
       for (int again = 0; again < 2; ++again) )",
                 call, R"(;
       wgmma_commit();
       wgmma_wait<0>();
       for (uint32 i = 0; i < 12; ++i) {
         const uint32 row = thread / 32 * 16 + thread % 32 / 4 + (i & 2) * 4;
-        store_global(p.data + row * 24 + i / 4 * 8 + thread % 4 * 2 + i % 2, bits_of(sums[i]));
+        store_global(p.data + row * 24 + i / 4 * 8 + thread % 4 * 2 + i % 2, bits_of(static_cast<float>(sums[i])));
       })");
 }
 
-Words run_wgmma(Probe& probe, const Form& form, std::uint32_t width, const Words& registers) {
+std::string wgmma_program(const Form& form) {
+  std::string call = "wgmma<shape>(sums, left, right, again)";
+  if (form.from_registers) call = "wgmma_from_registers<shape>(sums, fragment, right, again)";
+  if (form.sparse())
+    call = concat("wgmma_sparse<shape, ", form.selector, ">(sums, left, right, held[4], again)");
+  return tile_program(form, call);
+}
+
+Words run_tile(Probe& probe, const Form& form, std::uint32_t width, const Words& registers) {
   const std::uint64_t mode = width == 16 ? 0 : 8 - std::countr_zero(width);
   probe.parameters.numbers = {reinterpret_cast<std::uintptr_t>(probe.upload(shared_image(form, width))),
                               mode << 62 | std::uint64_t{stride / 16} << 32 | leading / 16 << 16,
@@ -183,7 +189,7 @@ TEST(SimulatedWgmma, FollowsEveryCanonicalLayout) {
     for (const std::uint32_t width : {16, 32, 64, 128}) {
       if (width == 32 && form.sparse() && !form.mn_major)
         continue;  // Narrower than the right operand's depth.
-      EXPECT_EQ(run_wgmma(probe, form, width, form.registers()), form.twice_the_product())
+      EXPECT_EQ(run_tile(probe, form, width, form.registers()), form.twice_the_product())
           << form.left.name << (form.mn_major ? ", MN-major" : ", K-major") << ", selector " << form.selector
           << ", width " << width;
     }
@@ -195,7 +201,7 @@ TEST(SimulatedWgmma, SpoilsOnlyTheRowWhoseMetadataIsInvalid) {
   Probe probe(wgmma_program(form));
   Words registers = form.registers();
   registers[4] &= ~0xfU;
-  const Words sums = run_wgmma(probe, form, 128, registers);
+  const Words sums = run_tile(probe, form, 128, registers);
   const Words expected = form.twice_the_product();
   EXPECT_TRUE(std::isnan(std::bit_cast<float>(sums[0])));
   EXPECT_TRUE(std::equal(sums.begin() + columns, sums.end(), expected.begin() + columns));
@@ -235,6 +241,43 @@ TEST(SimulatedWgmma, HidesSumsUntilTheWaitThatCoversThem) {
   EXPECT_EQ(seen[0], as_float32(1));
   EXPECT_TRUE(std::isnan(std::bit_cast<float>(seen[1])));
   EXPECT_EQ(seen[2], as_float32(2));
+}
+
+// The operands' layouts are wgmma's, so four warps can take the same tests, eight columns at a time.
+TEST(SimulatedMma, MultipliesWhatLdmatrixLoads) {
+  for (const Form& form : {Form{bfloat16, bfloat16},
+                           {float16, float16, true},
+                           {tf32, tf32},
+                           {e4m3, e5m2},
+                           {.left = bfloat16, .right = bfloat16, .selector = 0},
+                           {.left = int8, .right = int8, .selector = 0}}) {
+    const std::string load = form.mn_major
+                                 ? "load_transposed_matrices(at + block * 1024 + thread / 8 % 4 * 8192"
+                                 : "load_matrices(at + block * 1024 + thread / 8 % 4 * 8192";
+    Probe probe(tile_program(
+        form,
+        concat("for (int block = 0; block < 3; ++block) { const uint32 at = base + 32768 + thread % 8 * 16;",
+               "uint32 words[", form.sparse() ? 4 : 2, "];", load, ", words);",
+               "if (!again) for (int i = 0; i < 4; ++i) sums[4 * block + i] = 0;",
+               form.sparse() ? "mma_sparse" : "mma",
+               "<shape.left, shape.right>((Sum(&)[4])sums[4 * block], fragment, words",
+               form.sparse() ? ", held[4]); }" : "); }")));
+    EXPECT_EQ(run_tile(probe, form, 16, form.registers()), form.twice_the_product()) << form.left.name;
+  }
+}
+
+TEST(SimulatedMma, MultipliesFloat64) {
+  Probe probe(R"(
+    wait_for_previous_kernel();
+    const double row = thread / 4, k = thread % 4;
+    double sums[4] = {1, 1, 1, 1};
+    mma_float64(sums, {row + k, row + 8 + k}, (thread / 4 + 1) * k);
+    for (uint32 i = 0; i < 4; ++i) {
+      store_global(p.data + (thread / 4 + i / 2 * 8) * 8 + thread % 4 * 2 + i % 2, static_cast<uint32>(sums[i]));
+    })");
+  Words expected(128);
+  for (std::uint32_t i = 0; i < 128; ++i) expected[i] = 1 + (i / 8 * 6 + 14) * (i % 8 + 1);
+  EXPECT_EQ(probe.results(128, {.threads = 32}), expected);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include "machine/shared_memory.hpp"
 #include "machine/tensor_copy.hpp"
 #include "machine/tensor_core.hpp"
+#include "machine/warp_multiply.hpp"
 
 namespace tilemul::simulator {
 
@@ -81,7 +82,8 @@ struct Thread {
   std::vector<PendingStore> stores;
   std::uint32_t store_groups = 0;
   std::vector<PendingCopy> copies;
-  std::size_t landed_copies = 0;  // Those that have left `copies`.
+  std::size_t landed_copies = 0;         // Those that have left `copies`.
+  std::vector<std::size_t> copy_groups;  // How many it had issued at each commit that is not yet waited for.
 
   [[nodiscard]] std::size_t issued_copies() const { return landed_copies + copies.size(); }
   void land_copies(std::size_t issued);  // The first `issued` of all that it ever issued.
@@ -98,6 +100,7 @@ struct Warp {
   const char* meeting_at = nullptr;
   // One lane can reach the next meeting while another still reads this one's values.
   std::array<Values, 2> exchanged{};
+  std::array<WarpMultiply, 2> multiplies;
   TensorCore tensor_core;
   int registers = 0;  // Of each thread.
 

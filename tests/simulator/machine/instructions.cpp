@@ -59,6 +59,11 @@ AddressSpace& global_memory() {
   return block.cluster.launch.global;
 }
 
+WarpMultiply& next_multiply() {
+  Warp& warp = *running_thread->warp;
+  return warp.multiplies[warp.gate.openings % 2];
+}
+
 // Of each 8x8 matrix, a lane holds two neighbours in row lane / 4, or in that column if it is transposed.
 // Calls visit(shared address, offset in the lane's registers, bytes).
 template <class Visit>
@@ -171,6 +176,16 @@ void copy_unit(uint32 destination, const void* source, uint32 bytes) {
   running_thread->copies.push_back({local(destination), source, bytes});
 }
 
+void commit_copies() { running_thread->copy_groups.push_back(running_thread->issued_copies()); }
+
+void wait_for_copies(int pending) {
+  std::vector<std::size_t>& groups = running_thread->copy_groups;
+  if (std::ssize(groups) <= pending) return;
+  const auto end = groups.end() - pending;
+  running_thread->land_copies(end[-1]);
+  groups.erase(groups.begin(), end);
+}
+
 void hold_for_copies(uint32 barrier) {
   Thread& thread = *running_thread;
   Block& block = this_block();
@@ -264,6 +279,20 @@ void wait_for_wgmma(int pending) {
   converge_whole_warp("wgmma_wait");
   const auto quarter = static_cast<int>(thread.index / device::warp_threads % device::warpgroup_warps);
   thread.warp->tensor_core.wait(thread.lane(), pending, quarter, thread.block->shared);
+}
+
+void mma(const WarpMma& form, const LaneOperands& operands, const uint32* right) {
+  WarpMultiply& multiply = next_multiply();
+  multiply.bring(running_thread->lane(), form, operands, right);
+  converge_whole_warp("mma");
+  multiply.take(running_thread->lane(), form, operands.sums);
+}
+
+void mma_float64(double (&sums)[4], const double (&left)[2], double right) {
+  WarpMultiply& multiply = next_multiply();
+  multiply.bring(running_thread->lane(), left, right);
+  converge_whole_warp("mma_float64");
+  multiply.take(running_thread->lane(), sums);
 }
 
 }  // namespace tilemul::simulator::instructions

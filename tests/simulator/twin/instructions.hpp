@@ -53,7 +53,13 @@ struct Mma {
   bool operator==(const Mma&) const = default;
 };
 
-// What differs from lane to lane in a wgmma.
+struct WarpMma {
+  device::Element left;
+  device::Element right;
+  bool sparse;
+};
+
+// What differs from lane to lane in either kind of multiply.
 struct LaneOperands {
   void* sums;
   const uint32* left = nullptr;
@@ -84,7 +90,9 @@ uint32 shared_base();
 const void* shared_to_read(uint32 address, uint32 bytes);
 void write_shared(uint32 address, const void* value, uint32 bytes);
 void check_global(const void* pointer, uint32 bytes);
-void copy_unit(uint32 destination, const void* source, uint32 bytes);
+void copy_unit(uint32 destination, const void* source, uint32 bytes = 16);
+void commit_copies();
+void wait_for_copies(int pending);
 void hold_for_copies(uint32 barrier);
 void store_in_block(uint32 address, uint32 barrier, uint32 rank, const uint32 (&words)[4]);
 void load_matrices(uint32 address, uint32* words, int count, bool transposed);
@@ -102,6 +110,9 @@ void wait_for_store_reads(int pending);
 void issue_wgmma(const Mma& mma, const LaneOperands& operands);
 void wgmma_commit();
 void wait_for_wgmma(int pending);
+
+void mma(const WarpMma& form, const LaneOperands& operands, const uint32* right);
+void mma_float64(double (&sums)[4], const double (&left)[2], double right);
 
 }  // namespace instructions
 }  // namespace tilemul::simulator

@@ -2,11 +2,12 @@
 // formula gives the same bits in every kernel.
 #pragma once
 
-#include "cuda/device/common/types.cuh"
+#include "cuda/device/common/float8_bits.cuh"
 
 namespace tilemul::device::ptx {
 
 __forceinline__ float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+__forceinline__ double fma(double a, double b, double c) { return __fma_rn(a, b, c); }
 __forceinline__ float absolute(float x) { return fabsf(x); }
 
 // NaN if either is.
@@ -36,6 +37,14 @@ __forceinline__ float reciprocal(float x) {
   return result;
 }
 
+// As exact as CUDA's own library makes them.
+__forceinline__ double exponential(double x) { return ::exp(x); }
+__forceinline__ double complementary_error(double x) { return ::erfc(x); }
+
+__forceinline__ double double_from_bits(uint64 bits) {
+  return __longlong_as_double(static_cast<int64>(bits));
+}
+__forceinline__ uint64 bits_of(double x) { return static_cast<uint64>(__double_as_longlong(x)); }
 __forceinline__ float float_from_bits(uint32 bits) { return __uint_as_float(bits); }
 __forceinline__ uint32 bits_of(float x) { return __float_as_uint(x); }
 
@@ -58,37 +67,15 @@ __forceinline__ uint32 pack_bfloat16(float low, float high) {
   return pair;
 }
 
-// Two values rounded to nearest even, `low` in the low byte. Overflow and infinity saturate, and NaN stays
-// NaN.
-template <Element element>
-__forceinline__ uint16 pack_float8(float low, float high) {
-  uint16 pair;
-  if constexpr (element == Element::float8_e4m3fn) {
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
-
-// Two FP8 values as two float16, exactly.
-template <Element element>
-__forceinline__ uint32 widen_float8_pair(uint16 pair) {
-  uint32 result;
-  if constexpr (element == Element::float8_e4m3fn) {
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(pair));
-  } else {
-    asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(result) : "h"(pair));
-  }
-  return result;
-}
-
-// On two float16 or bfloat16 at once, rounded to nearest even. Subnormals are kept.
+// On two float16 or bfloat16 at once, rounded to nearest even. Subnormals are kept. Before Hopper, bfloat16
+// has only the multiply-add, so these multiply by -1 and add -0.
 template <Element element>
 __forceinline__ uint32 subtract_pairs(uint32 a, uint32 b) {
   uint32 result;
   if constexpr (element == Element::float16) {
     asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else if constexpr (__CUDA_ARCH__ < 900) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(b), "r"(0xbf80bf80U), "r"(a));
   } else {
     asm("sub.rn.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
   }
@@ -100,8 +87,42 @@ __forceinline__ uint32 multiply_pairs(uint32 a, uint32 b) {
   uint32 result;
   if constexpr (element == Element::float16) {
     asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else if constexpr (__CUDA_ARCH__ < 900) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(0x80008000U));
   } else {
     asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  }
+  return result;
+}
+
+// Two values rounded to nearest even, `low` in the low byte. Overflow and infinity saturate, and NaN stays
+// NaN.
+template <Element element>
+__forceinline__ uint16 pack_float8(float low, float high) {
+  uint16 pair;
+  if constexpr (__CUDA_ARCH__ < 890) {
+    pair = float8_from_bits<element>(bits_of(low)) | float8_from_bits<element>(bits_of(high)) << 8;
+  } else if constexpr (element == Element::float8_e4m3fn) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// Two FP8 values as two float16, exactly.
+template <Element element>
+__forceinline__ uint32 widen_float8_pair(uint16 pair) {
+  uint32 result;
+  if constexpr (__CUDA_ARCH__ < 890) {
+    constexpr uint32 both_256 = 0x5c005c00;
+    result = float8_fields_as_float16<element>(pair);
+    if constexpr (element == Element::float8_e4m3fn)
+      result = multiply_pairs<Element::float16>(result, both_256);
+  } else if constexpr (element == Element::float8_e4m3fn) {
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(pair));
+  } else {
+    asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(result) : "h"(pair));
   }
   return result;
 }

@@ -40,6 +40,21 @@ __forceinline__ void copy_unit(uint32 destination, const void* source, uint32 by
                : "memory");
 }
 
+// The same for all 16, which takes fewer instructions.
+__forceinline__ void copy_unit(uint32 destination, const void* source) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(destination), "l"(source)
+               : "memory");
+}
+
+// Closes a group of this thread's copy_unit() calls. The group may be empty.
+__forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's newest `pending` groups have landed.
+template <int pending>
+__forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+
 // Keeps the barrier's phase from ending until this thread's copy_unit() calls have finished. It is no
 // arrival.
 __forceinline__ void hold_for_copies(uint32 barrier) {
@@ -68,6 +83,21 @@ __forceinline__ void load_matrices(uint32 address, uint32 (&words)[count]) {
                  : "r"(address));
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "r"(address));
+  }
+}
+
+// The same for 16-bit elements, with each matrix transposed.
+template <int count>
+__forceinline__ void load_transposed_matrices(uint32 address, uint32 (&words)[count]) {
+  static_assert(count == 2 || count == 4);
+  if constexpr (count == 4) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
                  : "=r"(words[0]), "=r"(words[1])
                  : "r"(address));
   }

@@ -44,8 +44,13 @@ __forceinline__ void shrink_registers() {
 }
 
 // Dependent launch: a thread may touch global memory only after this wait, or after synchronising with a
-// thread that has passed it.
-__forceinline__ void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-__forceinline__ void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+// thread that has passed it. Before Hopper, kernels never overlap.
+__forceinline__ void wait_for_previous_kernel() {
+  if constexpr (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+__forceinline__ void let_next_kernel_start() {
+  if constexpr (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.launch_dependents;");
+}
 
 }  // namespace tilemul::device::ptx

@@ -7,8 +7,13 @@ namespace tilemul::device::ptx {
 
 inline float float_from_bits(uint32 bits) { return __builtin_bit_cast(float, bits); }
 inline uint32 bits_of(float x) { return __builtin_bit_cast(uint32, x); }
+inline double double_from_bits(uint64 bits) { return __builtin_bit_cast(double, bits); }
+inline uint64 bits_of(double x) { return __builtin_bit_cast(uint64, x); }
 
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline double exponential(double x) { return __builtin_exp(x); }
+inline double complementary_error(double x) { return __builtin_erfc(x); }
 inline float absolute(float x) { return __builtin_fabsf(x); }
 
 namespace twin {

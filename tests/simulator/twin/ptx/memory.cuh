@@ -5,6 +5,7 @@
 
 namespace tilemul::device::ptx {
 
+using simulator::instructions::commit_copies;
 using simulator::instructions::copy_unit;
 using simulator::instructions::hold_for_copies;
 using simulator::instructions::shared_base;
@@ -36,6 +37,17 @@ template <int count>
 void load_matrices(uint32 address, uint32 (&words)[count]) {
   static_assert(count == 2 || count == 4);
   simulator::instructions::load_matrices(address, words, count, false);
+}
+
+template <int count>
+void load_transposed_matrices(uint32 address, uint32 (&words)[count]) {
+  static_assert(count == 2 || count == 4);
+  simulator::instructions::load_matrices(address, words, count, true);
+}
+
+template <int pending>
+void wait_for_copies() {
+  simulator::instructions::wait_for_copies(pending);
 }
 
 template <bool transposed, int count>
