@@ -18,6 +18,7 @@ target_sources(
           nvrtc.cpp
           nvrtc_search.cpp
           system_driver.cpp
+          plan/architecture.cpp
           plan/blueprint.cpp
           plan/config.cpp
           plan/cost.cpp
