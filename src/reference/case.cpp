@@ -1,6 +1,9 @@
 // The shapes that a case implies, and its description in a failure.
 #include "reference/case.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 #include "core/text.hpp"
 
 namespace tilemul::reference {
@@ -26,10 +29,54 @@ std::string text(const Storage& storage) {
   return storage.far ? result + " far" : result;
 }
 
-std::string text(const char* label, const std::optional<Addend>& addend, DType usual) {
+std::string text(const char* label, const std::optional<Addend>& addend) {
   if (!addend) return "";
-  return concat(", ", label, " ", pick(addend->extent, {"row ", "column ", "scalar ", "matrix ", "full "}),
-                name(addend->dtype.value_or(usual)), " ", text(addend->storage));
+  return concat(", ", label, " ",
+                pick(addend->extent, {"row ", "column ", "scalar ", "matrix ", "full ", "per group "}),
+                addend->dtype ? concat(name(*addend->dtype), " ") : "", text(addend->storage));
+}
+
+std::string text(const char* label, const std::optional<Scaling>& scaling) {
+  if (!scaling) return "";
+  return concat(" (", label, " ", scaling->block.rows, "x", scaling->block.columns, " ", name(scaling->dtype),
+                " ", text(scaling->storage), scaling->shared ? " shared)" : ")");
+}
+
+std::string text(const char* label, const std::optional<Storage>& storage) {
+  return storage ? concat(" (", label, " ", text(*storage), ")") : "";
+}
+
+std::string text(const char* label, const std::optional<List>& list) {
+  return list ? concat(" (", label, " ", name(list->dtype), " ", text(list->storage), ")") : "";
+}
+
+std::string text(const Case& spec, Side side) {
+  const Format& format = spec.format(side);
+  const bool is_a = side == Side::a;
+  return concat(
+      format.sparse ? "sparse " : "",
+      format.packed ? concat("packed ", name(*format.packed)) : concat(name(spec.element_dtype(side))),
+      is_a ? " a " : " b ", to_string(is_a ? spec.a_shape() : spec.b_shape()), " ",
+      text(is_a ? spec.a : spec.b), format.along_k ? "" : " across K", text("scale", format.scale),
+      text("zeros", format.zeros), text("row_scale", format.row_scale), text("order", format.order));
+}
+
+std::string text(const Partition& groups) {
+  constexpr std::size_t sizes_shown = 12;
+  const std::span sizes(groups.sizes.data(), std::min(groups.sizes.size(), sizes_shown));
+  return concat(", ", pick(groups.form, {"ragged M", "ragged N", "ragged K", "masked", "batched"}), " in ",
+                groups.count(), " groups of [", join(sizes),
+                groups.sizes.size() > sizes_shown ? ", ...]" : "]",
+                text("offsets", std::optional(groups.offsets)), text("rows", groups.rows),
+                text("row_weights", groups.row_weights));
+}
+
+// An array has the group axis unless it is cut along another.
+Axes leading_axes(const Case& spec, Side side) {
+  if (!spec.groups) return side == Side::a ? spec.a_batch : spec.b_batch;
+  const bool is_cut =
+      spec.has_form(Form::ragged_k) || spec.has_form(side == Side::a ? Form::ragged_m : Form::ragged_n);
+  return is_cut ? Axes{} : Axes{spec.groups->count()};
 }
 
 std::string text(const char* label, const Factor& factor) {
@@ -44,23 +91,42 @@ bool covers(Along along, int axis, int rank) {
   return along == own || along == Along::all;
 }
 
-DType Case::result_dtype() const { return out_dtype.value_or(dtype == DType::int8 ? DType::int32 : dtype); }
+std::vector<double> Partition::ends() const {
+  std::vector<double> values(sizes.begin(), sizes.end());
+  if (form != Form::masked) std::partial_sum(values.begin(), values.end(), values.begin());
+  return values;
+}
+
+DType Case::element_dtype(Side side) const {
+  return format(side).packed ? DType::uint8 : format(side).dtype.value_or(dtype);
+}
+
+DType Case::result_dtype() const {
+  if (out_dtype) return *out_dtype;
+  for (const Side side : {Side::a, Side::b}) {
+    if (size_bytes(element_dtype(side)) > 1) return element_dtype(side);
+  }
+  const bool is_whole = element_dtype(Side::a) == DType::int8 && !a_format.scale && !b_format.scale;
+  return is_whole ? DType::int32 : DType::bfloat16;
+}
 
 Axes Case::a_shape() const {
-  Axes shape = a_batch;
-  if (!a_is_vector(*this)) shape.push_back(m);
+  Axes shape = leading_axes(*this, Side::a);
+  if (!a_is_vector(*this)) shape.push_back(groups && groups->rows ? groups->source_rows : m);
   shape.push_back(k);
   return shape;
 }
 
 Axes Case::b_shape() const {
-  Axes shape = b_batch;
+  Axes shape = leading_axes(*this, Side::b);
   shape.push_back(k);
   if (!b_is_vector(*this)) shape.push_back(n);
   return shape;
 }
 
 Axes Case::product_shape() const {
+  if (has_form(Form::ragged_m) || has_form(Form::ragged_n)) return {m, n};
+  if (groups) return {groups->count(), m, n};
   const bool a_is_longer = a_batch.size() >= b_batch.size();
   Axes shape = a_is_longer ? a_batch : b_batch;
   const Axes& shorter = a_is_longer ? b_batch : a_batch;
@@ -86,6 +152,7 @@ Options options_of(const Case& spec) {
           .out_scale = spec.out_scale.value,
           .reduction = spec.reduction,
           .tf32 = spec.tf32,
+          .fast_accum = spec.fast_accum,
           .kernel = spec.kernel};
 }
 
@@ -96,11 +163,10 @@ std::string to_string(const Axes& axes) {
 }
 
 std::string to_string(const Case& spec) {
-  const DType out_dtype = spec.result_dtype();
   std::string result =
-      concat(name(spec.dtype), " a ", to_string(spec.a_shape()), " ", text(spec.a), ", b ",
-             to_string(spec.b_shape()), " ", text(spec.b), ", out ", name(out_dtype), " ", text(spec.out),
-             text("bias", spec.bias, out_dtype), text("c", spec.c, out_dtype), text("alpha", spec.alpha),
+      concat(text(spec, Side::a), ", ", text(spec, Side::b), ", out ", name(spec.result_dtype()), " ",
+             to_string(spec.out_shape()), " ", text(spec.out), spec.groups ? text(*spec.groups) : "",
+             text("bias", spec.bias), text("c", spec.c), text("alpha", spec.alpha),
              text("out_scale", spec.out_scale));
   if (spec.c_is_out) result += ", c is out";
   if (spec.beta) result += concat(", beta ", *spec.beta);
@@ -108,6 +174,8 @@ std::string to_string(const Case& spec) {
   if (is_gated(spec.activation)) result += concat(" ", name(spec.gate_layout));
   if (spec.reduction != Reduction::deterministic) result += concat(", ", name(spec.reduction));
   if (spec.tf32) result += ", tf32";
+  if (spec.fast_accum) result += ", fast_accum";
+  if (spec.wild_indices) result += ", wild indices";
   if (spec.max_sms != 0) result += concat(", max_sms ", spec.max_sms);
   if (!spec.kernel.empty()) result += ", forcing " + spec.kernel;
   return result;

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "tilemul/operand.hpp"
 #include "tilemul/options.hpp"
 
 namespace tilemul::reference {
@@ -44,12 +46,12 @@ struct Storage {
 inline constexpr Storage row_major{};
 inline constexpr Storage column_major{.order = Order::column_major};
 
-// The shape of c or bias: [N], [M, 1], [], [M, N], or that of the whole product.
-enum class Extent : std::uint8_t { row, column, scalar, matrix, full };
+// The shape of c or bias: [N], [M, 1], [], [M, N], that of the whole product, or a line for each group.
+enum class Extent : std::uint8_t { row, column, scalar, matrix, full, groups };
 
 struct Addend {
   Extent extent = Extent::row;
-  std::optional<DType> dtype{};  // Unset: the output's.
+  std::optional<DType> dtype{};  // Unset: the output's, but bfloat16 for the bias of an FP8 output.
   Storage storage{};
 };
 
@@ -62,6 +64,51 @@ struct Factor {
 // Which operands have a single axis. The missing extent must be 1.
 enum class Vectors : std::uint8_t { none, a, b, both };
 
+enum class Side : std::uint8_t { a, b };
+
+// An array of scales. Like a weight in a checkpoint, it is described with K as its last axis, on either side.
+struct Scaling {
+  Block block{};
+  DType dtype = DType::float32;
+  Storage storage{.pitch = Pitch::dense};
+  bool shared = false;  // It has no leading axes, and for a whole tensor no axes at all.
+};
+
+// What kind of operand a or b is. The default is a dense view. With only `scale` it is Scaled.
+struct Format {
+  std::optional<DType> dtype{};  // Of the elements. Unset: the case's.
+  std::optional<PackedFormat> packed{};
+  bool sparse = false;
+  std::optional<Scaling> scale{};
+  // These three are for Packed.
+  std::optional<Storage> zeros{};
+  std::optional<Scaling> row_scale{};
+  std::optional<Storage> order{};
+  bool along_k = true;  // Otherwise the codes, or the groups of four, run along M or N.
+};
+
+enum class Form : std::uint8_t { ragged_m, ragged_n, ragged_k, masked, batched };
+
+// An array of indices or weights.
+struct List {
+  DType dtype = DType::int32;
+  Storage storage{};
+};
+
+// The case's own extent along the ragged axis is the total, which the sizes need not reach. Inputs that no
+// group covers hold NaN.
+struct Partition {
+  Form form = Form::ragged_m;
+  std::vector<std::int64_t> sizes{};
+  List offsets{};  // Or the counts.
+  std::optional<List> rows{};
+  std::int64_t source_rows = 0;  // With `rows`: how many a has.
+  std::optional<List> row_weights{};
+
+  [[nodiscard]] std::int64_t count() const { return std::ssize(sizes); }
+  [[nodiscard]] std::vector<double> ends() const;  // What the array of offsets or counts holds.
+};
+
 struct Case {
   std::int64_t m = 1;
   std::int64_t n = 1;  // Columns of b. A gated activation halves it.
@@ -69,8 +116,12 @@ struct Case {
   Axes a_batch{};
   Axes b_batch{};
   Vectors vectors = Vectors::none;
+  std::optional<Partition> groups{};  // In place of batches.
   DType dtype = DType::bfloat16;
+  Format a_format{};
+  Format b_format{};
   std::optional<DType> out_dtype{};  // Unset: the usual one.
+  // The rows of a Packed or Sparse operand are contiguous, whatever the order here.
   Storage a = row_major;
   Storage b = column_major;  // A linear layer's weight.
   Storage out = row_major;
@@ -84,9 +135,14 @@ struct Case {
   Factor out_scale{};
   Reduction reduction = Reduction::deterministic;
   bool tf32 = false;
-  int max_sms = 0;  // On the CPU, the number of threads. 0 means all.
+  bool fast_accum = false;
+  bool wild_indices = false;  // Some entries of `rows` and `order` are far out of range.
+  int max_sms = 0;            // On the CPU, the number of threads. 0 means all.
   std::string kernel{};
 
+  [[nodiscard]] bool has_form(Form form) const { return groups && groups->form == form; }
+  [[nodiscard]] const Format& format(Side side) const { return side == Side::a ? a_format : b_format; }
+  [[nodiscard]] DType element_dtype(Side side) const;  // uint8 for Packed.
   [[nodiscard]] DType result_dtype() const;
   [[nodiscard]] Axes a_shape() const;
   [[nodiscard]] Axes b_shape() const;

@@ -1,4 +1,4 @@
-// The 16-bit formats are decoded through a table of all their values.
+// The floats of 8 and 16 bits are decoded through a table of all their values.
 #include "reference/encoding.hpp"
 
 #include <algorithm>
@@ -10,8 +10,6 @@
 #include <limits>
 #include <vector>
 
-#include "core/text.hpp"
-
 namespace tilemul::reference {
 namespace {
 
@@ -21,53 +19,70 @@ double power_of_two(int exponent) {
   return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
 }
 
+// What a format keeps its largest exponent for.
+enum class Top : std::uint8_t { infinity_and_nan, numbers_and_one_nan };
+
 // A sign bit, then a biased exponent, then a fraction.
-class HalfFormat {
+class ShortFloat {
  public:
-  explicit HalfFormat(int fraction_bits)
-      : fraction_bits_(fraction_bits), bias_((1 << (14 - fraction_bits)) - 1) {
+  ShortFloat(int exponent_bits, int fraction_bits, Top top = Top::infinity_and_nan)
+      : sign_bit_(1 << (exponent_bits + fraction_bits)),
+        fraction_bits_(fraction_bits),
+        bias_((1 << (exponent_bits - 1)) - 1) {
     const int one = 1 << fraction_bits;
-    for (int bits = 0; bits < 2 * sign_bit; ++bits) {
-      const double sign = bits < sign_bit ? 1 : -1;
-      const int exponent = bits % sign_bit / one;
+    for (int bits = 0; bits < 2 * sign_bit_; ++bits) {
+      const double sign = bits < sign_bit_ ? 1 : -1;
+      const int exponent = bits % sign_bit_ / one;
       const int fraction = bits % one;
-      if (exponent == 2 * bias_ + 1) {
+      if (exponent == 2 * bias_ + 1 && (top == Top::infinity_and_nan || fraction == one - 1)) {
         values_.push_back(fraction == 0 ? sign * infinity : std::nan(""));
       } else {
         const int significand = exponent == 0 ? fraction : one + fraction;
         values_.push_back(sign * significand * spacing(std::max(exponent, 1) - bias_));
+        ceiling_ = std::max(ceiling_, values_.back());
       }
     }
+    // Only FP8 saturates. The first power of two past the largest finite value has the bits of infinity.
+    if (sign_bit_ > 1 << 7) ceiling_ = power_of_two(bias_ + 1);
   }
 
-  [[nodiscard]] double decode(std::uint16_t bits) const { return values_[bits]; }
+  [[nodiscard]] double operator()(unsigned bits) const { return values_[bits]; }
 
-  [[nodiscard]] std::uint16_t encode(double value) const {
-    if (std::isnan(value)) return sign_bit - 1;
-    // The first power of two past the largest finite value has the bits of infinity.
-    const double magnitude = std::min(std::abs(value), power_of_two(bias_ + 1));
+  [[nodiscard]] int encode(double value) const {
+    if (std::isnan(value)) return sign_bit_ - 1;
+    const double magnitude = std::min(std::abs(value), ceiling_);
     const int exponent =
         std::max(static_cast<int>(std::bit_cast<std::uint64_t>(magnitude) >> 52) - 1023, 1 - bias_);
     const auto significand = static_cast<int>(std::rint(magnitude / spacing(exponent)));
     // The significand's leading one, or its carry, adds to the exponent field.
     const int bits = ((exponent + bias_ - 1) << fraction_bits_) + significand;
-    return static_cast<std::uint16_t>(std::signbit(value) ? sign_bit + bits : bits);
+    return std::signbit(value) ? sign_bit_ + bits : bits;
   }
 
  private:
-  static constexpr int sign_bit = 1 << 15;
-
   [[nodiscard]] double spacing(int exponent) const { return power_of_two(exponent - fraction_bits_); }
 
+  int sign_bit_;
   int fraction_bits_;
   int bias_;
+  double ceiling_ = 0;
   std::vector<double> values_;
 };
 
-const HalfFormat& half_format(DType dtype) {
-  static const HalfFormat float16(10);
-  static const HalfFormat bfloat16(7);
+const ShortFloat& short_float(DType dtype) {
+  static const ShortFloat float16(5, 10);
+  static const ShortFloat bfloat16(8, 7);
+  static const ShortFloat e4m3(4, 3, Top::numbers_and_one_nan);
+  static const ShortFloat e5m2(5, 2);
+  if (is_float8(dtype)) return dtype == DType::float8_e5m2 ? e5m2 : e4m3;
   return dtype == DType::float16 ? float16 : bfloat16;
+}
+
+double from_e8m0(std::uint8_t bits) { return bits == 255 ? std::nan("") : power_of_two(bits - 127); }
+
+std::uint8_t to_e8m0(double value) {
+  if (std::isnan(value)) return 255;
+  return static_cast<std::uint8_t>(std::clamp(std::rint(std::log2(std::abs(value))) + 127, 0.0, 254.0));
 }
 
 template <class Stored, class Convert = std::identity>
@@ -113,15 +128,20 @@ void decode(DType dtype, const std::byte* elements, std::span<double> values) {
       return load<float>(elements, values);
     case DType::float16:
     case DType::bfloat16:
-      return load<std::uint16_t>(elements, values, [&format = half_format(dtype)](std::uint16_t bits) {
-        return format.decode(bits);
-      });
+      return load<std::uint16_t>(elements, values, std::cref(short_float(dtype)));
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2:
+      return load<std::uint8_t>(elements, values, std::cref(short_float(dtype)));
+    case DType::float8_e8m0fnu:
+      return load<std::uint8_t>(elements, values, from_e8m0);
+    case DType::uint8:
+      return load<std::uint8_t>(elements, values);
+    case DType::int64:
+      return load<std::int64_t>(elements, values);
     case DType::int8:
       return load<std::int8_t>(elements, values);
     case DType::int32:
       return load<std::int32_t>(elements, values);
-    default:
-      fail(ErrorCode::unsupported, "the reference has no encoding of ", name(dtype));
   }
 }
 
@@ -133,13 +153,20 @@ void encode(DType dtype, double value, std::byte* element) {
       return store(static_cast<float>(value), element);
     case DType::float16:
     case DType::bfloat16:
-      return store(half_format(dtype).encode(value), element);
+      return store(static_cast<std::uint16_t>(short_float(dtype).encode(value)), element);
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2:
+      return store(static_cast<std::uint8_t>(short_float(dtype).encode(value)), element);
+    case DType::float8_e8m0fnu:
+      return store(to_e8m0(value), element);
+    case DType::uint8:
+      return store(clamp_to<std::uint8_t>(value), element);
+    case DType::int64:
+      return store(static_cast<std::int64_t>(value), element);
     case DType::int8:
       return store(clamp_to<std::int8_t>(value), element);
     case DType::int32:
       return store(clamp_to<std::int32_t>(value), element);
-    default:
-      fail(ErrorCode::unsupported, "the reference has no encoding of ", name(dtype));
   }
 }
 

@@ -1,5 +1,6 @@
-// Elements to doubles and back. A double holds every element of every dtype exactly. This is written from the
-// formats' definitions and shares nothing with any kernel, so that a mistake there is not repeated here.
+// Elements to doubles and back. A double holds every element exactly, and any index in use. This is written
+// from the formats' definitions and shares nothing with any kernel, so that a mistake there is not repeated
+// here.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +10,7 @@
 
 namespace tilemul::reference {
 
-// The nearest value of `dtype`, ties to even. Floats overflow to infinity, and integers clamp.
+// The nearest value of `dtype`, ties to even. Integers and FP8 clamp, and wider floats overflow to infinity.
 [[nodiscard]] double round_to(DType dtype, double value);
 
 [[nodiscard]] double decode(DType dtype, const std::byte* element);

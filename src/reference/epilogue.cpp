@@ -74,14 +74,17 @@ Bounded FloatEpilogue::combine(Bounded sum, double c, double bias) const {
   return {value, carried + 5 * roundoff * (std::abs(product) + carried + std::abs(addend) + std::abs(bias))};
 }
 
-Bounded FloatEpilogue::finish(Bounded x, Bounded up) const {
+Bounded FloatEpilogue::finish(Bounded x, Bounded up, double row_weight) const {
   Bounded result = activate(activation, x, roundoff);
   if (activation == Activation::swiglu_clamped && !std::isnan(up.value)) {
     up.value = std::clamp(up.value, -swiglu_limit, swiglu_limit) + 1;
     up.error += roundoff * (std::abs(up.value) + up.error);
   }
   if (is_gated(activation)) result = multiply(result, up, roundoff);
-  return out_scale == 1 ? result : multiply(result, {out_scale, 0}, roundoff);
+  for (const double factor : {out_scale, row_weight}) {
+    if (factor != 1) result = multiply(result, {factor, 0}, roundoff);
+  }
+  return result;
 }
 
 }  // namespace tilemul::reference

@@ -22,8 +22,8 @@ struct FloatEpilogue {
   // alpha * sum + beta * c + bias, in any order, fused or not.
   [[nodiscard]] Bounded combine(Bounded sum, double c, double bias) const;
 
-  // The activation and out_scale. Only a gated activation reads `up`.
-  [[nodiscard]] Bounded finish(Bounded x, Bounded up) const;
+  // The activation, out_scale and the row's weight. Only a gated activation reads `up`.
+  [[nodiscard]] Bounded finish(Bounded x, Bounded up, double row_weight = 1) const;
 };
 
 }  // namespace tilemul::reference

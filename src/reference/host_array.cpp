@@ -1,6 +1,7 @@
 // Every walk goes a line at a time, a line being the run of elements along the last axis.
 #include "reference/host_array.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <numeric>
@@ -39,6 +40,13 @@ View broadcast(const View& view, const Axes& shape) {
     strides.push_back(own < 0 || view.shape[own] == 1 ? 0 : view.strides[own]);
   }
   return {view.data, view.dtype, shape, strides, view.device};
+}
+
+Axes leading(const Axes& shape) { return Axes(std::span(shape.begin(), std::max(shape.size() - 2, 0))); }
+
+Axes joined(Axes axes, std::initializer_list<std::int64_t> more) {
+  for (const std::int64_t value : more) axes.push_back(value);
+  return axes;
 }
 
 void copy_elements(const View& from, const MutableView& to) {

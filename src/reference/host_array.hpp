@@ -17,6 +17,23 @@ namespace tilemul::reference {
 // The same memory seen with `shape`, by NumPy's rules: new leading axes, and axes of extent 1, repeat.
 [[nodiscard]] View broadcast(const View& view, const Axes& shape);
 
+// The part of a view that has `count` indices along one axis. A negative axis counts from the end.
+template <class Void>
+[[nodiscard]] BasicView<Void> slice(BasicView<Void> view, int axis, std::int64_t first, std::int64_t count) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  if (axis < 0) axis += view.shape.size();
+  if (count > 0)
+    view.data = static_cast<Byte*>(view.data) + first * view.strides[axis] * size_bytes(view.dtype);
+  view.shape[axis] = count;
+  return view;
+}
+
+// All but the last two axes.
+[[nodiscard]] Axes leading(const Axes& shape);
+[[nodiscard]] Axes joined(Axes axes, std::initializer_list<std::int64_t> more);
+[[nodiscard]] inline std::int64_t rows_in(const Axes& shape) { return shape[shape.size() - 2]; }
+[[nodiscard]] inline std::int64_t columns_in(const Axes& shape) { return shape[shape.size() - 1]; }
+
 // Both are on the host, with one shape and dtype.
 void copy_elements(const View& from, const MutableView& to);
 

@@ -1,53 +1,31 @@
-// The values that a case is run on. They depend on shapes, dtypes and the fill alone, never on the order in
-// memory or the machine, so a failure repeats anywhere.
+// All the arrays of a case, filled.
 #pragma once
 
-#include <functional>
-
-#include "reference/case.hpp"
-#include "reference/host_array.hpp"
-#include "reference/oracle.hpp"
+#include "reference/input.hpp"
 
 namespace tilemul::reference {
-
-enum class Fill : std::uint8_t {
-  integers,    // From -4 to 4. Sums are exact.
-  random,      // Bell-shaped, and scaled to keep sums where activations curve. All of int8's range.
-  positive,    // The magnitudes of those, so that rounding errors add up.
-  constant,    // 1/32 times 3, which a short accumulator stops adding. -128 times -128 for int8.
-  non_finite,  // Integers, with a few NaNs and infinities at the edges and inside.
-};
-
-[[nodiscard]] std::string_view name(Fill fill);
-[[nodiscard]] Inputs inputs_of(Fill fill);
-
-// An array's values, with extent 1 on repeated axes, and how it is to lie in memory.
-struct Operand {
-  HostArray values;
-  Axes shape;
-  Storage storage;
-
-  [[nodiscard]] View view() const { return broadcast(values.view(), shape); }
-};
 
 class Operands {
  public:
   Operands(Case spec, Fill fill);
 
   [[nodiscard]] const Case& spec() const { return spec_; }
-  [[nodiscard]] const std::optional<Operand>& c() const { return c_; }
+  [[nodiscard]] const std::optional<Array>& c() const { return c_; }
 
   // The case's arguments, with each array wherever `place` puts it.
-  [[nodiscard]] Call call(const std::function<View(const Operand&)>& place = &Operand::view) const;
+  [[nodiscard]] Call call(const Place& place = &Array::view) const;
 
  private:
   Case spec_;
-  Operand a_;
-  Operand b_;
-  std::optional<Operand> bias_;
-  std::optional<Operand> c_;
-  std::optional<Operand> alpha_;
-  std::optional<Operand> out_scale_;
+  Input a_;
+  Input b_;
+  std::optional<Array> bias_;
+  std::optional<Array> c_;
+  std::optional<Array> alpha_;
+  std::optional<Array> out_scale_;
+  std::optional<Array> offsets_;  // Or the counts.
+  std::optional<Array> rows_;
+  std::optional<Array> row_weights_;
 };
 
 }  // namespace tilemul::reference

@@ -6,36 +6,15 @@
 #include <cmath>
 
 #include "reference/encoding.hpp"
+#include "reference/expand.hpp"
 #include "reference/host_array.hpp"
 
 namespace tilemul::reference {
 namespace {
 
-// float64's is doubled, because there the oracle rounds as often as a back end does.
-double roundoff_of(DType input) { return input == DType::float64 ? 0x1p-52 : 0x1p-24; }
-
-// The error allowed in a sum, as a share of the sum of its terms' magnitudes.
-double sum_tolerance(const Call& call, std::int64_t k, Inputs inputs) {
-  const DType dtype = call.a.dtype;
-  if (is_integer(dtype)) return 0;
-  const bool half_partials = call.options.reduction == Reduction::reduced_precision && size_bytes(dtype) == 2;
-  const double partials = half_partials ? 0x1p-8 : 0;
-  if (inputs == Inputs::exact) return partials;
-  const auto terms = static_cast<double>(k);
-  const double growth = inputs == Inputs::zero_mean ? std::min(terms, 2 * std::sqrt(terms)) : terms;
-  // Two factors, each rounded to nearest at 11 bits.
-  const double tf32 = dtype == DType::float32 && call.options.tf32 == true ? 0x1p-10 + 0x1p-22 : 0;
-  return (growth + 8) * roundoff_of(dtype) + tf32 + partials;
-}
-
 double number_in(const Scalar& scalar) {
   const View* array = std::get_if<View>(&scalar);
   return array != nullptr ? values_of(*array).at(0) : std::get<double>(scalar);
-}
-
-Axes joined(Axes leading, std::initializer_list<std::int64_t> trailing) {
-  for (const std::int64_t value : trailing) leading.push_back(value);
-  return leading;
 }
 
 // a @ b, before any epilogue.
@@ -72,15 +51,15 @@ void accumulate_row(const double* a, const double* b, std::int64_t k, std::int64
   }
 }
 
-Product multiply(const Call& call, Inputs inputs) {
-  const bool a_is_vector = call.a.shape.size() == 1;
-  const bool b_is_vector = call.b.shape.size() == 1;
-  const View a = a_is_vector ? as_row(call.a) : call.a;
-  const View b = b_is_vector ? as_row(call.b).transposed() : call.b;
+Product multiply(const Matrix& a_matrix, const Matrix& b_matrix, const Tolerance& tolerance) {
+  const bool a_is_vector = a_matrix.shape.size() == 1;
+  const bool b_is_vector = b_matrix.shape.size() == 1;
+  const View a = a_is_vector ? as_row(a_matrix.view()) : a_matrix.view();
+  const View b = b_is_vector ? as_row(b_matrix.view()).transposed() : b_matrix.view();
   const Axes batch = batch_shape(a.shape, b.shape);
-  const std::int64_t m = a.shape[a.shape.size() - 2];
-  const std::int64_t k = a.shape[a.shape.size() - 1];
-  const std::int64_t n = b.shape[b.shape.size() - 1];
+  const std::int64_t m = rows_in(a.shape);
+  const std::int64_t k = columns_in(a.shape);
+  const std::int64_t n = columns_in(b.shape);
   std::vector<double> left = values_of(broadcast(a, joined(batch, {m, k})));
   std::vector<double> right = values_of(broadcast(b, joined(batch, {k, n})));
 
@@ -95,10 +74,10 @@ Product multiply(const Call& call, Inputs inputs) {
     return sums;
   };
   product.sums = left_times_right();
-  const double tolerance = sum_tolerance(call, k, inputs);
-  for (double& value : left) value = tolerance * std::abs(value);
-  for (double& value : right) value = std::abs(value);
-  product.errors = tolerance == 0 ? std::vector<double>(product.sums.size()) : left_times_right();
+  const double share = tolerance.share(k);
+  for (double& value : left) value = share * std::max(std::abs(value), tolerance.least_magnitude(Side::a));
+  for (double& value : right) value = std::max(std::abs(value), tolerance.least_magnitude(Side::b));
+  product.errors = share == 0 ? std::vector<double>(product.sums.size()) : left_times_right();
   return product;
 }
 
@@ -114,38 +93,86 @@ Bounded integer_result(const FloatEpilogue& scalars, double sum, double c, doubl
   return {round_to(out_dtype, static_cast<double>(value) * scalars.out_scale), 0};
 }
 
-}  // namespace
-
-std::vector<Bounded> evaluate(const Call& call, DType out_dtype, Inputs inputs) {
-  const Options& options = call.options;
-  const FloatEpilogue epilogue{.roundoff = roundoff_of(call.a.dtype),
+std::vector<Bounded> evaluate_plain(const Share& share, DType out_dtype, const Tolerance& tolerance) {
+  const Options& options = share.call.options;
+  const FloatEpilogue epilogue{.roundoff = tolerance.roundoff(),
                                .alpha = number_in(options.alpha),
                                .beta = options.c ? options.beta.value_or(1) : 0,
                                .out_scale = number_in(options.out_scale),
                                .activation = options.activation};
-  const Product product = multiply(call, inputs);
+  const Product product = multiply(expand(share.call.a), expand(share.call.b), tolerance);
   const std::vector<double> c = addend_values(epilogue.beta != 0 ? options.c : std::nullopt, product);
   const std::vector<double> bias = addend_values(options.bias, product);
   const auto combined = [&](std::size_t at) {
     return epilogue.combine({product.sums[at], product.errors[at]}, c[at], bias[at]);
   };
 
+  const std::vector<double> weights =
+      share.row_weights ? values_of(*share.row_weights) : std::vector<double>();
+
   const bool gated = is_gated(options.activation);
+  const std::size_t columns = product.columns / (gated ? 2 : 1);
   std::vector<Bounded> result(product.sums.size() / (gated ? 2 : 1));
   for (std::size_t at = 0; at < result.size(); ++at) {
+    const double weight = weights.empty() ? 1 : weights[at / columns];
     if (is_integer(out_dtype)) {
       result[at] = integer_result(epilogue, product.sums[at], c[at], bias[at], out_dtype);
     } else if (!gated) {
-      result[at] = epilogue.finish(combined(at), {});
+      result[at] = epilogue.finish(combined(at), {}, weight);
     } else if (options.gate_layout == GateLayout::interleaved) {
-      result[at] = epilogue.finish(combined(2 * at), combined(2 * at + 1));
+      result[at] = epilogue.finish(combined(2 * at), combined(2 * at + 1), weight);
     } else {
-      const std::size_t half = product.columns / 2;
-      const std::size_t gate = at / half * product.columns + at % half;
-      result[at] = epilogue.finish(combined(gate), combined(gate + half));
+      const std::size_t gate = at / columns * product.columns + at % columns;
+      result[at] = epilogue.finish(combined(gate), combined(gate + columns), weight);
     }
   }
   return result;
+}
+
+Matrix gathered(const Matrix& source, const View& rows) {
+  const std::int64_t columns = columns_in(source.shape);
+  Matrix matrix{{rows.shape[0], columns}, {}};
+  for (const double row : values_of(rows)) {
+    const auto first = source.values.begin() + static_cast<std::int64_t>(row) * columns;
+    matrix.values.insert(matrix.values.end(), first, first + columns);
+  }
+  return matrix;
+}
+
+std::vector<Bounded> evaluate_grouped(Call call, DType out_dtype, const Tolerance& tolerance) {
+  Groups& groups = *call.groups;
+  // A group may start inside a block of scales, except along K. So operands are expanded before they are cut.
+  Matrix a;
+  Matrix b;
+  if (form_of(call) != Form::ragged_k) {
+    a = groups.rows ? gathered(expand(call.a), *groups.rows) : expand(call.a);
+    b = expand(call.b);
+    call.a = a.view();
+    call.b = b.view();
+    groups.rows.reset();
+  }
+  const Axes shape = grouped_product_shape(call);
+  const int narrowing = is_gated(call.options.activation) ? 2 : 1;
+  std::vector<Bounded> result(static_cast<std::size_t>(element_count(shape) / narrowing));
+  const std::optional<View>& ends = groups.offsets ? groups.offsets : groups.counts;
+  for (const Share& share : divide(call, ends ? values_of(*ends) : std::vector<double>())) {
+    const std::vector<Bounded> part = evaluate_plain(share, out_dtype, tolerance);
+    const std::int64_t width = columns_in(share.call.b.shape()) / narrowing;
+    for (std::int64_t row = 0; row * width < std::ssize(part); ++row) {
+      std::copy_n(
+          part.begin() + row * width, width,
+          result.begin() + (share.first_row + row) * (columns_in(shape) / narrowing) + share.first_column);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Bounded> evaluate(const Call& call, DType out_dtype, Inputs inputs, DeviceKind device) {
+  const Tolerance tolerance(call, inputs, device);
+  return call.groups ? evaluate_grouped(call, out_dtype, tolerance)
+                     : evaluate_plain({call}, out_dtype, tolerance);
 }
 
 Admissible admissible(const Bounded& expected, DType out_dtype) {

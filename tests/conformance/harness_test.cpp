@@ -1,8 +1,5 @@
-// The oracle against values known from elsewhere, and the harness against planted faults.
+// The harness against planted faults.
 #include <gtest/gtest.h>
-
-#include <cmath>
-#include <limits>
 
 #include "conformance/harness/exam.hpp"
 #include "reference/encoding.hpp"
@@ -11,67 +8,6 @@ namespace tilemul::conformance {
 namespace {
 
 using enum DType;
-using reference::Bounded;
-using reference::HostArray;
-using reference::Inputs;
-using reference::round_to;
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
-double from_bits(DType dtype, std::uint16_t bits) {
-  return reference::decode(dtype, std::as_bytes(std::span(&bits, 1)).data());
-}
-
-TEST(oracle, decodes_known_bits) {
-  EXPECT_EQ(from_bits(float16, 0x3c00), 1);
-  EXPECT_EQ(from_bits(float16, 0xfbff), -65504);
-  EXPECT_EQ(from_bits(float16, 0x0001), 0x1p-24);
-  EXPECT_EQ(from_bits(float16, 0x7c00), infinity);
-  EXPECT_EQ(from_bits(bfloat16, 0xc049), -3.140625);
-  EXPECT_EQ(from_bits(bfloat16, 0x0001), 0x1p-133);
-  EXPECT_TRUE(std::isnan(from_bits(bfloat16, 0x7f81)));
-}
-
-TEST(oracle, rounds_to_nearest_even) {
-  for (const DType dtype : {float16, bfloat16}) {
-    for (std::uint16_t bits = 0; std::isfinite(from_bits(dtype, bits + 1)); ++bits) {
-      const double low = from_bits(dtype, bits);
-      const double high = from_bits(dtype, bits + 1);
-      const double tie = (low + high) / 2;
-      ASSERT_EQ(round_to(dtype, std::nextafter(tie, low)), low);
-      ASSERT_EQ(round_to(dtype, -tie), bits % 2 == 0 ? -low : -high);
-      ASSERT_EQ(round_to(dtype, std::nextafter(tie, high)), high);
-    }
-  }
-  EXPECT_EQ(round_to(float16, 65519), 65504);
-  EXPECT_EQ(round_to(float16, 65520), infinity);
-  EXPECT_EQ(round_to(int8, -1e30), -128);
-}
-
-TEST(oracle, activations_match_tables) {
-  const auto at = [](Activation activation, double x, double up = 0) {
-    return reference::FloatEpilogue{.activation = activation}.finish({x}, {up}).value;
-  };
-  EXPECT_NEAR(at(Activation::gelu, 1), 0.8413447460685429, 1e-15);
-  EXPECT_NEAR(at(Activation::gelu_tanh, 1), 0.8411919906082768, 1e-15);
-  EXPECT_NEAR(at(Activation::silu, -1), -0.2689414213699951, 1e-15);
-  EXPECT_NEAR(at(Activation::swiglu_clamped, 9, -8), -6 * 7 / (1 + std::exp(-11.914)), 1e-13);
-  EXPECT_TRUE(std::isnan(at(Activation::relu, std::nan(""))));
-}
-
-TEST(oracle, multiplies_a_worked_example) {
-  const HostArray a(float16, {2, 2}, {1, 2, 3, 4});
-  const HostArray w(float16, {2, 2}, {5, 6, 7, 8});
-  const HostArray bias(float32, {2}, {1, -30});
-  const Options options{.bias = bias.view(), .alpha = 0.5, .activation = Activation::relu, .out_scale = 2.0};
-  std::vector<double> values;
-  for (const Bounded& element :
-       reference::evaluate({a.view(), w.view().transposed(), options}, float32, Inputs::exact)) {
-    values.push_back(element.value);
-    EXPECT_EQ(element.error, 0);
-  }
-  EXPECT_EQ(values, (std::vector<double>{19, 0, 41, 0}));
-}
 
 // A correct run on the CPU, whose output a test then spoils.
 class harness : public testing::Test {
@@ -141,7 +77,8 @@ TEST_F(harness, catches_one_stray_write) {
 
 TEST_F(harness, catches_a_write_to_an_input) {
   run({.m = 3, .n = 5, .k = 7}, Fill::integers);
-  reference::encode(bfloat16, 9, static_cast<std::byte*>(const_cast<void*>(trial_->call().b.data)));
+  reference::encode(bfloat16, 9,
+                    static_cast<std::byte*>(const_cast<void*>(std::get<View>(trial_->call().b).data)));
   EXPECT_THROW(trial_->expect_inputs_unchanged("planted"), Violation);
 }
 

@@ -1,5 +1,5 @@
 // Sizes at which counters, offsets and accumulators of 16 or 32 bits give out.
-#include "conformance/cases/tests.hpp"
+#include "conformance/cases/formats.hpp"
 #include "conformance/harness/planning.hpp"
 
 namespace tilemul::conformance {
@@ -7,7 +7,6 @@ namespace {
 
 using enum DType;
 
-// Each case reserves gigabytes of addresses, of which it touches a few rows. They take turns in one job.
 void far_offsets(Exam& exam) {
   const Storage rows{.far = true};
   const Storage columns{.order = Order::column_major, .far = true};
@@ -32,9 +31,7 @@ void far_offsets(Exam& exam) {
   cases.push_back({.m = 3, .n = 43, .k = 75, .a = rows, .out = rows});
   cases.push_back(
       {.m = 37, .n = 43, .k = 75, .a_batch = {7}, .b_batch = {7}, .a = rows, .b = columns, .out = rows});
-  exam.spawn([&exam, cases] {
-    for (const Case& spec : cases) exam.check_now(spec, Fill::integers);
-  });
+  check_far(exam, cases);
 }
 
 void many_batches(Exam& exam) {

@@ -1,9 +1,10 @@
 // Each candidate, forced. The names come from explain() at a real model's sizes, and are run on ragged shapes
 // with so few SMs that each block takes several tiles, each of more steps than the ring has stages.
 #include <array>
+#include <cstdlib>
 #include <memory>
 
-#include "conformance/cases/tests.hpp"
+#include "conformance/cases/formats.hpp"
 #include "conformance/harness/planning.hpp"
 
 namespace tilemul::conformance {
@@ -26,10 +27,20 @@ constexpr Regime middle{{128, 4096, 4096}, {117, 1302, 1611}, {43, 86, 1103}};
 constexpr Regime large{{4096, 4096, 4096}, {559, 650, 1103}, {157, 150, 203}};
 constexpr std::array regimes{decode, middle, large};
 
+// The oracle takes far longer to expand a format, or the weights of several groups.
+constexpr std::array lighter_regimes{Regime{decode.model, {13, 650, 1611}, {5, 150, 523}},
+                                     Regime{middle.model, {117, 650, 1103}, {43, 86, 523}},
+                                     Regime{large.model, {559, 522, 651}, large.cpu}};
+
 Case resized(Case spec, Size size) {
   spec.m = size.m;
   spec.n = size.n;
   spec.k = size.k;
+  if (spec.groups) {
+    // Uneven shares of the ragged extent, which leave a little over.
+    const std::int64_t extent = spec.has_form(Form::ragged_k) ? spec.k : spec.m;
+    spec.groups->sizes = {extent / 5, 0, extent / 2, 1, extent / 7};
+  }
   return spec;
 }
 
@@ -89,7 +100,7 @@ void every_candidate(Exam& exam) {
   }
 }
 
-std::vector<Case> variants(const Exam& exam) {
+std::vector<Case> dense_variants(const Exam& exam) {
   std::vector<Case> cases{
       {.b = row_major},
       {.a = column_major},
@@ -111,7 +122,7 @@ std::vector<Case> variants(const Exam& exam) {
 // Each variant is a compile of its own on a GPU, which forces the planner's choice and one other.
 void candidates_of_variants(Exam& exam) {
   std::size_t turn = 0;
-  for (const Case& variant : variants(exam)) {
+  for (const Case& variant : dense_variants(exam)) {
     for (const Regime& regime : regimes) {
       exam.spawn([&exam, variant, regime, own_turn = ++turn] {
         std::vector<std::string> kernels = candidates_for(exam.target(), resized(variant, regime.model));
@@ -124,6 +135,26 @@ void candidates_of_variants(Exam& exam) {
 }
 
 }  // namespace
+
+void force_candidates(Exam& exam, const std::vector<Case>& variants, std::size_t count) {
+  const bool takes_all = exam.on_cpu() || std::getenv("TILEMUL_TEST_WHOLE_MENU") != nullptr;
+  std::size_t turn = 0;
+  for (const Case& variant : variants) {
+    for (const Regime& regime : lighter_regimes) {
+      exam.spawn([&exam, spec = for_target(exam, variant), regime, count, takes_all, own_turn = ++turn] {
+        std::vector<std::string> kernels = candidates_for(exam.target(), resized(spec, regime.model));
+        // The planner's own choice at a model's size always runs.
+        if (!takes_all) {
+          const std::string choice = kernels.front();
+          kernels = sample(kernels, count, 7 * own_turn);
+          kernels.front() = choice;
+        }
+        force_each(exam, to_run(exam, spec, regime, own_turn), kernels);
+      });
+    }
+    ++turn;
+  }
+}
 
 std::vector<Test> kernel_tests() {
   return {{"every_candidate", every_candidate}, {"candidates_of_variants", candidates_of_variants}};

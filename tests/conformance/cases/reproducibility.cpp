@@ -1,80 +1,17 @@
-// The promises of the reduction modes, compared bit for bit. Values are drawn in row-major order whatever the
-// storage, so cases that differ only in M, batching or storage agree on their first rows.
+// The promises of the reduction modes, compared bit for bit.
 #include <algorithm>
-#include <cstring>
 #include <future>
 #include <latch>
 #include <memory>
 
-#include "conformance/cases/tests.hpp"
+#include "conformance/cases/formats.hpp"
+#include "conformance/harness/baseline.hpp"
 #include "conformance/harness/planning.hpp"
-#include "core/text.hpp"
 
 namespace tilemul::conformance {
 namespace {
 
 using enum DType;
-
-// The bits that later runs must repeat. Their first few rows are held to the oracle too.
-class Baseline {
- public:
-  Baseline(Exam& exam, const Case& spec) : exam_(exam), trial_(exam.target(), spec, Fill::random) {
-    const DeviceArray out = trial_.make_output();
-    kernel_ = trial_.run(trial_.call(), out.view(), Route::plan);
-    bytes_ = trial_.collect(out, kernel_).bytes;
-    row_bytes_ = bytes_.size() / static_cast<std::size_t>(spec.m);
-  }
-
-  [[nodiscard]] const Trial& trial() const { return trial_; }
-
-  // Another case, whose rows are the first of this one's.
-  void expect_repeated_by(const Case& spec) const {
-    const Trial trial(exam_.target(), spec, Fill::random);
-    const DeviceArray out = trial.make_output();
-    const std::string kernel = trial.run(trial.call(), out.view(), Route::matmul);
-    compare(trial, out, kernel, 0);
-    if (spec.m == 1) trial.judge(out, kernel);
-  }
-
-  // Some of this case's rows, multiplied on their own.
-  void expect_rows_repeat(std::int64_t first, std::int64_t count) const {
-    const auto slice = [&](View& view) {
-      view.data = static_cast<const std::byte*>(view.data) + first * view.strides[0] * size_bytes(view.dtype);
-      view.shape[0] = count;
-    };
-    Call call = trial_.call();
-    slice(call.a);
-    if (call.options.c) slice(*call.options.c);
-    const Case& spec = trial_.spec();
-    const DeviceArray out(exam_.target().device, spec.result_dtype(), {count, spec.out_shape()[1]}, {},
-                          Access::write);
-    compare(trial_, out, trial_.run(call, out.view(), Route::plan), first);
-  }
-
- private:
-  void compare(const Trial& trial, const DeviceArray& out, const std::string& kernel,
-               std::int64_t first) const {
-    const std::vector<std::byte> bytes = trial.collect(out, kernel).bytes;
-    const std::size_t rows = bytes.size() / row_bytes_;
-    std::size_t different = 0;
-    for (std::size_t row = 0; row < rows; ++row) {
-      const std::byte& wanted = bytes_.at((static_cast<std::size_t>(first) + row) * row_bytes_);
-      if (std::memcmp(&bytes[row * row_bytes_], &wanted, row_bytes_) != 0) ++different;
-    }
-    if (different != 0) {
-      trial.violated(
-          kernel, concat(different, " of the ", rows, " rows from row ", first, " on have other bits than ",
-                         kernel_, " gave them at M = ", trial_.spec().m));
-    }
-    exam_.record(kernel);
-  }
-
-  Exam& exam_;
-  Trial trial_;
-  std::string kernel_;
-  std::vector<std::byte> bytes_;
-  std::size_t row_bytes_ = 0;
-};
 
 // A layer without and with an epilogue. A float32 result shows every change in the order of a sum.
 std::vector<Case> invariant_layers(const Exam& exam) {
@@ -191,30 +128,19 @@ void invariant_to_storage_and_kernel(Exam& exam) {
       if (exam.on_cpu() || cases.empty()) {
         std::ranges::copy(rearrangements(layer, exam.on_cpu() ? 38 : layer.m), std::back_inserter(cases));
       }
-      for (const std::string& kernel :
-           sample(candidates_for(exam.target(), layer), exam.on_cpu() ? 8 : 4, own_turn)) {
+      for (const std::string& kernel : sample(baseline->candidates(), exam.on_cpu() ? 8 : 4, own_turn)) {
         cases.emplace_back(layer).kernel = kernel;
-        cases.back().a.pitch = cases.back().b.pitch = cases.back().out.pitch =
-            Pitch::dense;  // As it was explained.
       }
       for (const Case& spec : cases) exam.spawn([baseline, spec] { baseline->expect_repeated_by(spec); });
     });
   }
 }
 
-// Few tiles and a long K, which invite a split.
 void reduction_modes(Exam& exam) {
   for (const Reduction reduction :
        {Reduction::reduced_precision, Reduction::deterministic, Reduction::batch_invariant}) {
     for (const DType dtype : {bfloat16, float16}) {
-      const Case spec{
-          .m = 35, .n = 43, .k = 9001, .dtype = dtype, .out_dtype = float32, .reduction = reduction};
-      exam.check(spec);
-      exam.spawn([&exam, spec] {
-        const Baseline baseline(exam, spec);
-        for (int repeat = 0; repeat < 3; ++repeat) baseline.expect_rows_repeat(0, spec.m);
-        baseline.expect_repeated_by(spec);
-      });
+      check_repeats(exam, {{.dtype = dtype, .reduction = reduction}});
     }
   }
 }
@@ -256,6 +182,43 @@ void many_threads(Exam& exam) {
 }
 
 }  // namespace
+
+void check_invariance(Exam& exam, const std::vector<Case>& layers) {
+  std::size_t turn = 0;
+  for (Case layer : layers) {
+    layer.m = exam.on_cpu() ? 77 : 270;
+    layer.n = exam.on_cpu() ? 139 : 272;
+    layer.k = 1103;
+    layer.out_dtype = float32;
+    layer.reduction = Reduction::batch_invariant;
+    exam.spawn([&exam, layer, own_turn = ++turn] {
+      const auto baseline = std::make_shared<const Baseline>(exam, layer);
+      std::vector<Case> cases(2, layer);
+      cases[0].m = 1;
+      cases[1].a = scattered;
+      cases[1].max_sms = 3;
+      for (const std::string& kernel : sample(baseline->candidates(), exam.on_cpu() ? 8 : 2, own_turn)) {
+        cases.emplace_back(layer).kernel = kernel;
+      }
+      for (const Case& spec : cases) exam.spawn([baseline, spec] { baseline->expect_repeated_by(spec); });
+      for (const int m : {3, 37}) exam.spawn([baseline, m] { baseline->expect_rows_repeat(m + 2, m); });
+    });
+  }
+}
+
+void check_repeats(Exam& exam, const std::vector<Case>& cases) {
+  for (Case spec : cases) {
+    if (!spec.has_form(Form::ragged_m)) spec.m = 35;
+    if (!spec.has_form(Form::ragged_k)) spec.k = spec.groups ? 2107 : 9001;
+    spec.n = 43;
+    spec.out_dtype = float32;
+    exam.check(spec);
+    exam.spawn([&exam, spec] {
+      const Baseline baseline(exam, spec);
+      for (int repeat = 0; repeat < 3; ++repeat) baseline.expect_repeated_by(spec);
+    });
+  }
+}
 
 std::vector<Test> reproducibility_tests() {
   return {{"invariant_to_batch_size", invariant_to_batch_size},

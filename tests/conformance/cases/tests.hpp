@@ -30,6 +30,12 @@ struct Test {
 [[nodiscard]] std::vector<Test> extreme_tests();
 [[nodiscard]] std::vector<Test> reproducibility_tests();
 [[nodiscard]] std::vector<Test> kernel_tests();
+[[nodiscard]] std::vector<Test> small_format_tests();
+[[nodiscard]] std::vector<Test> scaled_tests();
+[[nodiscard]] std::vector<Test> packed_tests();
+[[nodiscard]] std::vector<Test> sparse_tests();
+[[nodiscard]] std::vector<Test> grouped_tests();
+[[nodiscard]] std::vector<Test> list_tests();
 
 // Every input dtype that the target serves.
 [[nodiscard]] inline std::vector<DType> all_dtypes(const Exam& exam) {
@@ -46,14 +52,14 @@ struct Test {
   return spec;
 }
 
-// The case with its output's lines lengthened to an odd multiple of 8 elements, or of 16 for int8. They stay
+// The case with its output's lines lengthened to an odd multiple of 8 elements, or of 16 for bytes. They stay
 // ragged for a tile, but a GPU can now store them through TMA, which clips a line only at multiples of 16
 // bytes. The number of lines stays as it was, and so do lines shorter than that unit.
 [[nodiscard]] inline Case with_whole_lines(Case spec) {
   const bool along_m = spec.out.order == Order::column_major;
   std::int64_t& extent = along_m ? spec.m : spec.n;
   const int unit =
-      (spec.result_dtype() == DType::int8 ? 16 : 8) * (!along_m && is_gated(spec.activation) ? 2 : 1);
+      (size_bytes(spec.result_dtype()) == 1 ? 16 : 8) * (!along_m && is_gated(spec.activation) ? 2 : 1);
   if (extent >= unit) extent = (divide_up(extent, unit) | 1) * unit;
   return spec;
 }

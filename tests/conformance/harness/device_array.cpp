@@ -50,11 +50,10 @@ DeviceArray::DeviceArray(Device device, DType dtype, const Axes& shape, const St
   upload();
 }
 
-DeviceArray::DeviceArray(Device device, const reference::Operand& operand, const Storage& storage,
-                         Access access)
-    : device_(device), dtype_(operand.values.dtype), shape_(operand.shape), memory_(nullptr, {device}) {
+DeviceArray::DeviceArray(Device device, const reference::Array& array, const Storage& storage, Access access)
+    : device_(device), dtype_(array.values.dtype), shape_(array.shape), memory_(nullptr, {device}) {
   lay_out(storage, access);
-  reference::copy_elements(operand.view(), view_in(image_));
+  reference::copy_elements(array.view(), view_in(image_));
   upload();
 }
 

@@ -1,5 +1,5 @@
 // Arrays in a back end's memory, laid out as a case asks. Every byte that is not an element holds poison: NaN
-// in each floating-point dtype, and never zero.
+// in each floating-point dtype but an FP8 output, and never zero.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "reference/operands.hpp"
+#include "reference/fill.hpp"
 
 namespace tilemul::conformance {
 
@@ -21,8 +21,7 @@ class DeviceArray {
   // The elements start as poison too.
   DeviceArray(Device device, DType dtype, const Axes& shape, const reference::Storage& storage,
               Access access);
-  DeviceArray(Device device, const reference::Operand& operand, const reference::Storage& storage,
-              Access access);
+  DeviceArray(Device device, const reference::Array& array, const reference::Storage& storage, Access access);
 
   [[nodiscard]] MutableView view() const;
 

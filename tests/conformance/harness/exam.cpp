@@ -1,6 +1,9 @@
 // Jobs never call GoogleTest, because they may run while another test is the current one.
 #include "conformance/harness/exam.hpp"
 
+#include "conformance/harness/list_trial.hpp"
+#include "core/text.hpp"
+
 namespace tilemul::conformance {
 
 Pool::Pool(unsigned workers) {
@@ -52,6 +55,24 @@ void Exam::check(const Case& spec, Fill fill) {
   spawn([this, spec, fill] { check_now(spec, fill); });
 }
 
+void Exam::check_list(const std::vector<Case>& cases) {
+  spawn([this, cases] {
+    for (const Fill fill : {Fill::integers, Fill::random}) {
+      const ListTrial list(target_, cases, fill);
+      for (std::size_t i = 0; i < cases.size(); ++i) {
+        record("matmul_many", list.trials[i].judge(list.outputs[i], list.label(i)));
+        list.trials[i].expect_inputs_unchanged(list.label(i));
+      }
+    }
+  });
+}
+
+void Exam::check_if_served(const Case& spec) {
+  spawn([this, spec] {
+    if (force(Trial(target_, spec, Fill::integers), spec.kernel)) check_now(spec, Fill::random);
+  });
+}
+
 void Exam::check_now(const Case& spec, Fill fill) {
   const Trial trial(target_, spec, fill);
   const DeviceArray out = trial.make_output();
@@ -83,6 +104,33 @@ bool Exam::force(const Trial& trial, const std::string& kernel) {
     ++outcome_.refused;
     return false;
   }
+}
+
+void Exam::expect_refused(const Trial& trial, const Call& call, std::string_view words) {
+  const DeviceArray out = trial.make_output();
+  try {
+    trial.violated(trial.run(call, out.view(), Route::matmul), concat("no error about ", words));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_argument ||
+        std::string_view(error.what()).find(words) == std::string::npos) {
+      trial.violated("none", concat("not the error about ", words, ": ", error.what()));
+    }
+  }
+  if (!out.is_unchanged()) trial.violated("none", "a refused call wrote to the output");
+  record("none");
+}
+
+void Exam::expect_contained(const Trial& trial, const Call& call) {
+  const DeviceArray out = trial.make_output();
+  std::string kernel = "none";
+  try {
+    kernel = trial.run(call, out.view(), Route::plan);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_argument) trial.violated(kernel, error.what());
+  }
+  (void)trial.collect(out, kernel);
+  trial.expect_inputs_unchanged(kernel);
+  record(kernel);
 }
 
 void Exam::record(const std::string& kernel, double error_share) {

@@ -52,11 +52,23 @@ class Exam {
   void check(const Case& spec);
   void check(const Case& spec, Fill fill);
 
-  // The same, at once and on this thread.
+  // Queues the cases as one list, under both oracles.
+  void check_list(const std::vector<Case>& cases);
+
+  // Queues the case under both oracles. If the target refuses it as unsupported, that counts as a skip.
+  void check_if_served(const Case& spec);
+
+  // One case with one fill, at once and on this thread.
   void check_now(const Case& spec, Fill fill);
 
   // Runs a trial on a forced kernel, at once. A refusal is counted, and returns false.
   bool force(const Trial& trial, const std::string& kernel);
+
+  // A variation on the trial's call must fail with invalid_argument and these words, and write nothing.
+  void expect_refused(const Trial& trial, const Call& call, std::string_view words);
+
+  // One with bad indices may fail or give any values, but must write nothing else.
+  void expect_contained(const Trial& trial, const Call& call);
 
   // Counts a run that has passed.
   void record(const std::string& kernel, double error_share = 0);

@@ -19,25 +19,29 @@ Addresses addresses_for(Device device, const Case& spec) {
   const auto array = [&](DType dtype, const Axes& shape, const reference::Storage& storage) {
     address += std::uintptr_t{1} << 40;
     void* data = std::bit_cast<void*>(address);
-    if (storage.order == reference::Order::row_major) return MutableView(data, dtype, shape, device);
+    if (storage.order == reference::Order::row_major || shape.size() < 2)
+      return MutableView(data, dtype, shape, device);
     return MutableView(data, dtype, swap_last_two(shape), device).transposed();
   };
-  Options options = reference::options_of(spec);
-  if (spec.bias) options.bias = array(spec.result_dtype(), {spec.n}, {});
-  if (spec.c) options.c = array(spec.result_dtype(), spec.product_shape(), {});
-  return {{array(spec.dtype, spec.a_shape(), spec.a), array(spec.dtype, spec.b_shape(), spec.b), options},
+  const auto place = [&](const reference::Array& input) {
+    return array(input.values.dtype, input.shape, input.storage);
+  };
+  return {reference::Operands(spec, Fill::none).call(place),
           array(spec.result_dtype(), spec.out_shape(), spec.out)};
 }
 
 }  // namespace
 
+std::vector<std::string> names_in(const Explanation& explanation) {
+  std::vector<std::string> names;
+  for (const Candidate& candidate : explanation.candidates) names.push_back(candidate.kernel);
+  return names;
+}
+
 std::vector<std::string> candidates_for(const Target& target, const Case& spec) {
   const Addresses at = addresses_for(target.device, spec);
   const config::Patch settings(settings_for(target, spec.max_sms));
-  std::vector<std::string> names;
-  for (Candidate& candidate : explain(at.call.a, at.call.b, at.out, at.call.options).candidates) {
-    names.push_back(std::move(candidate.kernel));
-  }
+  std::vector<std::string> names = names_in(explain(at.call, at.out));
   if (names.empty()) throw Violation("explain() has no candidate\n  case:   " + to_string(spec));
   return names;
 }
@@ -45,7 +49,7 @@ std::vector<std::string> candidates_for(const Target& target, const Case& spec) 
 Plan plan_for(const Target& target, const Case& spec) {
   const Addresses at = addresses_for(target.device, spec);
   const config::Patch settings(settings_for(target, spec.max_sms));
-  const Description description = describe(at.call.a, at.call.b, at.out, at.call.options);
+  const Description description = describe(at.call, at.out);
   return Plan(description.problem, description.options);
 }
 

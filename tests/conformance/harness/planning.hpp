@@ -1,6 +1,5 @@
 // Questions for the planner about cases too large to fill. Planning touches no element, so the arrays are
-// only addresses. They are dense: of a case's storage only the order counts, and of its addends only their
-// presence.
+// only addresses. They are dense: of a case's storage only the order counts.
 #pragma once
 
 #include <string>
@@ -9,6 +8,8 @@
 #include "conformance/harness/trial.hpp"
 
 namespace tilemul::conformance {
+
+[[nodiscard]] std::vector<std::string> names_in(const Explanation& explanation);
 
 // The names that explain() lists, the planner's choice first. Never empty.
 [[nodiscard]] std::vector<std::string> candidates_for(const Target& target, const Case& spec);

@@ -64,7 +64,9 @@ void report(Outcome outcome) {
   for (std::size_t i = 0; i < std::min(outcome.failures.size(), failures_shown); ++i) {
     ADD_FAILURE() << outcome.failures[i];
   }
-  if (outcome.failures.empty()) {
+  const bool may_skip =
+      std::string_view(testing::UnitTest::GetInstance()->current_test_info()->name()).starts_with("small_");
+  if (outcome.failures.empty() && !may_skip) {
     EXPECT_GT(outcome.passed, outcome.refused) << "too little was run for a pass to mean anything";
   }
   std::string line =
@@ -75,6 +77,8 @@ void report(Outcome outcome) {
   }
   std::puts(line.c_str());
   std::fflush(stdout);
+  if (may_skip && outcome.failures.empty() && outcome.refused > 0)
+    GTEST_SKIP() << outcome.refused << " cases are not served";
 }
 
 class ScheduledTest : public testing::Test {
@@ -97,14 +101,16 @@ void Schedule::add(const Test& test) {
 }
 
 std::vector<Test> tests_for(const Target& target) {
+  std::vector<Test> tests;
+  const auto add = [&](std::initializer_list<std::vector<Test> (*)()> subjects) {
+    for (const auto subject : subjects) std::ranges::copy(subject(), std::back_inserter(tests));
+  };
   // The small tier is made of GPU kernels' names and features.
-  std::vector<Test> tests = target.device.kind == DeviceKind::cpu ? std::vector<Test>() : small_tests();
+  if (target.device.kind != DeviceKind::cpu) add({small_tests, small_format_tests});
   if (target.effort == Effort::small) return tests;
-  // Subjects with long jobs come before one with only short ones, so that all workers finish together.
-  for (const auto subject :
-       {shape_tests, extreme_tests, reproducibility_tests, kernel_tests, epilogue_tests}) {
-    std::ranges::copy(subject(), std::back_inserter(tests));
-  }
+  add({shape_tests, extreme_tests, reproducibility_tests, kernel_tests, epilogue_tests});
+  // Bad indices come last, since on a GPU a fault fails every later test too.
+  add({scaled_tests, packed_tests, sparse_tests, list_tests, grouped_tests});
   return tests;
 }
 

@@ -15,6 +15,40 @@ namespace {
 constexpr int errors_shown = 5;
 constexpr std::chrono::seconds hang_limit{20};
 
+// The wrong elements of a result: how many, the first few, and the smallest box that holds them all.
+class Faults {
+ public:
+  explicit Faults(const Axes& shape) : shape_(shape) {}
+
+  void add(std::int64_t position, double actual, const reference::Bounded& expected) {
+    const Axes index = reference::index_at(shape_, position);
+    if (count_++ == 0) lowest_ = highest_ = index;
+    for (int axis = 0; axis < index.size(); ++axis) {
+      lowest_[axis] = std::min(lowest_[axis], index[axis]);
+      highest_[axis] = std::max(highest_[axis], index[axis]);
+    }
+    if (count_ > errors_shown) return;
+    examples_ += concat("\n  ", reference::to_string(index), " is ", actual, ", not ", expected.value, " +- ",
+                        expected.error);
+  }
+
+  [[nodiscard]] bool any() const { return count_ != 0; }
+
+  [[nodiscard]] std::string text() const {
+    const std::string box = concat("\n  all lie between ", reference::to_string(lowest_), " and ",
+                                   reference::to_string(highest_));
+    return concat(count_, " of ", reference::element_count(shape_), " elements are wrong", examples_,
+                  count_ > errors_shown ? box : "");
+  }
+
+ private:
+  Axes shape_;
+  Axes lowest_;
+  Axes highest_;
+  std::int64_t count_ = 0;
+  std::string examples_;
+};
+
 }  // namespace
 
 std::vector<config::Change> settings_for(const Target& target, std::int64_t max_sms) {
@@ -24,10 +58,26 @@ std::vector<config::Change> settings_for(const Target& target, std::int64_t max_
   return changes;
 }
 
+Description describe(const Call& call, const MutableView& out) {
+  if (call.groups) return describe(call.a, call.b, *call.groups, out, call.options);
+  return describe(call.a, call.b, out, call.options);
+}
+
+Explanation explain(const Call& call, const MutableView& out) {
+  if (call.groups) return explain(call.a, call.b, *call.groups, out, call.options);
+  return explain(call.a, call.b, out, call.options);
+}
+
+void multiply(const Call& call, const MutableView& out) {
+  if (call.groups) return grouped_matmul(call.a, call.b, *call.groups, out, call.options);
+  matmul(call.a, call.b, out, call.options);
+}
+
 void expect_bounded_workspace(const Plan& plan, const Case& spec) {
   using reference::element_count;
   const std::int64_t limit_bytes =
-      (element_count(spec.a_shape()) + element_count(spec.b_shape())) * size_bytes(spec.dtype) +
+      element_count(spec.a_shape()) * size_bytes(spec.element_dtype(reference::Side::a)) +
+      element_count(spec.b_shape()) * size_bytes(spec.element_dtype(reference::Side::b)) +
       element_count(spec.out_shape()) * size_bytes(spec.result_dtype()) + (std::int64_t{64} << 20);
   if (plan.workspace_bytes() <= static_cast<std::size_t>(limit_bytes)) return;
   throw Violation(concat(plan.kernel(), " wants a workspace of ", plan.workspace_bytes(), " bytes, above ",
@@ -38,8 +88,8 @@ Trial::Trial(const Target& target, const Case& spec, Fill fill)
     : target_(target),
       fill_(fill),
       operands_(spec, fill),
-      call_(operands_.call([&](const reference::Operand& operand) {
-        return inputs_.emplace_back(target.device, operand, operand.storage, Access::read).view();
+      call_(operands_.call([&](const reference::Array& array) {
+        return inputs_.emplace_back(target.device, array, array.storage, Access::read).view();
       })) {}
 
 std::string Trial::description() const { return concat(to_string(spec()), ", fill ", name(fill_)); }
@@ -56,7 +106,7 @@ DeviceArray Trial::make_output() const {
 std::string Trial::run(Call call, const MutableView& out, Route route) const {
   if (spec().c_is_out) call.options.c = out;
   const config::Patch settings(settings_for(target_, spec().max_sms));
-  const Description description = describe(call.a, call.b, out, call.options);
+  const Description description = describe(call, out);
   // Compiles here, in parallel with other trials, and not under launch()'s lock.
   const Plan plan = route == Route::plan ? Plan(description.problem, description.options)
                                          : Plan::cached(description.problem, description.options);
@@ -64,7 +114,7 @@ std::string Trial::run(Call call, const MutableView& out, Route route) const {
   if (route == Route::plan) {
     run_on_workspace(plan, description.arguments);
   } else {
-    launch(plan, [&] { matmul(call.a, call.b, out, call.options); });
+    launch(plan, [&] { multiply(call, out); });
   }
   return plan.kernel();
 }
@@ -96,6 +146,7 @@ void Trial::launch(const Plan& plan, const std::function<void()>& enqueue) const
     }
     finished.get();
   } catch (const Error& error) {
+    if (error.code() == ErrorCode::invalid_argument) throw;
     violated(plan.kernel(), error.what());
   }
 }
@@ -111,10 +162,7 @@ reference::HostArray Trial::collect(const DeviceArray& out, const std::string& k
 void Trial::consult_oracle() const {
   std::call_once(consulted_, [this] {
     const DType dtype = spec().result_dtype();
-    Call call = operands_.call();
-    // The CPU has no use for the permission, and is held to true float32.
-    if (target_.device.kind == DeviceKind::cpu) call.options.tf32 = false;
-    expected_ = reference::evaluate(call, dtype, inputs_of(fill_));
+    expected_ = reference::evaluate(operands_.call(), dtype, inputs_of(fill_), target_.device.kind);
     admissible_.reserve(expected_.size());
     for (const reference::Bounded& element : expected_) admissible_.push_back(admissible(element, dtype));
   });
@@ -126,8 +174,7 @@ double Trial::judge(const DeviceArray& out, const std::string& kernel) const {
   // Narrower outputs would only show their own rounding.
   const bool shows_error =
       spec().result_dtype() == (spec().dtype == DType::float64 ? DType::float64 : DType::float32);
-  std::int64_t wrong = 0;
-  std::string examples;
+  Faults faults(out.view().shape);
   double largest_share = 0;
   for (std::size_t at = 0; at < expected_.size(); ++at) {
     const reference::Bounded& expected = expected_[at];
@@ -135,12 +182,9 @@ double Trial::judge(const DeviceArray& out, const std::string& kernel) const {
     if (shows_error && expected.error > 0) {
       largest_share = std::max(largest_share, std::abs(actual - expected.value) / expected.error);
     }
-    if (admissible_[at].contains(actual) || ++wrong > errors_shown) continue;
-    examples += concat(
-        "\n  ", reference::to_string(reference::index_at(out.view().shape, static_cast<std::int64_t>(at))),
-        " is ", actual, ", not ", expected.value, " +- ", expected.error);
+    if (!admissible_[at].contains(actual)) faults.add(static_cast<std::int64_t>(at), actual, expected);
   }
-  if (wrong != 0) violated(kernel, concat(wrong, " of ", expected_.size(), " elements are wrong", examples));
+  if (faults.any()) violated(kernel, faults.text());
   return largest_share;
 }
 

@@ -10,6 +10,8 @@
 
 #include "conformance/harness/device_array.hpp"
 #include "conformance/suite.hpp"
+#include "reference/operands.hpp"
+#include "reference/oracle.hpp"
 #include "tilemul/config.hpp"
 #include "tilemul/tilemul.hpp"
 
@@ -27,11 +29,16 @@ class Violation : public std::runtime_error {
 
 enum class Route : std::uint8_t {
   plan,    // Plan::run(), on a poisoned and guarded workspace of the least alignment allowed.
-  matmul,  // matmul(), with the library's own scratch.
+  matmul,  // matmul() or grouped_matmul(), with the library's own scratch.
 };
 
 // For a config::Patch. On the CPU `max_sms` limits the threads.
 [[nodiscard]] std::vector<config::Change> settings_for(const Target& target, std::int64_t max_sms);
+
+// The library's functions of the same names, grouped if the call is.
+[[nodiscard]] Description describe(const Call& call, const MutableView& out);
+[[nodiscard]] Explanation explain(const Call& call, const MutableView& out);
+void multiply(const Call& call, const MutableView& out);
 
 // A workspace never exceeds the operands' and the result's size plus 64 MiB.
 void expect_bounded_workspace(const Plan& plan, const Case& spec);

@@ -1,0 +1,128 @@
+// The builders of formats.hpp, and its plainer checks. The others lie with their dense counterparts.
+#include "conformance/cases/formats.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tilemul::conformance {
+namespace {
+
+using reference::Side;
+
+bool a_is_the_weight(const Case& spec) {
+  return spec.a_format.sparse ||
+         size_bytes(spec.element_dtype(Side::a)) < size_bytes(spec.element_dtype(Side::b));
+}
+
+Case with_extents(Case spec, std::int64_t batch_size, std::int64_t features, std::int64_t k) {
+  if (a_is_the_weight(spec)) std::swap(batch_size, features);
+  if (spec.m == 1) spec.m = batch_size;
+  if (spec.n == 1) spec.n = is_gated(spec.activation) ? round_up(features, 2) : features;
+  if (spec.k == 1) spec.k = k;
+  return spec;
+}
+
+}  // namespace
+
+Format scaled(DType dtype, Block block, DType scale_dtype, const Storage& storage) {
+  return {.dtype = dtype, .scale = Scaling{block, scale_dtype, storage}};
+}
+
+Format packed(PackedFormat format, std::int64_t group_size, DType scale_dtype) {
+  if (format == PackedFormat::mxfp4) return {.packed = format, .scale = Scaling{{1, 32}, e8m0, column_major}};
+  if (format != PackedFormat::nvfp4) {
+    return {.packed = format, .scale = Scaling{{1, group_size}, scale_dtype, column_major}};
+  }
+  return {.packed = format, .scale = Scaling{{1, 16}, e4m3, column_major}, .row_scale = Scaling{per_row}};
+}
+
+Format with_zeros(Format format, const Storage& storage) {
+  format.zeros = storage;
+  return format;
+}
+
+Format with_order(Format format, const Storage& storage) {
+  format.order = storage;
+  return format;
+}
+
+Format sparse(Format format) {
+  format.sparse = true;
+  return format;
+}
+
+Format across_k(Format format) {
+  format.along_k = false;
+  return format;
+}
+
+Case with_formats(Case spec, const Format& a, const Format& b) {
+  spec.a_format = a;
+  spec.b_format = b;
+  return spec;
+}
+
+Case by_tensors(const Case& spec) {
+  return with_formats(spec, scaled(e4m3, per_tensor), scaled(e4m3, per_tensor));
+}
+Case by_rows(const Case& spec) { return with_formats(spec, scaled(e4m3, per_row), scaled(e4m3, per_row)); }
+Case by_blocks(const Case& spec) {
+  return with_formats(spec, scaled(e4m3, {1, 128}), scaled(e4m3, {128, 128}));
+}
+
+Case grouped(Case spec, Form form, std::vector<std::int64_t> sizes, std::int64_t uncovered) {
+  const std::int64_t total = std::reduce(sizes.begin(), sizes.end()) + uncovered;
+  if (form == Form::ragged_m) spec.m = total;
+  if (form == Form::ragged_n) spec.n = total;
+  if (form == Form::ragged_k) spec.k = total;
+  if (form == Form::masked) spec.m = (sizes.empty() ? 0 : std::ranges::max(sizes)) + uncovered;
+  spec.groups = {.form = form, .sizes = std::move(sizes)};
+  return spec;
+}
+
+Case gathered(Case spec, std::int64_t source_rows, const List& rows) {
+  spec.groups.value().rows = rows;
+  spec.groups->source_rows = source_rows;
+  return spec;
+}
+
+Case weighted(Case spec, const List& row_weights) {
+  spec.groups.value().row_weights = row_weights;
+  return spec;
+}
+
+Case for_target(const Exam& exam, Case spec) {
+  spec.tf32 = spec.tf32 || (spec.dtype == DType::float32 && !exam.on_cpu());
+  return spec;
+}
+
+void check_each(Exam& exam, const std::vector<Case>& cases) {
+  for (std::size_t turn = 0; turn < cases.size(); ++turn) {
+    const Case spec = for_target(exam, cases[turn]);
+    exam.check(exam.on_cpu() || turn % 3 == 2 ? spec : with_whole_lines(spec));
+  }
+}
+
+void check_batch_sizes(Exam& exam, const std::vector<Case>& cases) {
+  std::vector<Case> sized;
+  for (const Case& spec : cases) {
+    if (exam.on_cpu()) {
+      for (const int batch_size : {1, 6, 141}) sized.push_back(with_extents(spec, batch_size, 171, 299));
+      continue;
+    }
+    constexpr int batch_sizes[] = {270, 13, 141, 37, 1};
+    const std::size_t turn = sized.size();
+    sized.push_back(with_extents(spec, batch_sizes[turn % std::size(batch_sizes)], 299, 651));
+    // With few SMs each block takes several tiles. With all of them K is likely to be split.
+    if (turn % 4 != 3) sized.back().max_sms = 4;
+  }
+  check_each(exam, sized);
+}
+
+void check_far(Exam& exam, std::vector<Case> cases) {
+  exam.spawn([&exam, cases = std::move(cases)] {
+    for (const Case& spec : cases) exam.check_now(spec, Fill::integers);
+  });
+}
+
+}  // namespace tilemul::conformance

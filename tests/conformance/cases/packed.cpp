@@ -1,0 +1,228 @@
+// Weight-only products: floating-point activations times Packed or Scaled weights.
+#include "conformance/cases/formats.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+using enum Activation;
+using enum DType;
+
+Format int4_codes(std::int64_t group_size = 128, DType scale = bfloat16) {
+  return packed(PackedFormat::int4, group_size, scale);
+}
+Format int8_codes(std::int64_t group_size = 128, DType scale = bfloat16) {
+  return packed(PackedFormat::int8, group_size, scale);
+}
+Format fp8_codes(std::int64_t group_size = 128, DType scale = bfloat16) {
+  return packed(PackedFormat::float8_e4m3fn, group_size, scale);
+}
+Format mxfp4() { return packed(PackedFormat::mxfp4); }
+Format nvfp4() { return packed(PackedFormat::nvfp4); }
+
+std::vector<Format> every_decoder() {
+  return {int4_codes(),
+          with_zeros(int4_codes()),
+          int8_codes(),
+          with_zeros(int8_codes()),
+          fp8_codes(),
+          mxfp4(),
+          nvfp4(),
+          scaled(e4m3, {128, 128}),
+          scaled(e5m2, per_row),
+          scaled(int8, per_row)};
+}
+
+void packed_formats(Exam& exam) {
+  std::vector<Case> cases;
+  for (const Format& format : every_decoder()) {
+    cases.push_back({.b_format = format});
+    cases.push_back({.dtype = float16, .b_format = format, .out_dtype = float32});
+  }
+  check_batch_sizes(exam, cases);
+  // Each result is a single product, so that no code hides behind a larger one.
+  for (const Format& format : {fp8_codes(), scaled(e4m3, per_row), scaled(e5m2, per_row)}) {
+    for (const DType dtype : {bfloat16, float16}) {
+      if (!exam.on_cpu() && (dtype == float16) != format.packed.has_value()) continue;
+      exam.check({.m = 3, .n = 1304, .dtype = dtype, .b_format = format, .out_dtype = float32},
+                 Fill::all_codes);
+    }
+  }
+}
+
+void packed_groups(Exam& exam) {
+  std::vector<Case> cases;
+  for (const std::int64_t size : {std::int64_t{32}, std::int64_t{64}, std::int64_t{256}, whole_axis}) {
+    cases.push_back({.b_format = int4_codes(size, float32)});
+    cases.push_back({.dtype = float16, .b_format = with_zeros(int4_codes(size, float16))});
+    cases.push_back({.b_format = size == 64 ? fp8_codes(size, float16) : with_zeros(int8_codes(size))});
+  }
+  cases.push_back({.b_format = fp8_codes(whole_axis, float32)});
+  Format format = nvfp4();
+  format.row_scale = {.shared = true};
+  cases.push_back({.b_format = format});
+  format.row_scale.reset();
+  cases.push_back({.b_format = format});
+  check_batch_sizes(exam, cases);
+}
+
+void packed_unpacked_weights(Exam& exam) {
+  check_batch_sizes(
+      exam, {
+                {.b_format = scaled(e4m3, per_tensor)},
+                {.b_format = scaled(e4m3, {1, 32}, e8m0)},
+                {.dtype = float16, .b_format = scaled(int8, {1, 64}, float16)},
+                {.b_format = scaled(e4m3, {100, 256}, bfloat16, scattered)},
+                {.b_format = scaled(int8, {5, 24})},
+                {.b_format = scaled(e4m3, {128, 128}), .b = row_major},
+                {.b_format = scaled(int8, per_row), .b = {.order = Order::column_major, .pitch = Pitch::odd}},
+            });
+}
+
+void packed_act_order(Exam& exam) {
+  check_batch_sizes(
+      exam, {
+                {.b_format = with_order(with_zeros(int4_codes()))},
+                {.dtype = float16, .b_format = with_order(int8_codes(32), off_by_one), .a = scattered},
+                {.a_batch = {3}, .b_format = with_order(int4_codes(64)), .a = column_major},
+                {.a_format = with_order(int4_codes())},
+                {.b_format = across_k(with_order(int4_codes(32)))},
+            });
+  for (const Format& format : {with_order(int4_codes()), across_k(with_order(int4_codes()))}) {
+    exam.spawn([&exam, format] {
+      const Trial trial(exam.target(),
+                        {.m = 13, .n = 299, .k = 651, .b_format = format, .wild_indices = true},
+                        Fill::integers);
+      exam.expect_contained(trial, trial.call());
+    });
+  }
+}
+
+void packed_sides_and_axes(Exam& exam) {
+  std::vector<Case> cases;
+  for (const Format& format : {with_zeros(int4_codes(64)), nvfp4(), fp8_codes(), scaled(e4m3, {128, 128})}) {
+    cases.push_back({.a_format = format});
+    cases.push_back({.dtype = float32, .b_format = format});
+    if (format.packed) cases.push_back({.b_format = across_k(format)});
+  }
+  cases.push_back({.dtype = float16, .a_format = across_k(mxfp4()), .b = row_major});
+  cases.push_back({.dtype = float32, .a_format = int8_codes(), .bias = Addend{}, .activation = swiglu});
+  cases.push_back({.b_format = across_k(int4_codes(32)), .c = full, .activation = swiglu});
+  check_batch_sizes(exam, cases);
+}
+
+// Each array alone is stored in each way.
+void packed_storage(Exam& exam) {
+  std::vector<Case> cases;
+  for (const Storage& storage : {off_by_one, scattered}) {
+    const Case spec{.b_format = with_zeros(int4_codes(64))};
+    cases.emplace_back(spec).b_format.scale->storage = storage;
+    cases.emplace_back(spec).b_format.zeros = storage;
+    cases.emplace_back(spec).a = storage;
+    cases.emplace_back(spec).out = storage;
+    cases.emplace_back(Case{.b_format = nvfp4()}).b_format.row_scale->storage = storage;
+  }
+  // As checkpoints have them.
+  for (Format format : {mxfp4(), nvfp4(), int8_codes(128, float32)}) {
+    format.scale->storage = {.pitch = Pitch::dense};
+    cases.push_back({.b_format = format});
+  }
+  cases.push_back({.b_format = int4_codes(), .b = {.pitch = Pitch::padded, .offset = 16}});
+  cases.push_back({.b_format = int4_codes(), .a = column_major, .out = column_major});
+  check_batch_sizes(exam, cases);
+}
+
+void packed_shapes(Exam& exam) {
+  std::vector<Case> cases{
+      {.m = 1, .n = 1, .k = 1},
+      {.m = 37, .n = 43, .k = 0, .bias = Addend{}},
+      {.m = 0, .n = 43, .k = 75},
+      {.m = 37, .n = 0, .k = 75},
+      {.m = 9, .n = 75, .k = 171, .a_batch = {3}},
+      {.m = 9, .n = 75, .k = 171, .a_batch = {2, 1}, .b_batch = {3}},
+  };
+  // Around the ends of a word, a unit, a group and a tile.
+  for (const int k : {7, 9, 31, 32, 33, 127, 128, 129, 256}) cases.push_back({.m = 5, .n = 75, .k = k});
+  for (const int n : {63, 64, 129}) cases.push_back({.m = 5, .n = n, .k = 171});
+  for (const Case& spec : cases) {
+    exam.check(with_formats(spec, {}, with_zeros(int4_codes(64))));
+    if (exam.on_cpu() || spec.m == 5) exam.check(with_formats(spec, {}, fp8_codes()));
+    if (exam.on_cpu()) exam.check(with_formats(spec, {}, nvfp4()));
+  }
+  if (!exam.on_cpu()) exam.check({.m = 1088, .n = 2048, .k = 384, .b_format = int4_codes(64)});
+}
+
+void packed_epilogues(Exam& exam) {
+  constexpr GateLayout interleaved = GateLayout::interleaved;
+  check_batch_sizes(
+      exam,
+      {
+          {.b_format = int4_codes(), .out_dtype = float32, .bias = Addend{}, .activation = gelu},
+          {.b_format = nvfp4(),
+           .bias = Addend{.extent = Extent::column},
+           .c = full,
+           .alpha = {0.5, float32},
+           .beta = -2},
+          {.b_format = int8_codes(whole_axis), .c_is_out = true, .activation = relu},
+          {.b_format = int4_codes(), .out_dtype = e4m3, .out_scale = {0.5}},
+          {.b_format = with_zeros(int4_codes()), .bias = Addend{}, .activation = swiglu},
+          {.b_format = with_zeros(int4_codes()), .c = full, .activation = geglu, .gate_layout = interleaved},
+          {.n = 512, .b_format = int4_codes(), .activation = swiglu},
+          {.b_format = mxfp4(), .bias = Addend{}, .activation = swiglu_clamped, .gate_layout = interleaved},
+          {.b_format = nvfp4(), .activation = swiglu},
+          {.b_format = scaled(e4m3, {128, 128}), .activation = swiglu},
+          {.b_format = scaled(int8, per_row), .activation = swiglu, .gate_layout = interleaved},
+          {.a_format = int4_codes(), .bias = Addend{}, .activation = swiglu},
+      });
+}
+
+// Weights of zero meet infinite activations, and NaN stands in scales and in FP8 codes.
+void packed_non_finite_values(Exam& exam) {
+  for (const Format& format :
+       {int4_codes(), fp8_codes(), mxfp4(), nvfp4(), scaled(e5m2, per_row), scaled(e4m3, per_row)}) {
+    exam.check({.m = 13, .n = 304, .k = 651, .b_format = format, .max_sms = 4}, Fill::non_finite);
+  }
+}
+
+void packed_far_offsets(Exam& exam) {
+  Case spec{
+      .m = 13, .n = 139, .k = 171, .b_format = with_zeros(int4_codes(), {.far = true}), .b = {.far = true}};
+  spec.b_format.scale->storage.far = true;
+  check_far(exam,
+            {spec, {.m = 13, .n = 139, .k = 171, .b_format = scaled(int8, per_row), .out = {.far = true}}});
+}
+
+void packed_reproducibility(Exam& exam) {
+  check_invariance(exam, {{.b_format = with_zeros(int4_codes()), .bias = Addend{}},
+                          {.b_format = mxfp4()},
+                          {.dtype = float16, .b_format = scaled(e4m3, per_row)}});
+  check_repeats(
+      exam, {{.b_format = int4_codes()}, {.b_format = nvfp4(), .reduction = Reduction::reduced_precision}});
+}
+
+void packed_candidates(Exam& exam) {
+  force_candidates(exam, {{.b_format = with_zeros(int4_codes())}}, 4);
+  force_candidates(exam,
+                   {{.b_format = int4_codes(32), .activation = swiglu},
+                    {.b_format = nvfp4()},
+                    {.b_format = scaled(e4m3, {128, 128})}},
+                   1);
+}
+
+}  // namespace
+
+std::vector<Test> packed_tests() {
+  return {{"packed_formats", packed_formats},
+          {"packed_groups", packed_groups},
+          {"packed_unpacked_weights", packed_unpacked_weights},
+          {"packed_act_order", packed_act_order},
+          {"packed_sides_and_axes", packed_sides_and_axes},
+          {"packed_storage", packed_storage},
+          {"packed_shapes", packed_shapes},
+          {"packed_epilogues", packed_epilogues},
+          {"packed_non_finite_values", packed_non_finite_values},
+          {"packed_far_offsets", packed_far_offsets},
+          {"packed_reproducibility", packed_reproducibility},
+          {"packed_candidates", packed_candidates}};
+}
+
+}  // namespace tilemul::conformance

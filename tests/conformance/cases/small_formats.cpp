@@ -1,0 +1,125 @@
+// The small tier for Scaled, Packed and Sparse operands, groups and lists: one case for each path through the
+// GPU's kernels. Shapes take turns between many rows and few, so that tiles are both swapped and not.
+#include "conformance/cases/formats.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+using enum Activation;
+using enum DType;
+using enum Form;
+
+constexpr GateLayout interleaved = GateLayout::interleaved;
+
+// Two cases in three have whole lines, so that both stores are covered.
+void check_all(Exam& exam, std::vector<Case> cases) {
+  for (std::size_t turn = 0; turn < cases.size(); ++turn) {
+    Case spec = for_target(exam, cases[turn]);
+    if (spec.m == 1) spec.m = turn % 2 == 0 ? 141 : 13;
+    if (spec.n == 1) spec.n = 150;
+    if (spec.k == 1) spec.k = 395;
+    if (spec.max_sms == 0) spec.max_sms = 2;
+    exam.check_if_served(turn % 3 == 2 ? spec : with_whole_lines(spec));
+  }
+}
+
+Case blocks(Block a, Block b, const Case& spec = {}) {
+  return with_formats(spec, scaled(e4m3, a), scaled(e4m3, b));
+}
+
+void small_scaled(Exam& exam) {
+  check_all(exam,
+            {
+                by_tensors({.fast_accum = true}),
+                by_rows({.bias = Addend{}, .activation = swiglu}),
+                {.a_format = scaled(int8, per_row, bfloat16, scattered),
+                 .b_format = scaled(int8, {24, whole_axis}),
+                 .out_dtype = float32},
+                by_blocks({.n = 299}),
+                by_blocks({.n = 300, .out_dtype = e4m3, .activation = swiglu, .out_scale = {0.25}}),
+                {.a_format = scaled(e5m2, {1, 32}, e8m0),
+                 .b_format = scaled(e4m3, {1, 32}, e8m0),
+                 .activation = geglu,
+                 .gate_layout = interleaved},
+                {.a_format = scaled(int8, {7, 64}, float16, off_by_one), .b_format = scaled(int8, {100, 64})},
+                blocks({1, 256}, {1, 256}, {.n = 43, .k = 1103, .b = row_major, .max_sms = 4}),
+                blocks({1, 24}, {16, 100}),
+                by_rows({.k = 0, .bias = Addend{}}),
+            });
+}
+
+void small_packed(Exam& exam) {
+  using enum PackedFormat;
+  check_all(exam,
+            {
+                {.b_format = packed(int4)},
+                {.dtype = float16, .b_format = with_order(with_zeros(packed(int4, 32, float16), scattered))},
+                {.a_format = with_zeros(packed(PackedFormat::int8, 256, float32)), .bias = Addend{}},
+                {.b_format = packed(PackedFormat::int8, whole_axis), .bias = Addend{}, .activation = swiglu},
+                {.dtype = float16, .b_format = packed(PackedFormat::float8_e4m3fn, 64)},
+                {.b_format = packed(mxfp4),
+                 .bias = Addend{},
+                 .activation = swiglu_clamped,
+                 .gate_layout = interleaved},
+                {.n = 43, .k = 1103, .b_format = packed(nvfp4), .max_sms = 4},
+                {.b_format = scaled(e4m3, {128, 128})},
+                {.dtype = float16, .b_format = scaled(DType::int8, per_row), .b = row_major},
+                {.b_format = across_k(with_zeros(packed(int4, 64)))},
+                {.k = 139, .dtype = float32, .b_format = packed(nvfp4)},
+            });
+}
+
+void small_sparse(Exam& exam) {
+  check_all(exam, {
+                      {.b_format = sparse(), .bias = Addend{}},
+                      {.dtype = float16, .b_format = sparse(), .activation = swiglu},
+                      {.k = 139, .dtype = float32, .a_format = sparse(), .b = row_major},
+                      {.a_format = scaled(e4m3, per_row), .b_format = sparse(scaled(e4m3, per_row))},
+                      {.dtype = int8, .b_format = sparse(), .out_dtype = int8},
+                      {.b_format = across_k(sparse())},
+                  });
+}
+
+void small_grouped(Exam& exam) {
+  const auto experts = [](Form form, Case spec = {}) {
+    if (spec.m == 1) spec.m = 77;
+    if (spec.n == 1) spec.n = 86;
+    if (spec.k == 1) spec.k = 139;
+    return grouped(spec, form, {0, 139, 1, 0, 21}, 11);
+  };
+  check_all(exam, {
+                      weighted(experts(ragged_m, {.bias = per_group, .activation = swiglu})),
+                      experts(ragged_m, by_blocks({.b = row_major, .out = column_major})),
+                      experts(ragged_m, {.a = column_major, .b = row_major}),
+                      experts(ragged_n, {.bias = per_group}),
+                      experts(ragged_n, {.a_format = sparse(), .b = row_major, .out = column_major}),
+                      experts(ragged_k),
+                      experts(ragged_k,
+                              {.out_dtype = float32, .a = column_major, .b = row_major, .c_is_out = true}),
+                      experts(ragged_k, by_blocks()),
+                      experts(ragged_k, {.dtype = float32, .a = column_major, .b = row_major}),
+                      weighted(experts(masked, by_rows())),
+                      gathered(experts(ragged_m), 83),
+                      gathered(experts(ragged_m, by_blocks({.a = off_by_one})), 83, {int64}),
+                      gathered(experts(ragged_m, {.b_format = packed(PackedFormat::mxfp4)}), 83),
+                      experts(ragged_m, {.k = 0, .bias = per_group}),
+                  });
+}
+
+void small_list(Exam& exam) {
+  exam.check_list({{.m = 141, .n = 72, .k = 139, .bias = Addend{}, .alpha = {0.5}, .max_sms = 2},
+                   {.m = 0, .n = 72, .k = 139, .bias = Addend{}, .alpha = {2}},
+                   {.m = 77, .n = 136, .k = 75, .bias = Addend{}, .alpha = {-2}}});
+}
+
+}  // namespace
+
+std::vector<Test> small_format_tests() {
+  return {{"small_scaled", small_scaled},
+          {"small_packed", small_packed},
+          {"small_sparse", small_sparse},
+          {"small_grouped", small_grouped},
+          {"small_list", small_list}};
+}
+
+}  // namespace tilemul::conformance

@@ -1,0 +1,38 @@
+// The bits of one run on random values, which later runs must repeat. Values are drawn in row-major order
+// whatever the storage, so cases that differ only in M, batching or storage agree on their first rows.
+#pragma once
+
+#include "conformance/harness/exam.hpp"
+
+namespace tilemul::conformance {
+
+class Baseline {
+ public:
+  Baseline(Exam& exam, const Case& spec);
+
+  // The names that explain() lists for it.
+  [[nodiscard]] std::vector<std::string> candidates() const;
+
+  // Another case, whose rows are the first of this one's. A single row is held to the oracle too.
+  void expect_repeated_by(const Case& spec) const;
+  void expect_repeated_by_list(const std::vector<Case>& cases) const;
+
+  // Some of this case's rows, multiplied on their own.
+  void expect_rows_repeat(std::int64_t first, std::int64_t count) const;
+
+  // Each of its groups, multiplied by matmul().
+  void expect_groups_repeat() const;
+
+ private:
+  void expect_part_repeats(const Call& call, std::int64_t first_row, std::int64_t first_column) const;
+  void compare(const Trial& trial, const DeviceArray& out, const std::string& kernel, std::int64_t first_row,
+               std::int64_t first_column) const;
+
+  Exam& exam_;
+  Trial trial_;
+  DeviceArray out_;
+  std::string kernel_;
+  reference::HostArray result_;
+};
+
+}  // namespace tilemul::conformance
