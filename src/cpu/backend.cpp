@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
+#include <vector>
 
 #include "core/text.hpp"
-#include "cpu/loops.hpp"
+#include "cpu/executables.hpp"
 #include "cpu/memory.hpp"
-#include "cpu/processor.hpp"
+#include "cpu/method.hpp"
 #include "cpu/thread_count.hpp"
 
 namespace tilemul::cpu {
@@ -20,34 +20,19 @@ int thread_limit(const Settings& settings) {
   return static_cast<int>(std::min<std::int64_t>(settings.num_threads, max_threads));
 }
 
-void require_dense(const Problem& problem) {
-  if (!problem.a_encoding.is_dense() || !problem.b_encoding.is_dense() || problem.grouping ||
-      is_float8(problem.a.dtype) || is_float8(problem.out.dtype) ||
-      (problem.c && is_float8(problem.c->dtype))) {
-    fail(ErrorCode::unsupported, "the CPU's kernels take only dense, ungrouped operands without FP8");
+std::string per_group_name(const InstructionSet& isa) { return concat("cpu_", isa.name, "_per_group"); }
+
+// The runtime can apply these settings only to a kernel that it sees by name.
+bool filters_kernels(const Settings& settings) { return !settings.allow.empty() || !settings.deny.empty(); }
+
+std::vector<Recipe> usable_recipes(const Request& request, const InstructionSet& isa) {
+  std::vector<Recipe> recipes;
+  for (const Method method : all_methods) {
+    const Recipe recipe = make_recipe(request.problem, isa, method);
+    if (objection(request, isa, recipe).empty()) recipes.push_back(recipe);
   }
+  return recipes;
 }
-
-class CpuExecutable final : public Executable {
- public:
-  CpuExecutable(const Schedule& schedule, bool swapped) : schedule_(schedule), swapped_(swapped) {}
-
-  [[nodiscard]] std::size_t workspace_bytes() const override { return scratch_bytes() + cache_line_bytes; }
-
-  void run(const Arguments& given, void* workspace, Stream /*stream*/) const override {
-    Arguments arguments = given;
-    if (swapped_) std::swap(arguments.a, arguments.b);
-    std::size_t space = workspace_bytes();
-    std::align(cache_line_bytes, scratch_bytes(), workspace, space);
-    run_loops(schedule_, arguments, static_cast<std::byte*>(workspace));
-  }
-
- private:
-  [[nodiscard]] std::size_t scratch_bytes() const { return schedule_.threads * schedule_.scratch.bytes; }
-
-  Schedule schedule_;
-  bool swapped_;
-};
 
 class CpuBackend final : public Backend {
  public:
@@ -55,42 +40,60 @@ class CpuBackend final : public Backend {
   std::string model_name(Device /*device*/) override { return processor_name(); }
 
   Ranking rank(const Request& request, Search search) override {
-    require_dense(request.problem);
     const InstructionSet& isa = instruction_set(request.settings.isa);
-    const KernelSet kernels = isa.kernels(request.problem.a.dtype);
     Ranking ranking;
     for (const Method method : all_methods) {
-      const std::string_view reason = objection(request, kernels, method);
-      if (reason.empty()) {
-        const double cycles = total_cycles(oriented(request.problem, method), kernels, method.path);
-        ranking.candidates.push_back({kernel_name(isa.name, method), cycles / nominal_cycles_per_second});
+      const Recipe recipe = make_recipe(request.problem, isa, method);
+      if (const std::string_view reason = objection(request, isa, recipe); reason.empty()) {
+        ranking.candidates.push_back(
+            {kernel_name(isa.name, method), total_cycles(recipe) / nominal_cycles_per_second});
       } else if (search == Search::exhaustive) {
         ranking.refusals.push_back({kernel_name(isa.name, method), std::string(reason)});
       }
     }
     std::ranges::stable_sort(ranking.candidates, {}, &Candidate::estimated_seconds);
+    if (request.problem.grouping && filters_kernels(request.settings)) {
+      ranking.refusals.push_back(
+          {per_group_name(isa), "it would choose among the others without regard to allow and deny"});
+    } else if (request.problem.grouping) {
+      ranking.candidates.insert(ranking.candidates.begin(),
+                                {per_group_name(isa), ranking.candidates.front().estimated_seconds});
+    }
     return ranking;
   }
 
   std::unique_ptr<Executable> build(const Request& request, std::string_view kernel) override {
-    require_dense(request.problem);
     const InstructionSet& isa = instruction_set(request.settings.isa);
-    const KernelSet kernels = isa.kernels(request.problem.a.dtype);
+    const int threads = thread_limit(request.settings);
+    if (request.problem.grouping && kernel == per_group_name(isa)) {
+      return make_grouped_executable(usable_recipes(request, isa), threads);
+    }
     const auto* method =
         std::ranges::find(all_methods, kernel, [&](Method each) { return kernel_name(isa.name, each); });
     if (method == all_methods.end()) {
-      fail(ErrorCode::invalid_argument, "kernel \"", kernel, "\" is not one of the CPU's, which are cpu_",
-           isa.name,
-           "_packed, _rows and _dots, each also with _swapped. The setting cpu.isa selects other instruction "
-           "sets.");
+      fail(
+          ErrorCode::invalid_argument, "kernel \"", kernel, "\" is not one of the CPU's, which are cpu_",
+          isa.name,
+          "_packed, _rows and _dots, each also with _swapped, and for groups _per_group. The setting cpu.isa "
+          "selects other instruction sets.");
     }
-    if (const std::string_view reason = objection(request, kernels, *method); !reason.empty()) {
+    const Recipe recipe = make_recipe(request.problem, isa, *method);
+    if (const std::string_view reason = objection(request, isa, recipe); !reason.empty()) {
       fail(ErrorCode::unsupported, "kernel \"", kernel, "\" cannot serve this multiply: ", reason,
            ". explain() lists the kernels that can.");
     }
-    return std::make_unique<CpuExecutable>(make_schedule(oriented(request.problem, *method), kernels,
-                                                         method->path, thread_limit(request.settings)),
-                                           method->swapped);
+    return request.problem.grouping ? make_grouped_executable({&recipe, 1}, threads)
+                                    : make_executable(recipe, threads);
+  }
+
+  std::unique_ptr<ListExecutable> build_list(std::span<const Request> requests) override {
+    if (requests.empty() || filters_kernels(requests.front().settings)) return nullptr;
+    std::vector<Recipe> recipes;
+    for (const Request& request : requests) {
+      const InstructionSet& isa = instruction_set(request.settings.isa);
+      recipes.push_back(std::ranges::min(usable_recipes(request, isa), {}, total_cycles));
+    }
+    return make_list_executable(recipes, thread_limit(requests.front().settings));
   }
 
   void* allocate(Device /*device*/, std::size_t bytes, Stream /*stream*/) override {

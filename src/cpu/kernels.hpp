@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/encoded.hpp"
 #include "tilemul/options.hpp"
 
 namespace tilemul::cpu {
@@ -78,6 +79,7 @@ struct Epilogue {
   Matrix<std::byte> out;
   Matrix<const std::byte> c;
   Matrix<const std::byte> bias;
+  Matrix<const std::byte> weights;  // The last factor.
   double alpha;
   double beta;
   double out_scale;
@@ -92,7 +94,7 @@ struct Strip {
   std::byte* sums;
   std::int64_t stride;
   std::int64_t up_offset;
-  bool int64_sums;
+  DType dtype;
   std::int64_t first_row;
   std::int64_t first_column;
   std::int64_t rows;
@@ -115,7 +117,7 @@ struct DirectKernel {
   double products_per_cycle;
 };
 
-// A new operand format is a new KernelSet: its decoding lives in the packers and the direct kernels.
+// For one dense type. Every other operand is decoded to such a type, a patch at a time.
 struct KernelSet {
   BlockSizes sizes;
   DType sum_dtype;
@@ -134,6 +136,10 @@ struct KernelSet {
   DirectKernel rows;       // For B with contiguous rows.
   DirectKernel dots;       // For B with contiguous columns. Each lane keeps a sum of its own.
   bool rows_match_packed;  // Whether `rows` adds in the same order as the micro-kernel.
+
+  Decoders decoders;
+  // Stands in for dots.multiply, where A is float32.
+  void (*multiply_decoding)(const DirectBlock&, const GroupScales&);
 
   // If set, these bracket a thread's calls of `multiply`.
   void (*enter)();

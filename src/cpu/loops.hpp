@@ -9,15 +9,15 @@
 //         for each panel of B        the micro-kernel
 //         after the last block of K  the epilogue
 //
-// Unfinished sums stay in scratch memory, so the result is written once, and rounded once.
+// A Source hides the operands' formats from it, and a Scaler their scales. Unfinished sums stay in scratch
+// memory, so the result is written once, and rounded once.
 #pragma once
 
-#include "cpu/schedule.hpp"
+#include "cpu/product.hpp"
 
 namespace tilemul::cpu {
 
-// `arguments` are oriented as the schedule's problem is. `workspace` is aligned to a cache line, and has
-// scratch.bytes for each thread.
-void run_loops(const Schedule& schedule, const Arguments& arguments, std::byte* workspace);
+// `scratch` is aligned to a cache line, and has the schedule's scratch.bytes.
+void run_tiles(const Product& product, Range tiles, std::byte* scratch);
 
 }  // namespace tilemul::cpu

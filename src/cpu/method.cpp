@@ -1,7 +1,6 @@
 #include "cpu/method.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
@@ -21,32 +20,65 @@ constexpr double streamed_bytes_per_cycle = 16;  // Only the part that does not 
 constexpr double transposing_factor = 1.5;
 constexpr double rows_factor = 1.15;
 constexpr double dots_factor = 1.1;
+constexpr double cycles_per_staged_vector = 4;
+constexpr double cycles_per_scaled_vector = 3;
+constexpr double products_per_decoded_code = 3;  // What decoding in registers costs, for every four rows.
 
-// For one element. The packed form lies along the axis with `along_stride`.
-double packing_cycles(DType dtype, std::int64_t along_stride, std::int64_t across_stride) {
-  const double copying = size_bytes(dtype) / packed_bytes_per_cycle;
-  if (along_stride == 1) return copying;
-  return across_stride == 1 ? transposing_factor * copying : cycles_per_gathered_element;
+// For one element, on its way to the packer or the direct kernel.
+double staging_cycles(const Recipe& recipe, Side side) {
+  const Problem& problem = recipe.problem;
+  if (!(side == Side::a ? recipe.a : recipe.b).staged) return 0;
+  const Layout& layout = side == Side::a ? problem.a : problem.b;
+  const bool plain = (side == Side::a ? problem.a_encoding : problem.b_encoding).storage == Storage::plain;
+  if (plain && layout.row_stride != 1 && layout.column_stride != 1) return cycles_per_gathered_element;
+  return cycles_per_staged_vector / static_cast<double>(recipe.kernels.lanes);
+}
+
+// For one element. The packed form of A lies along K, and that of B across it.
+double packing_cycles(const Recipe& recipe, Side side) {
+  const double copying = size_bytes(recipe.dtype) / packed_bytes_per_cycle;
+  const Reading& reading = side == Side::a ? recipe.a : recipe.b;
+  if (reading.staged) {
+    return staging_cycles(recipe, side) +
+           (reading.along_depth == (side == Side::a) ? 1 : transposing_factor) * copying;
+  }
+  const Layout& layout = side == Side::a ? recipe.problem.a : recipe.problem.b;
+  if (layout.column_stride == 1) return copying;
+  return layout.row_stride == 1 ? transposing_factor * copying : cycles_per_gathered_element;
 }
 
 // Kernel time, and the reading of B, for one step along K.
-double step_cycles(const Problem& problem, const KernelSet& kernels, Path path, std::int64_t rows,
-                   std::int64_t columns) {
-  const Layout& b = problem.b;
-  if (path == Path::packed) {
+double step_cycles(const Recipe& recipe, std::int64_t rows, std::int64_t columns) {
+  const KernelSet& kernels = recipe.kernels;
+  if (recipe.path == Path::packed) {
     const auto products = static_cast<double>(round_up(rows, kernels.word_multiple) *
                                               round_up(columns, kernels.sizes.micro_columns));
     return products / kernels.sizes.products_per_cycle +
-           static_cast<double>(columns) * packing_cycles(b.dtype, b.column_stride, b.row_stride);
+           static_cast<double>(columns) * packing_cycles(recipe, Side::b);
   }
-  const DirectKernel& direct = path == Path::rows ? kernels.rows : kernels.dots;
-  const auto products = static_cast<double>(rows * round_up(columns, direct.columns));
+  const bool by_rows = recipe.path == Path::rows;
+  const DirectKernel& direct = by_rows ? kernels.rows : kernels.dots;
+  const double decoding = recipe.scaling == Scaling::groups
+                              ? products_per_decoded_code * static_cast<double>(divide_up(rows, 4))
+                              : 0;
+  const double products =
+      (static_cast<double>(rows) + decoding) * static_cast<double>(round_up(columns, direct.columns));
+  const double reading =
+      size_bytes(recipe.problem.b.dtype) / streamed_bytes_per_cycle + staging_cycles(recipe, Side::b);
   // A tile that takes only part of each row of B starts a new stream for every row.
-  const double run_cycles = (columns < problem.n ? cycles_per_new_stream : 0) +
+  const double run_cycles = (columns < recipe.problem.n ? cycles_per_new_stream : 0) +
                             (columns % direct.columns != 0 ? cycles_per_padded_run : 0);
-  return (path == Path::rows ? rows_factor : dots_factor) * products / direct.products_per_cycle +
-         static_cast<double>(columns * size_bytes(b.dtype)) / streamed_bytes_per_cycle +
-         (path == Path::rows ? run_cycles : 0);
+  return (by_rows ? rows_factor : dots_factor) * products / direct.products_per_cycle +
+         static_cast<double>(columns) * reading + (by_rows ? run_cycles : 0);
+}
+
+bool reads_b_as_it_must(const Recipe& recipe) {
+  const Problem& problem = recipe.problem;
+  if (recipe.scaling == Scaling::groups) return true;
+  if (!recipe.b.staged)
+    return (recipe.path == Path::rows ? problem.b.column_stride : problem.b.row_stride) == 1;
+  if (recipe.path == Path::dots) return recipe.b.along_depth;
+  return !recipe.b.along_depth && (recipe.halves == 1 || problem.gate_layout == GateLayout::halves);
 }
 
 }  // namespace
@@ -56,56 +88,61 @@ std::string kernel_name(std::string_view isa, Method method) {
   return concat("cpu_", isa, paths[static_cast<std::size_t>(method.path)], method.swapped ? "_swapped" : "");
 }
 
-Problem oriented(Problem problem, Method method) {
-  if (!method.swapped) return problem;
-  std::swap(problem.m, problem.n);
-  std::swap(problem.a, problem.b);
-  const auto transpose = [](Layout& layout) { std::swap(layout.row_stride, layout.column_stride); };
-  transpose(problem.a);
-  transpose(problem.b);
-  transpose(problem.out);
-  if (problem.c) transpose(*problem.c);
-  if (problem.bias) transpose(*problem.bias);
-  return problem;
-}
-
-std::string_view objection(const Request& request, const KernelSet& kernels, Method method) {
-  if (method.swapped && is_gated(request.problem.activation)) {
+std::string_view objection(const Request& request, const InstructionSet& isa, const Recipe& recipe) {
+  if (recipe.swapped && recipe.halves == 2) {
     return "a gated activation pairs columns, so the operands cannot be swapped";
   }
-  if (method.path == Path::packed) return {};
-  const Layout b = oriented(request.problem, method).b;
-  if ((method.path == Path::rows ? b.column_stride : b.row_stride) != 1) {
+  if (recipe.path == Path::packed) return {};
+  if (!reads_b_as_it_must(recipe)) {
     return "the operand that it reads in place is not contiguous along the axis that it needs";
   }
-  const bool same_bits = is_integer(b.dtype) || (method.path == Path::rows && kernels.rows_match_packed);
-  if (request.reduction == Reduction::batch_invariant && !same_bits) {
-    return "it adds in another order than the packed kernel, which \"batch_invariant\" forbids";
+  if (request.reduction != Reduction::batch_invariant || is_integer(recipe.dtype)) return {};
+  if (recipe.path == Path::rows && recipe.kernels.rows_match_packed &&
+      recipe.dtype == make_recipe(request.problem, isa, {Path::packed, false}).dtype) {
+    return {};
   }
-  return {};
+  return "it adds in another order than the packed kernel, which \"batch_invariant\" forbids";
 }
 
-double tile_cycles(const Problem& problem, const KernelSet& kernels, Path path, std::int64_t rows,
-                   std::int64_t columns) {
-  const std::int64_t b_columns = is_gated(problem.activation) ? 2 * columns : columns;
-  const std::int64_t line_depth = cache_line_bytes / size_bytes(problem.b.dtype);
-  const auto depth = static_cast<double>(path == Path::dots ? round_up(problem.k, line_depth) : problem.k);
-  const double packing_a = packing_cycles(problem.a.dtype, problem.a.column_stride, problem.a.row_stride);
-  const double per_result = (problem.out.column_stride == 1 ? 1.0 / static_cast<double>(kernels.lanes)
-                                                            : cycles_per_gathered_element) +
-                            (path == Path::dots ? cycles_per_lane_sum : 0);
-  return cycles_per_tile + depth * step_cycles(problem, kernels, path, rows, b_columns) +
-         static_cast<double>(rows) *
-             (depth * packing_a + cycles_per_result_row + static_cast<double>(b_columns) * per_result);
+double tile_cycles(const Recipe& recipe, Extents tile) {
+  const bool dots = recipe.path == Path::dots;
+  const std::int64_t b_columns = recipe.halves * tile.columns;
+  const std::int64_t line_depth = cache_line_bytes / size_bytes(recipe.dtype);
+  const auto depth = static_cast<double>(dots ? round_up(tile.depth, line_depth) : tile.depth);
+  const auto lanes = static_cast<double>(recipe.kernels.lanes);
+  const bool spans = recipe.scaling == Scaling::spans;
+  const double per_span = (dots ? cycles_per_lane_sum : 0) + (spans ? cycles_per_scaled_vector / lanes : 0);
+  const double per_result =
+      (recipe.problem.out.column_stride == 1 ? 1 / lanes : cycles_per_gathered_element) +
+      per_span * static_cast<double>(spans ? divide_up(tile.depth, recipe.scale_depth) : 1);
+  return cycles_per_tile + depth * step_cycles(recipe, tile.rows, b_columns) +
+         static_cast<double>(tile.rows) * (depth * packing_cycles(recipe, Side::a) + cycles_per_result_row +
+                                           static_cast<double>(b_columns) * per_result);
 }
 
-double total_cycles(const Problem& problem, const KernelSet& kernels, Path path) {
-  const std::int64_t extent = kernels.sizes.tile_extent;
-  const std::int64_t row_tiles = divide_up(problem.m, path == Path::packed ? extent : direct_tile_rows);
-  const std::int64_t column_tiles = path == Path::packed ? divide_up(problem.n, extent) : 1;
-  return static_cast<double>(problem.batch_count() * row_tiles * column_tiles) *
-         tile_cycles(problem, kernels, path, divide_up(problem.m, row_tiles),
-                     divide_up(problem.n, column_tiles));
+double product_cycles(const Recipe& recipe, Extents product) {
+  const bool packed = recipe.path == Path::packed;
+  const std::int64_t extent = recipe.kernels.sizes.tile_extent;
+  const std::int64_t down = divide_up(product.rows, packed ? extent : direct_tile_rows);
+  const std::int64_t across = packed ? divide_up(product.columns, extent) : 1;
+  return static_cast<double>(down * across) *
+         tile_cycles(recipe,
+                     {divide_up(product.rows, down), divide_up(product.columns, across), product.depth});
+}
+
+double total_cycles(const Recipe& recipe) {
+  const Problem& problem = recipe.problem;
+  Extents each{problem.m, problem.n, problem.k};
+  std::int64_t count = std::max<std::int64_t>(problem.batch_count(), 1);
+  if (problem.grouping && problem.grouping->form == Grouping::Form::ragged_k) {
+    each.depth = divide_up(each.depth, count);
+  } else if (problem.grouping && problem.grouping->form != Grouping::Form::masked) {
+    std::int64_t& ragged =
+        (problem.grouping->form == Grouping::Form::ragged_m) != recipe.swapped ? each.rows : each.columns;
+    count = std::min(count, ragged);
+    ragged = divide_up(ragged, count);
+  }
+  return static_cast<double>(count) * product_cycles(recipe, each);
 }
 
 }  // namespace tilemul::cpu

@@ -1,4 +1,4 @@
-// The ways to run a product with one set of kernels: when each applies, and roughly what it costs.
+// The ways to run a product with one instruction set: when each applies, and roughly what it costs.
 //
 // Nothing here knows the number of threads, so that neither the choice nor the bits can depend on it.
 #pragma once
@@ -8,16 +8,9 @@
 #include <string_view>
 
 #include "core/backend.hpp"
-#include "cpu/kernels.hpp"
+#include "cpu/recipe.hpp"
 
 namespace tilemul::cpu {
-
-enum class Path { packed, rows, dots };  // The last two read B in place.
-
-struct Method {
-  Path path;
-  bool swapped;  // Computes the transpose of the result, as B' @ A'.
-};
 
 inline constexpr std::array all_methods{Method{Path::packed, false}, Method{Path::packed, true},
                                         Method{Path::rows, false},   Method{Path::rows, true},
@@ -25,17 +18,24 @@ inline constexpr std::array all_methods{Method{Path::packed, false}, Method{Path
 
 [[nodiscard]] std::string kernel_name(std::string_view isa, Method method);
 
-// The problem as the method's loops see it.
-[[nodiscard]] Problem oriented(Problem problem, Method method);
+// Empty if the recipe, which is for this request, may serve it.
+[[nodiscard]] std::string_view objection(const Request& request, const InstructionSet& isa,
+                                         const Recipe& recipe);
 
-// Empty if the method serves the request.
-[[nodiscard]] std::string_view objection(const Request& request, const KernelSet& kernels, Method method);
+// Of a product or a tile, oriented as the recipe's problem is.
+struct Extents {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+};
 
-// The time that one core takes for a tile of an oriented problem's result.
-[[nodiscard]] double tile_cycles(const Problem& problem, const KernelSet& kernels, Path path,
-                                 std::int64_t rows, std::int64_t columns);
+// The time that one core takes for a tile of the result.
+[[nodiscard]] double tile_cycles(const Recipe& recipe, Extents tile);
 
-// The same for all of it.
-[[nodiscard]] double total_cycles(const Problem& problem, const KernelSet& kernels, Path path);
+// The same for one matrix of any size.
+[[nodiscard]] double product_cycles(const Recipe& recipe, Extents product);
+
+// The same for the whole problem, if its groups are equal and full.
+[[nodiscard]] double total_cycles(const Recipe& recipe);
 
 }  // namespace tilemul::cpu

@@ -4,35 +4,44 @@
 #include <limits>
 #include <numeric>
 
-#include "cpu/processor.hpp"
+#include "cpu/source.hpp"
 
 namespace tilemul::cpu {
 namespace {
 
-constexpr double least_cycles_per_thread = 15'000;
 // Cores that are shared, or unlike each other, finish unevenly. Allowing for that favours smaller tiles.
 constexpr double straggling_waves_per_thread = 0.025;
 constexpr std::int64_t most_workspace_bytes = std::int64_t{64} << 20;
 constexpr std::int64_t exact_int32_depth = 1 << 16;  // Products of int8 reach 2^14.
 constexpr std::int64_t direct_sums_bytes = 128 << 10;
+constexpr std::int64_t most_group_depth = 256;
 
 // As long as the rows of A can be and still stay in the second-level cache, since B then comes in long runs.
-std::int64_t dot_depth(const Problem& problem, const KernelSet& kernels) {
-  constexpr std::int64_t a_bytes = 256 << 10;
-  const std::int64_t rows = std::clamp<std::int64_t>(problem.m, 8, direct_tile_rows);
-  const std::int64_t most = a_bytes / rows / kernels.word_bytes * kernels.word_depth;
+// A kernel that decodes B uses each vector of A less, and needs those of one pass in the first level.
+std::int64_t dot_depth(const Recipe& recipe) {
+  const Problem& problem = recipe.problem;
+  const std::int64_t rows = problem.grouping ? 1 : std::min(problem.m, direct_tile_rows);
+  const bool decodes = recipe.scaling == Scaling::groups;
+  const std::int64_t row_bytes =
+      decodes ? (16 << 10) / std::min<std::int64_t>(rows, 4) : (256 << 10) / std::max<std::int64_t>(rows, 8);
+  const std::int64_t most = row_bytes / recipe.kernels.word_bytes * recipe.kernels.word_depth;
   const std::int64_t k = std::max<std::int64_t>(problem.k, 1);
-  return round_up(divide_up(k, divide_up(k, most)), cache_line_bytes);
+  return round_up(divide_up(k, divide_up(k, most)), decodes ? most_group_depth : cache_line_bytes);
+}
+
+std::int64_t span_of(const Recipe& recipe) {
+  const std::int64_t span = recipe.scaling == Scaling::spans ? recipe.scale_depth : endless_block;
+  return is_integer(recipe.dtype) && span > exact_int32_depth ? std::gcd(span, exact_int32_depth) : span;
 }
 
 void choose_blocks(Schedule& schedule) {
   const KernelSet& kernels = schedule.kernels;
   const BlockSizes& sizes = kernels.sizes;
-  const DType input = schedule.problem.a.dtype;
-  schedule.depth = schedule.path == Path::dots ? dot_depth(schedule.problem, kernels)
-                                               : sizes.depth_words * kernels.word_depth;
-  schedule.span = is_integer(input) ? exact_int32_depth / schedule.depth * schedule.depth
-                                    : std::max<std::int64_t>(schedule.problem.k, 1);
+  schedule.depth = schedule.path == Path::dots ? dot_depth(schedule) : sizes.depth_words * kernels.word_depth;
+  schedule.span = span_of(schedule);
+  schedule.group_depth = schedule.scale_depth == endless_block
+                             ? schedule.depth
+                             : std::gcd(schedule.scale_depth, most_group_depth);
   schedule.slice_rows = std::lcm(schedule.path == Path::packed ? sizes.micro_rows : 1, kernels.lanes);
   schedule.a_stride = schedule.depth / kernels.word_depth * kernels.word_bytes + cache_line_bytes;
 
@@ -49,8 +58,6 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
   const Problem& problem = schedule.problem;
   const KernelSet& kernels = schedule.kernels;
   const bool packed = schedule.path == Path::packed;
-  const std::int64_t row_step = packed ? kernels.word_multiple : 1;
-  const std::int64_t column_step = packed ? kernels.sizes.micro_columns : direct_column_multiple;
   const std::int64_t most_rows = packed ? extent : direct_tile_rows;
   const std::int64_t most_columns =
       packed ? extent : direct_sums_bytes / kernels.word_bytes / std::min(problem.m, most_rows);
@@ -58,41 +65,51 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
   const std::int64_t least_across = divide_up(problem.n * schedule.halves, most_columns);
 
   double best = std::numeric_limits<double>::infinity();
+  std::int64_t best_tiles = 0;
   const double straggling_waves = straggling_waves_per_thread * std::min(schedule.threads - 1, 20);
   const std::int64_t most_splits = 8L * (schedule.threads - 1);
   for (std::int64_t more_down = 0; more_down <= most_splits; ++more_down) {
     for (std::int64_t more_across = 0; (more_down + 1) * more_across <= most_splits; ++more_across) {
-      const std::int64_t rows = round_up(divide_up(problem.m, least_down + more_down), row_step);
-      const std::int64_t columns = round_up(divide_up(problem.n, least_across + more_across), column_step);
+      const std::int64_t rows = round_up(divide_up(problem.m, least_down + more_down), schedule.row_step());
+      const std::int64_t columns =
+          round_up(divide_up(problem.n, least_across + more_across), schedule.column_step());
       const std::int64_t tiles =
           problem.batch_count() * divide_up(problem.m, rows) * divide_up(problem.n, columns);
-      const double each = tile_cycles(problem, kernels, schedule.path, rows, std::min(columns, problem.n));
+      const double each = tile_cycles(schedule, {rows, std::min(columns, problem.n), problem.k});
       const double cycles =
           (static_cast<double>(divide_up(tiles, schedule.threads)) + straggling_waves) * each;
       if (cycles >= best) continue;
       best = cycles;
-      schedule.tile_rows = rows;
-      schedule.tile_columns = columns;
-      schedule.tiles_per_task = static_cast<std::int64_t>(least_cycles_per_thread / 4 / each) + 1;
+      best_tiles = tiles;
+      schedule.tiling = {rows, columns, tiles_per_task(each)};
     }
   }
-  schedule.threads = static_cast<int>(std::min<std::int64_t>(schedule.threads, schedule.tiles()));
+  schedule.threads = static_cast<int>(std::min<std::int64_t>(schedule.threads, best_tiles));
+}
+
+// Enough to make long runs of a B that lies across K, and otherwise so few that they stay near the core.
+std::int64_t patch_columns(const Schedule& schedule) {
+  if (schedule.scaling == Scaling::groups) return group_table_lines;
+  if (!schedule.b.staged) return schedule.block_columns;
+  if (!schedule.b.along_depth) return 2 * direct_column_multiple;
+  return schedule.path == Path::dots ? 4 : schedule.kernels.sizes.micro_columns;
 }
 
 void lay_out_scratch(Schedule& schedule) {
   const KernelSet& kernels = schedule.kernels;
   const BlockSizes& sizes = kernels.sizes;
   const bool packed = schedule.path == Path::packed;
-  const std::int64_t blocks = packed ? divide_up(schedule.tile_columns, schedule.block_columns) : 1;
+  const std::int64_t blocks = packed ? divide_up(schedule.tiling.columns, schedule.block_columns) : 1;
   const std::int64_t columns = packed
-                                   ? round_up(divide_up(schedule.tile_columns, blocks), sizes.micro_columns)
-                                   : schedule.tile_columns;
+                                   ? round_up(divide_up(schedule.tiling.columns, blocks), sizes.micro_columns)
+                                   : schedule.tiling.columns;
   schedule.block_columns = columns;
+  schedule.patch_columns = std::min(patch_columns(schedule), columns);
   schedule.half_bytes = columns * kernels.word_bytes;
   schedule.strip_stride =
       round_up(schedule.halves * schedule.half_bytes, 2 * cache_line_bytes) + cache_line_bytes;
 
-  const std::int64_t rows = round_up(schedule.tile_rows, packed ? sizes.micro_rows : 1);
+  const std::int64_t rows = round_up(schedule.tiling.rows, packed ? sizes.micro_rows : 1);
   const std::int64_t sums_bytes = blocks * rows * schedule.strip_stride;
   const std::int64_t a_rows = packed && blocks == 1 ? 1 : rows;  // Kept only if a later block needs them.
   Scratch& scratch = schedule.scratch;
@@ -105,34 +122,49 @@ void lay_out_scratch(Schedule& schedule) {
   scratch.a = take(true, round_up(a_rows, schedule.slice_rows) * schedule.a_stride);
   scratch.b = take(packed, schedule.halves * columns / sizes.micro_columns * schedule.panel_bytes);
   scratch.strip = take(true, (packed ? sizes.micro_rows : rows) * schedule.strip_stride);
-  scratch.partial =
-      take(packed ? schedule.problem.k > schedule.depth : schedule.path == Path::rows, sums_bytes);
+  const std::int64_t depth = std::min({schedule.problem.k, schedule.depth, schedule.span});
+  scratch.partial = take(
+      packed ? std::min(schedule.problem.k, schedule.span) > depth : schedule.path == Path::rows, sums_bytes);
   scratch.carry = take(schedule.problem.k > schedule.span, 2 * sums_bytes);
+  scratch.staging =
+      take(true, std::max(staging_bytes(schedule.a, packed ? schedule.slice_rows : rows, depth),
+                          staging_bytes(schedule.b, schedule.patch_columns * schedule.halves, depth)));
+  const std::int64_t table_floats = schedule.scaling == Scaling::groups
+                                        ? schedule.depth / schedule.group_depth * group_table_stride
+                                        : std::max(columns, direct_tile_rows) + kernels.lanes;
+  schedule.table_bytes = round_up(table_floats * size_bytes(DType::float32), cache_line_bytes);
+  scratch.scales = take(schedule.scaling != Scaling::elements, scale_tables * schedule.table_bytes);
+}
+
+// With many seats, smaller tiles keep the workspace within bounds.
+Schedule fit_in_memory(const Recipe& recipe, int threads, int seats) {
+  constexpr std::int64_t least_extent = 128;
+  for (std::int64_t extent = recipe.kernels.sizes.tile_extent;; extent /= 2) {
+    Schedule schedule{};
+    static_cast<Recipe&>(schedule) = recipe;
+    schedule.threads = threads;
+    choose_blocks(schedule);
+    choose_tiles(schedule, extent);
+    lay_out_scratch(schedule);
+    if (seats * schedule.scratch.bytes <= most_workspace_bytes || extent <= least_extent) return schedule;
+  }
 }
 
 }  // namespace
 
-Schedule make_schedule(const Problem& oriented_problem, const KernelSet& kernels, Path path,
-                       int most_threads) {
-  const double useful_threads = total_cycles(oriented_problem, kernels, path) / least_cycles_per_thread;
-  Schedule blocked{};
-  blocked.problem = oriented_problem;
-  blocked.kernels = kernels;
-  blocked.path = path;
-  blocked.halves = is_gated(oriented_problem.activation) ? 2 : 1;
-  blocked.threads = static_cast<int>(std::clamp<double>(useful_threads, 1, most_threads));
-  choose_blocks(blocked);
-
-  // With many threads, smaller tiles keep the workspace within bounds.
-  constexpr std::int64_t least_extent = 128;
-  for (std::int64_t extent = kernels.sizes.tile_extent;; extent /= 2) {
-    Schedule schedule = blocked;
-    choose_tiles(schedule, extent);
-    lay_out_scratch(schedule);
-    if (schedule.threads * schedule.scratch.bytes <= most_workspace_bytes || extent <= least_extent) {
-      return schedule;
-    }
-  }
+int useful_threads(double cycles, int most_threads) {
+  return static_cast<int>(std::clamp<double>(cycles / least_cycles_per_thread, 1, most_threads));
 }
+
+std::int64_t tiles_per_task(double tile_cycles) {
+  return static_cast<std::int64_t>(least_cycles_per_thread / 4 / tile_cycles) + 1;
+}
+
+Schedule make_schedule(const Recipe& recipe, int most_threads) {
+  const int threads = useful_threads(total_cycles(recipe), most_threads);
+  return fit_in_memory(recipe, threads, threads);
+}
+
+Schedule make_shared_schedule(const Recipe& recipe, int threads) { return fit_in_memory(recipe, 1, threads); }
 
 }  // namespace tilemul::cpu

@@ -1,5 +1,6 @@
 // How a product is cut up: into tiles of the result, each of which one thread takes through all of K, and
-// into blocks that fit the caches. Only `depth` affects the bits, and it follows from the kernels alone.
+// into blocks that fit the caches. Only `depth` and `span` affect the bits, and neither follows from the
+// threads.
 #pragma once
 
 #include "core/arithmetic.hpp"
@@ -13,39 +14,57 @@ struct Scratch {
   std::int64_t b;
   std::int64_t strip;    // Finished sums, on their way to the epilogue.
   std::int64_t partial;  // Sums over the blocks of K so far.
-  std::int64_t carry;    // int64 sums over the spans of K so far.
+  std::int64_t carry;    // Totals over the spans of K so far.
+  std::int64_t staging;  // One decoded patch.
+  std::int64_t scales;   // Tables of them, as float32.
   std::int64_t bytes;
 };
 
-// Columns are the result's. Under a gated activation each stands for two of B, one in each of two halves.
-struct Schedule {
-  Problem problem;  // Oriented.
-  KernelSet kernels;
-  Path path;
-  std::int64_t halves;
+inline constexpr int scale_tables = 4;
 
-  std::int64_t depth;          // Elements of K in a block.
-  std::int64_t span;           // Elements of K, in whole blocks, that a sum can take without overflow.
+struct Tiling {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t tiles_per_task;
+};
+
+// Columns are the result's. Under a gated activation each stands for two of B, one in each of two halves.
+struct Schedule : Recipe {
+  std::int64_t depth;  // The most elements of K in a block.
+  // Elements of K that one sum takes: all, unless it would overflow or a scale changes. Blocks restart with
+  // it.
+  std::int64_t span;
+  std::int64_t group_depth;    // Under Scaling::groups. It divides `depth`.
   std::int64_t slice_rows;     // Rows of A that are packed at once.
   std::int64_t block_columns;  // Columns of B that are packed at once, to stay in the second-level cache.
-  std::int64_t tile_rows;
-  std::int64_t tile_columns;
-  std::int64_t tiles_per_task;
+  std::int64_t patch_columns;  // Columns of B that are decoded at once.
+  Tiling tiling;               // Any smaller tile fits the scratch memory too.
   int threads;
 
   std::int64_t a_stride;
   std::int64_t panel_bytes;
   std::int64_t half_bytes;  // Of a row of the strip.
   std::int64_t strip_stride;
+  std::int64_t table_bytes;  // Of each table of scales.
   Scratch scratch;
 
-  [[nodiscard]] std::int64_t row_tiles() const { return divide_up(problem.m, tile_rows); }
-  [[nodiscard]] std::int64_t column_tiles() const { return divide_up(problem.n, tile_columns); }
-  [[nodiscard]] std::int64_t tiles() const { return problem.batch_count() * row_tiles() * column_tiles(); }
+  // Tiles have multiples of these extents, except at the edges.
+  [[nodiscard]] std::int64_t row_step() const { return path == Path::packed ? kernels.word_multiple : 1; }
+  [[nodiscard]] std::int64_t column_step() const {
+    return path == Path::packed ? kernels.sizes.micro_columns : direct_column_multiple;
+  }
 };
 
-// Uses fewer than `most_threads` where more would not repay the time that it takes to wake them.
-[[nodiscard]] Schedule make_schedule(const Problem& oriented_problem, const KernelSet& kernels, Path path,
-                                     int most_threads);
+// Less work does not repay the time that it takes to wake a thread.
+inline constexpr double least_cycles_per_thread = 15'000;
+
+[[nodiscard]] int useful_threads(double cycles, int most_threads);
+[[nodiscard]] std::int64_t tiles_per_task(double tile_cycles);
+
+// For a problem that has the threads to itself.
+[[nodiscard]] Schedule make_schedule(const Recipe& recipe, int most_threads);
+
+// For products that share the threads, and are cut when they run. Its tiles are the largest there may be.
+[[nodiscard]] Schedule make_shared_schedule(const Recipe& recipe, int threads);
 
 }  // namespace tilemul::cpu

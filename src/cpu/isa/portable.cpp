@@ -24,13 +24,7 @@ constexpr Tuning tuning{
 KernelSet kernels(DType input) { return kernels_for<tuning, Int16Pairs<PairArithmetic>, tuning>(input); }
 
 double read_number(DType dtype, const void* address) {
-  double number = 0;
-  with_element(dtype, [&]<class Element>() {
-    std::byte padded[vector_bytes] = {};
-    std::memcpy(padded, address, sizeof(Element));
-    number = load_as<double, Element>(padded)[0];
-  });
-  return number;
+  return read_one<double>(dtype, static_cast<const std::byte*>(address));
 }
 
 }  // namespace tilemul::cpu::portable

@@ -1,5 +1,5 @@
 // Conversions between stored elements and the vectors that arithmetic uses. Narrowing rounds to nearest even
-// and keeps NaN, infinity and subnormals; narrowing to an integer clamps.
+// and keeps NaN, infinity and subnormals; narrowing to an integer or to FP8 clamps.
 #pragma once
 
 #include "cpu/simd/vector.hpp"
@@ -8,6 +8,9 @@ namespace tilemul::cpu::TILEMUL_ISA {
 
 enum class Float16 : std::uint16_t {};
 enum class BFloat16 : std::uint16_t {};
+enum class Float8E4M3 : std::uint8_t {};
+enum class Float8E5M2 : std::uint8_t {};
+enum class Float8E8M0 : std::uint8_t {};
 
 // As many 16-bit values as a vector has floats.
 using Shorts = Vector<std::uint16_t, lanes<float>>;
@@ -23,6 +26,9 @@ inline Integers widen_bytes(const std::byte* from) {
 inline Integers widen_bytes_to_shorts(const std::byte* from) {
   return bit_cast<Integers>(_mm512_cvtepi8_epi16(load<__m256i>(from)));
 }
+inline Shorts widen_float8(const std::byte* from) {
+  return bit_cast<Shorts>(_mm256_cvtepi8_epi16(load<__m128i>(from)));
+}
 #elif TILEMUL_VECTOR_BYTES == 32
 inline Bits widen_shorts(const std::byte* from) {
   return bit_cast<Bits>(_mm256_cvtepu16_epi32(load<__m128i>(from)));
@@ -33,7 +39,13 @@ inline Integers widen_bytes(const std::byte* from) {
 inline Integers widen_bytes_to_shorts(const std::byte* from) {
   return bit_cast<Integers>(_mm256_cvtepi8_epi16(load<__m128i>(from)));
 }
+inline Shorts widen_float8(const std::byte* from) {
+  return bit_cast<Shorts>(_mm_cvtepi8_epi16(_mm_loadu_si64(from)));
+}
 #else
+inline Shorts widen_float8(const std::byte* from) {
+  return __builtin_convertvector(load<Vector<std::int8_t, lanes<float>>>(from), Shorts);
+}
 inline Bits widen_shorts(const std::byte* from) { return __builtin_convertvector(load<Shorts>(from), Bits); }
 inline Integers widen_bytes(const std::byte* from) {
   return __builtin_convertvector(load<Vector<std::int8_t, lanes<float>>>(from), Integers);
@@ -88,20 +100,64 @@ inline Shorts to_bfloat16(Floats values) {
   return __builtin_convertvector((is_number ? rounded : bits | 0x00400000U) >> 16U, Shorts);
 }
 
+// Seven places up, e4m3 is a float16 of 1/256 its value, but for a copy of the sign in the exponent's top
+// bit. Adding one to the last place flips that copy only for NaN, so the difference clears it for all else.
+inline Floats from_e4m3(const std::byte* from) {
+  const Shorts shifted = widen_float8(from) << 7U;
+  const Shorts halves = shifted ^ ((shifted + 0x80U) & 0x4000U);
+  return from_float16(bytes_in(halves)) * 256;
+}
+
+inline Floats from_e5m2(const std::byte* from) {
+  const Shorts halves = widen_float8(from) << 8U;
+  return from_float16(bytes_in(halves));
+}
+
+// The least is a subnormal float32, and the greatest NaN. Both need the mantissa's top bit.
+inline Floats from_e8m0(const std::byte* from) {
+  const Integers exponents = widen_bytes(from) & 0xff;
+  return bit_cast<Floats>(exponents << 23 | (((exponents == 0) | (exponents == 0xff)) & 0x00400000));
+}
+
+template <unsigned MantissaBits, unsigned Bias, int Largest>
+auto to_float8(Floats values) {
+  constexpr unsigned dropped = 23 - MantissaBits;
+  // The last place of this is worth one subnormal step, so adding it does the rounding.
+  constexpr float shifter = 1U << (dropped + 1 - Bias);
+  const auto magnitude = bit_cast<Floats>(bit_cast<Bits>(values) & 0x7fffffffU);
+  const Floats largest = broadcast<float>(Largest);
+  const auto bits = bit_cast<Bits>(magnitude > largest ? largest : magnitude);
+  const Bits normal =
+      (bits - ((127 - Bias) << 23U) + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1U)) >> dropped;
+  const Bits subnormal = bit_cast<Bits>(magnitude + shifter) - bit_cast<std::uint32_t>(shifter);
+  const Bits number = bits < (128 - Bias) << 23U ? subnormal : normal;
+  const Bits result = bits > 0x7f800000U ? broadcast(0x7fU) : number;
+  return __builtin_convertvector(result | (bit_cast<Bits>(values) >> 24U & 0x80U),
+                                 Vector<std::uint8_t, lanes<float>>);
+}
+
 // Reads lanes<Real> consecutive elements.
 template <class Real, class Element>
 Vector<Real> load_as(const std::byte* from) {
   if constexpr (std::is_same_v<Element, std::int8_t> && std::is_same_v<Real, float>) {
     return __builtin_convertvector(widen_bytes(from), Floats);
+  } else if constexpr (std::is_same_v<Element, std::uint8_t> && std::is_same_v<Real, float>) {
+    return __builtin_convertvector(widen_bytes(from) & 0xff, Floats);
   } else if constexpr (!std::is_enum_v<Element>) {
     return __builtin_convertvector(load<Vector<Element, lanes<Real>>>(from), Vector<Real>);
   } else if constexpr (std::is_same_v<Real, double>) {
     std::byte padded[sizeof(Shorts)] = {};
-    std::memcpy(padded, from, sizeof(Shorts) / 2);
+    std::memcpy(padded, from, lanes<double> * sizeof(Element));
     const Floats floats = load_as<float, Element>(padded);
-    return load_as<double, float>(reinterpret_cast<const std::byte*>(&floats));
+    return load_as<double, float>(bytes_in(floats));
   } else if constexpr (std::is_same_v<Element, Float16>) {
     return from_float16(from);
+  } else if constexpr (std::is_same_v<Element, Float8E4M3>) {
+    return from_e4m3(from);
+  } else if constexpr (std::is_same_v<Element, Float8E5M2>) {
+    return from_e5m2(from);
+  } else if constexpr (std::is_same_v<Element, Float8E8M0>) {
+    return from_e8m0(from);
   } else {
     return bit_cast<Floats>(widen_shorts(from) << 16U);
   }
@@ -113,6 +169,10 @@ void store_as(std::byte* to, Vector<Real> values) {
     store(to, to_float16(values));
   } else if constexpr (std::is_same_v<Element, BFloat16>) {
     store(to, to_bfloat16(values));
+  } else if constexpr (std::is_same_v<Element, Float8E4M3>) {
+    store(to, to_float8<3, 7, 448>(values));
+  } else if constexpr (std::is_same_v<Element, Float8E5M2>) {
+    store(to, to_float8<2, 15, 57344>(values));
   } else if constexpr (std::is_integral_v<Element>) {
     const auto limit = broadcast<Real>(std::int64_t{1} << (8 * sizeof(Element) - 1));
     values = values < -limit ? -limit : values;
@@ -132,8 +192,16 @@ void copy_elements(std::byte* to, std::int64_t to_stride, const std::byte* from,
   for (std::int64_t i = 0; i < count; ++i) store(to + i * to_stride, load<Element>(from + i * from_stride));
 }
 
-// The same for contiguous runs: fills `to_runs` dense runs of `to_bytes`, with zeros where `from` has
-// nothing.
+// Reads at most `count` elements of any stride. The lanes after them are zero.
+template <class Real, class Element>
+[[gnu::noinline]] Vector<Real> gather_as(const std::byte* from, std::int64_t stride, std::int64_t count) {
+  std::byte padded[lanes<Real> * sizeof(Element)] = {};
+  copy_elements<Element>(padded, sizeof(Element), from, stride, smaller(lanes<Real>, count));
+  return load_as<Real, Element>(padded);
+}
+
+// As copy_elements(), for contiguous runs: fills `to_runs` dense runs of `to_bytes`, with zeros where `from`
+// has nothing.
 [[gnu::noinline]] inline void copy_padded(std::byte* to, std::int64_t to_bytes, std::int64_t to_runs,
                                           const std::byte* from, std::int64_t from_stride,
                                           std::int64_t from_bytes, std::int64_t from_runs) {
@@ -158,9 +226,31 @@ void with_element(DType dtype, const Body& body) {
       return body.template operator()<std::int8_t>();
     case DType::int32:
       return body.template operator()<std::int32_t>();
-    default:  // The back end refuses the others.
+    case DType::float8_e4m3fn:
+      return body.template operator()<Float8E4M3>();
+    case DType::float8_e5m2:
+      return body.template operator()<Float8E5M2>();
+    case DType::float8_e8m0fnu:
+      return body.template operator()<Float8E8M0>();
+    case DType::uint8:
+      return body.template operator()<std::uint8_t>();
+    case DType::int64:  // Only indices, which no kernel reads.
       return;
   }
+}
+
+template <class Real>
+Real read_one(DType dtype, const std::byte* from) {
+  Real number = 0;
+  with_element(dtype, [&]<class Element>() {
+    if constexpr (std::is_enum_v<Element>) {
+      const Bits first_lane{load<std::underlying_type_t<Element>>(from)};
+      number = load_as<float, Element>(bytes_in(first_lane))[0];
+    } else {
+      number = static_cast<Real>(load<Element>(from));
+    }
+  });
+  return number;
 }
 
 }  // namespace tilemul::cpu::TILEMUL_ISA

@@ -36,10 +36,11 @@ struct RealRow {
   }
 
   // Takes the values from integer sums, which may be in the same place if they are no narrower.
-  void convert(const std::byte* sums, std::int64_t first, bool int64_sums) const {
+  void convert(const std::byte* sums, std::int64_t first, DType dtype) const {
     update([=](std::int64_t column) {
-      return int64_sums ? load_as<Real, std::int64_t>(sums + (first + column) * bytes_of<std::int64_t>)
-                        : load_as<Real, std::int32_t>(sums + (first + column) * bytes_of<std::int32_t>);
+      return dtype == DType::int64
+                 ? load_as<Real, std::int64_t>(sums + (first + column) * bytes_of<std::int64_t>)
+                 : load_as<Real, std::int32_t>(sums + (first + column) * bytes_of<std::int32_t>);
     });
   }
 
@@ -47,18 +48,21 @@ struct RealRow {
     if (factor != 1) update([*this, factor](std::int64_t column) { return at(column) * Real(factor); });
   }
 
-  template <class Element>
-  void add(const std::byte* from, std::int64_t stride, Real factor) const {
-    const std::int64_t contiguous = stride == bytes_of<Element> ? columns : 0;
-    update([=, *this](std::int64_t column) {
-      const auto sum = [&](const std::byte* terms) {
-        return multiply_add(load_as<Real, Element>(terms), broadcast(factor), at(column));
-      };
-      if (column + step <= contiguous) return sum(from + column * stride);
-      std::byte padded[step * sizeof(Element)] = {};
-      copy_elements<Element>(padded, sizeof(Element), from + column * stride, stride,
-                             smaller(step, columns - column));
-      return sum(padded);
+  // Replaces each value with function(value, element), where the elements are those from `from` on.
+  template <class Function>
+  void merge(const std::byte* from, DType dtype, std::int64_t stride, const Function& function) const {
+    if (stride == 0) {
+      const Reals element = broadcast(read_one<Real>(dtype, from));
+      return update([=, *this](std::int64_t column) { return function(at(column), element); });
+    }
+    with_element(dtype, [&]<class Element>() {
+      const std::int64_t contiguous = stride == bytes_of<Element> ? columns : 0;
+      update([=, *this](std::int64_t column) {
+        const std::byte* const elements = from + column * stride;
+        return function(at(column), column + step <= contiguous
+                                        ? load_as<Real, Element>(elements)
+                                        : gather_as<Real, Element>(elements, stride, columns - column));
+      });
     });
   }
 
@@ -79,36 +83,45 @@ struct RealRow {
 };
 
 // alpha * sum + bias + beta * c, in place, for the gate (half 0) or the up columns (half 1) of one row.
-template <class Real, class Sum>
+template <class Real>
 RealRow<Real> combine(const Epilogue& epilogue, const Strip& strip, std::int64_t row, int half) {
   std::byte* const sums = strip.sums + row * strip.stride + half * strip.up_offset;
   const RealRow<Real> values{sums, strip.columns};
-  if constexpr (std::is_integral_v<Sum>) values.convert(sums, 0, strip.int64_sums);
+  if (strip.dtype == DType::int32 || strip.dtype == DType::int64) values.convert(sums, 0, strip.dtype);
   values.scale(epilogue.alpha);
   const auto add = [&](const Matrix<const std::byte>& term, double factor) {
     if (term.data == nullptr) return;
-    with_element(term.dtype, [&]<class Element>() {
-      values.template add<Element>(row_start(term, strip, row) + half * term.up_offset, term.column_stride,
-                                   Real(factor));
-    });
+    values.merge(row_start(term, strip, row) + half * term.up_offset, term.dtype, term.column_stride,
+                 [factors = broadcast(Real(factor))](Vector<Real> sum, Vector<Real> terms) {
+                   return multiply_add(terms, factors, sum);
+                 });
   };
   add(epilogue.bias, 1);
   add(epilogue.c, epilogue.beta);
   return values;
 }
 
-template <class Real, class Sum>
+// Integers come only from float64 values, and narrow floats only from float32.
+template <class Real, class Element>
+inline constexpr bool is_result =
+    std::is_same_v<Real, float> ? !std::is_integral_v<Element> && !std::is_same_v<Element, Float8E8M0>
+                                : std::is_signed_v<Element>;
+
+template <class Real>
 void finish_reals(const Epilogue& epilogue, const Strip& strip) {
   for (std::int64_t row = 0; row < strip.rows; ++row) {
-    const RealRow<Real> values = combine<Real, Sum>(epilogue, strip, row, 0);
-    const RealRow<Real> ups = epilogue.gated ? combine<Real, Sum>(epilogue, strip, row, 1) : values;
+    const RealRow<Real> values = combine<Real>(epilogue, strip, row, 0);
+    const RealRow<Real> ups = epilogue.gated ? combine<Real>(epilogue, strip, row, 1) : values;
     with_activation<Real>(epilogue.activation, [&](const auto& function) {
       values.update([=](std::int64_t column) { return function(values.at(column), ups.at(column)); });
     });
     values.scale(epilogue.out_scale);
+    if (const Matrix<const std::byte>& weights = epilogue.weights; weights.data != nullptr) {
+      values.merge(row_start(weights, strip, row), weights.dtype, weights.column_stride,
+                   [](Vector<Real> value, Vector<Real> weight) { return value * weight; });
+    }
     with_element(epilogue.out.dtype, [&]<class Element>() {
-      // Integers come only from float64 values, and 16-bit floats only from float32.
-      if constexpr (std::is_same_v<Real, float> ? !std::is_integral_v<Element> : !std::is_enum_v<Element>) {
+      if constexpr (is_result<Real, Element>) {
         values.template write<Element>(row_start(epilogue.out, strip, row), epilogue.out.column_stride);
       }
     });
@@ -125,27 +138,21 @@ inline void finish_integers(const Epilogue& epilogue, const Strip& strip) {
       const Strip chunk{.sums = values,
                         .stride = 0,
                         .up_offset = 0,
-                        .int64_sums = false,
+                        .dtype = DType::float64,
                         .first_row = strip.first_row + row,
                         .first_column = strip.first_column + first,
                         .rows = 1,
                         .columns = smaller(chunk_columns, strip.columns - first)};
-      RealRow<double>{values, chunk.columns}.convert(strip.sums + row * strip.stride, first,
-                                                     strip.int64_sums);
-      finish_reals<double, double>(epilogue, chunk);
+      RealRow<double>{values, chunk.columns}.convert(strip.sums + row * strip.stride, first, strip.dtype);
+      finish_reals<double>(epilogue, chunk);
     }
   }
 }
 
-template <class Sum>
-void finish(const Epilogue& epilogue, const Strip& strip) {
-  if constexpr (std::is_floating_point_v<Sum>) {
-    finish_reals<Sum, Sum>(epilogue, strip);
-  } else if (!epilogue.integer) {
-    finish_reals<float, Sum>(epilogue, strip);
-  } else {
-    finish_integers(epilogue, strip);
-  }
+inline void finish(const Epilogue& epilogue, const Strip& strip) {
+  if (epilogue.integer) return finish_integers(epilogue, strip);
+  if (strip.dtype == DType::float64) return finish_reals<double>(epilogue, strip);
+  finish_reals<float>(epilogue, strip);
 }
 
 }  // namespace tilemul::cpu::TILEMUL_ISA

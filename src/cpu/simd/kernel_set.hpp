@@ -1,6 +1,8 @@
 // Assembles the generic kernels into KernelSets, given an instruction set's register tile and block sizes.
 #pragma once
 
+#include "cpu/simd/decode.hpp"
+#include "cpu/simd/decoding_kernel.hpp"
 #include "cpu/simd/dot_kernel.hpp"
 #include "cpu/simd/epilogue.hpp"
 #include "cpu/simd/row_kernel.hpp"
@@ -16,7 +18,7 @@ struct Tuning {
   int instructions_per_cycle = 2;  // Multiply-adds.
 };
 
-// Replaces all that depends on the format. The epilogue depends only on the type of the sums, and stays.
+// Replaces all that depends on the format. The epilogue and the decoders serve all formats, and stay.
 template <class Format, Tuning Tuned>
 KernelSet with_format(KernelSet set) {
   using Word = typename Format::Word;
@@ -42,7 +44,9 @@ template <class Format, Tuning Tuned>
 KernelSet kernel_set(DType sum_dtype) {
   KernelSet set{};
   set.sum_dtype = sum_dtype;
-  set.finish = finish<typename Format::Word>;
+  set.finish = finish;
+  set.decoders = {decode, read_floats, scale_sums};
+  set.multiply_decoding = multiply_decoding;
   return with_format<Format, Tuned>(set);
 }
 

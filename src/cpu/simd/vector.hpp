@@ -29,6 +29,11 @@
 namespace tilemul::cpu::TILEMUL_ISA {
 
 inline constexpr int vector_bytes = TILEMUL_VECTOR_BYTES;
+#if TILEMUL_VECTOR_BYTES == 64 || defined(TILEMUL_NEON)
+inline constexpr int vector_registers = 32;
+#else
+inline constexpr int vector_registers = 16;
+#endif
 
 template <class T>
 inline constexpr std::int64_t bytes_of = sizeof(T);
@@ -68,6 +73,16 @@ T load(const std::byte* address) {
 template <class T>
 void store(std::byte* address, T value) {
   std::memcpy(address, &value, sizeof(T));
+}
+
+template <class T>
+const std::byte* bytes_in(const T& object) {
+  return reinterpret_cast<const std::byte*>(&object);
+}
+
+inline Bits lane_numbers() {
+  constexpr std::uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Bits>(bytes_in(numbers));
 }
 
 template <class T>

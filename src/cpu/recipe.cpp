@@ -1,0 +1,119 @@
+#include "cpu/recipe.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+namespace tilemul::cpu {
+namespace {
+
+void transpose(Layout& layout) { std::swap(layout.row_stride, layout.column_stride); }
+
+void transpose(std::optional<Layout>& layout) {
+  if (layout) transpose(*layout);
+}
+
+void transpose(Problem& problem) {
+  std::swap(problem.m, problem.n);
+  std::swap(problem.a, problem.b);
+  std::swap(problem.a_encoding, problem.b_encoding);
+  for (Layout* layout : {&problem.a, &problem.b, &problem.out}) transpose(*layout);
+  transpose(problem.c);
+  transpose(problem.bias);
+  if (problem.grouping) transpose(problem.grouping->row_weights);
+  for (Encoding* encoding : {&problem.a_encoding, &problem.b_encoding}) {
+    encoding->block = encoding->block.transposed();
+    for (auto* part : {&encoding->scale, &encoding->zeros, &encoding->row_scale, &encoding->positions}) {
+      transpose(*part);
+    }
+  }
+}
+
+std::int64_t scale_depth_of(const Problem& problem) {
+  const std::int64_t of_a =
+      problem.a_encoding.scale ? block_extent(problem.a_encoding.block.columns) : endless_block;
+  const std::int64_t of_b =
+      problem.b_encoding.scale ? block_extent(problem.b_encoding.block.rows) : endless_block;
+  return std::max(of_a, of_b) == endless_block ? std::min(of_a, of_b) : std::gcd(of_a, of_b);
+}
+
+// All but `staged`, which depends on the type.
+Reading reading_of(const Recipe& recipe, Side side) {
+  const Problem& problem = recipe.problem;
+  const bool is_a = side == Side::a;
+  const Encoding& encoding = is_a ? problem.a_encoding : problem.b_encoding;
+  const Encoding& other = is_a ? problem.b_encoding : problem.a_encoding;
+  const std::int64_t line_stride = std::abs(is_a ? problem.a.row_stride : problem.b.column_stride);
+  const std::int64_t depth_stride = std::abs(is_a ? problem.a.column_stride : problem.b.row_stride);
+  Reading reading{};
+  reading.gathered = problem.grouping && problem.grouping->rows && is_a != recipe.swapped;
+  reading.reordered = other.has_order && other.along_k;
+  const bool across = line_stride != 0 && (line_stride < depth_stride || depth_stride == 0);
+  reading.along_depth = encoding.storage == Storage::plain ? reading.gathered || reading.reordered || !across
+                                                           : encoding.along_k;
+  return reading;
+}
+
+bool decodes_in_registers(const Recipe& recipe) {
+  const Problem& problem = recipe.problem;
+  if (recipe.path != Path::dots || !recipe.b.along_depth || recipe.b.gathered) return false;
+  if (problem.b_encoding.storage != Storage::plain) return problem.b_encoding.storage == Storage::packed;
+  return size_bytes(problem.b.dtype) == 1 && problem.b.row_stride == 1 && problem.a.dtype != DType::int8 &&
+         recipe.scale_depth % decoding_step == 0;
+}
+
+DType working_dtype(const Recipe& recipe, const InstructionSet& isa) {
+  const Problem& problem = recipe.problem;
+  const DType a = problem.a.dtype;
+  const DType b = problem.b.dtype;
+  const bool scales_spare_elements = recipe.scale_depth % decoding_step == 0;
+  if (a == DType::int8 && b == DType::int8) return scales_spare_elements ? DType::int8 : DType::float32;
+  if (problem.a_encoding.is_dense() && problem.b_encoding.is_dense() && !is_float8(a)) return a;
+  // Narrowing again repays only where the processor multiplies bfloat16 as it is, which holds every FP8.
+  const bool fits =
+      a == DType::bfloat16 || b == DType::bfloat16 || (is_float8(a) && is_float8(b) && scales_spare_elements);
+  return fits && recipe.path == Path::packed && isa.kernels(DType::bfloat16).word_depth > 1 ? DType::bfloat16
+                                                                                            : DType::float32;
+}
+
+Scaling scaling_of(const Recipe& recipe) {
+  const Problem& problem = recipe.problem;
+  if (decodes_in_registers(recipe)) return Scaling::groups;
+  const bool both_bytes = size_bytes(problem.a.dtype) == 1 && size_bytes(problem.b.dtype) == 1;
+  const bool scaled = problem.a_encoding.scale || problem.b_encoding.scale;
+  return both_bytes && scaled && recipe.scale_depth % decoding_step == 0 ? Scaling::spans : Scaling::elements;
+}
+
+bool needs_staging(const Recipe& recipe, const Reading& reading, const Layout& layout,
+                   const Encoding& encoding) {
+  return reading.gathered || reading.reordered || layout.dtype != recipe.dtype ||
+         encoding.storage != Storage::plain;
+}
+
+}  // namespace
+
+std::int64_t block_extent(std::int64_t extent) {
+  return extent == whole_axis ? endless_block : std::min(extent, endless_block);
+}
+
+Recipe make_recipe(const Problem& problem, const InstructionSet& isa, Method method) {
+  Recipe recipe{};
+  recipe.problem = problem;
+  if (method.swapped) transpose(recipe.problem);
+  recipe.path = method.path;
+  recipe.swapped = method.swapped;
+  recipe.halves = is_gated(problem.activation) ? 2 : 1;
+  recipe.scale_depth = scale_depth_of(recipe.problem);
+  recipe.a = reading_of(recipe, Side::a);
+  recipe.b = reading_of(recipe, Side::b);
+  recipe.dtype = working_dtype(recipe, isa);
+  recipe.kernels = isa.kernels(recipe.dtype);
+  recipe.scaling = scaling_of(recipe);
+  recipe.a.staged = needs_staging(recipe, recipe.a, recipe.problem.a, recipe.problem.a_encoding);
+  recipe.b.staged = recipe.scaling != Scaling::groups &&
+                    needs_staging(recipe, recipe.b, recipe.problem.b, recipe.problem.b_encoding);
+  return recipe;
+}
+
+}  // namespace tilemul::cpu

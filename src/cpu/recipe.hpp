@@ -1,0 +1,51 @@
+// How a method treats a problem's formats: which dense type the kernels multiply, which operands must be
+// decoded to it first, and where their scales are applied.
+#pragma once
+
+#include "cpu/processor.hpp"
+#include "tilemul/problem.hpp"
+
+namespace tilemul::cpu {
+
+enum class Path { packed, rows, dots };  // The last two do not pack B.
+
+struct Method {
+  Path path;
+  bool swapped;  // Computes the transpose of the result, as B' @ A'.
+};
+
+enum class Side { a, b };
+
+// How the lines of one operand, the rows of A or the columns of B, reach the kernels.
+struct Reading {
+  bool staged;       // Decoded or gathered into scratch memory, a patch at a time.
+  bool along_depth;  // Whether its runs lie along K.
+  bool gathered;     // An index picks its lines.
+  bool reordered;    // The other operand's `order` picks its steps along K.
+};
+
+enum class Scaling {
+  elements,  // Scales, if there are any, multiply the elements as they are decoded.
+  spans,     // They multiply the sums of each span of K.
+  groups,    // The dot kernel decodes B in registers, and applies them itself.
+};
+
+struct Recipe {
+  Problem problem;  // Transposed, if swapped.
+  Path path;
+  bool swapped;
+  std::int64_t halves;  // Under a gated activation each column of the result stands for two of B.
+  DType dtype;
+  KernelSet kernels;
+  Reading a;
+  Reading b;
+  Scaling scaling;
+  std::int64_t scale_depth;  // Along K, scales change only at multiples of this.
+};
+
+[[nodiscard]] Recipe make_recipe(const Problem& problem, const InstructionSet& isa, Method method);
+
+// A block's extent, with endless_block for whole_axis.
+[[nodiscard]] std::int64_t block_extent(std::int64_t extent);
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,161 @@
+// Decodes a small patch of an operand of any format into dense runs, which the packers and the direct kernels
+// then read from the cache. Each run becomes float32 first, and is narrowed where it stands.
+//
+// So a format costs one short function here, and no packer or kernel of its own.
+#pragma once
+
+#include "cpu/simd/codes.hpp"
+#include "cpu/simd/scales.hpp"
+
+namespace tilemul::cpu::TILEMUL_ISA {
+
+// One run of a patch, on its way to `floats`.
+class RunDecoder {
+ public:
+  RunDecoder(const Encoded& from, const Patch& patch, std::int64_t run, std::byte* floats)
+      : from_(from),
+        run_(run),
+        first_(patch.first),
+        count_(patch.end - patch.first),
+        values_(run_of(from.values, run)),
+        floats_(floats) {}
+
+  void decode(DType dtype) const {
+    if (from_.storage == Storage::packed) {
+      with_codec(from_.format, [this]<class Codec>() { unpack<Codec>(); });
+    } else {
+      if (from_.storage == Storage::plain) {
+        const std::int64_t stride = from_.values.positions.stride;
+        read_elements(values_ + first_ * stride, from_.values.dtype, stride, count_, floats_);
+      } else if (from_.values.dtype == DType::float32) {
+        spread<2>();
+      } else {
+        spread<4>();
+      }
+      if (from_.scale.data != nullptr) scale();
+    }
+    if (dtype == DType::bfloat16) narrow<BFloat16>();
+    if (dtype == DType::int8) narrow<std::int8_t>();
+  }
+
+ private:
+  static constexpr std::int64_t step = lanes<float>;
+  static constexpr std::int64_t piece_positions = 256;
+
+  [[nodiscard]] std::byte* at(std::int64_t position) const { return floats_ + position * bytes_of<float>; }
+
+  [[nodiscard]] float of_group(const Plane& plane, std::int64_t group, float absent) const {
+    if (plane.data == nullptr) return absent;
+    return read_one<float>(plane.dtype, run_of(plane, run_) + group * plane.positions.stride);
+  }
+
+  // Calls body(group, begin, end) for the part of the run that each scale covers.
+  template <class Body>
+  void for_each_group(const Body& body) const {
+    const Axis groups = from_.scale.positions;
+    for (std::int64_t group = block_of(groups, first_), begin = 0; begin < count_; ++group) {
+      const std::int64_t end = smaller(count_, (group + 1) * groups.block - first_);
+      body(group, begin, end);
+      begin = end;
+    }
+  }
+
+  template <class Codec>
+  void unpack() const {
+    const float row_scale = of_group(from_.row_scale, 0, 1);
+    for_each_group([&, run = *this](std::int64_t group, std::int64_t begin, std::int64_t end) {
+      const Codec codec(of_group(from_.zeros, group, Codec::usual_zero));
+      const float scale = of_group(from_.scale, group, 1) * row_scale;
+      for (std::int64_t position = begin; position < end; position += Codec::columns) {
+        Floats values[Codec::columns / step];
+#pragma GCC unroll 8
+        for (int i = 0; i < Codec::columns / step; ++i)
+          values[i] = codec(run.values_, run.first_ + position, i);
+#pragma GCC unroll 8
+        for (int i = 0; i < Codec::columns / step; ++i) store(run.at(position + i * step), values[i] * scale);
+      }
+    });
+  }
+
+  // Each kept value goes to its place among the Group columns that share a position code.
+  template <int Group>
+  void spread() const {
+    const std::byte* const all_codes = run_of(from_.position_codes, run_);
+    const std::int64_t size = from_.values.positions.stride;
+    for (std::int64_t begin = 0; begin < count_; begin += piece_positions) {
+      const std::int64_t groups = steps_in(smaller(piece_positions, count_ - begin), Group);
+      std::byte kept[(piece_positions / 2 + step) * sizeof(float)];
+      std::byte codes[piece_positions / Group / 2 + sizeof(std::uint32_t)] = {};
+      read_elements(values_ + (first_ + begin) / 2 * size, from_.values.dtype, size, groups * Group / 2,
+                    kept);
+      std::memcpy(codes, all_codes + (first_ + begin) / Group / 2, steps_in(groups, 2));
+      for (std::uint32_t group = 0; group < groups; group += step / Group) {
+        const auto word = load<std::uint32_t>(codes + group / 2) >> group % 2 * 4;
+        store(at(begin + std::int64_t{group} * Group),
+              place<Group>(load<Floats>(kept + std::int64_t{group} * Group / 2 * bytes_of<float>), word,
+                           std::make_integer_sequence<int, step>{}));
+      }
+    }
+  }
+
+  template <int Group, int... Lane>
+  static Floats place(Floats kept, std::uint32_t word, std::integer_sequence<int, Lane...> /*lanes*/) {
+    const Bits codes = broadcast(word) >> lane_numbers() / Group * 4;
+    const Bits column = lane_numbers() % Group * (4 / Group);
+    const Floats firsts = __builtin_shufflevector(kept, kept, (Lane / Group * Group / 2)...);
+    const Floats seconds = __builtin_shufflevector(kept, kept, (Lane / Group * Group / 2 + 1)...);
+    const Floats rest = Group == 2 ? Floats{} : (codes >> 2U & 3U) == column ? seconds : Floats{};
+    return (codes & 3U) == column ? firsts : rest;
+  }
+
+  void scale() const {
+    const Plane& scale = from_.scale;
+    if (scale.positions.block % step == 0) {
+      return for_each_group([&, run = *this](std::int64_t group, std::int64_t begin, std::int64_t end) {
+        const float factor = of_group(scale, group, 1);
+        for (; begin < end; begin += step) store(run.at(begin), load<Floats>(run.at(begin)) * factor);
+      });
+    }
+    float factors[piece_positions] = {};
+    for (std::int64_t begin = 0; begin < count_; begin += piece_positions) {
+      const std::int64_t count = smaller(piece_positions, count_ - begin);
+      read_floats(run_of(scale, run_), scale.dtype, scale.positions, {first_ + begin, 1, count}, factors);
+      for (std::int64_t i = 0; i < count; i += step) {
+        store(at(begin + i), load<Floats>(at(begin + i)) * load<Floats>(bytes_in(factors[i])));
+      }
+    }
+  }
+
+  template <class Element>
+  void narrow() const {
+    const RunDecoder run = *this;  // A copy cannot alias the stores.
+    for (std::int64_t i = 0; i < run.count_; i += step) {
+      store_as<Element, float>(run.floats_ + i * bytes_of<Element>, load<Floats>(run.at(i)));
+    }
+  }
+
+  const Encoded& from_;
+  std::int64_t run_;
+  std::int64_t first_;
+  std::int64_t count_;
+  const std::byte* values_;
+  std::byte* floats_;
+};
+
+inline void decode(const Encoded& from, const Patch& patch, const Staging& to) {
+  // Runs are too short for the hardware to foresee.
+  constexpr std::int64_t runs_ahead = 4;
+  const Axis along = from.values.positions;
+  const std::int64_t first_byte = block_of(along, patch.first) * along.stride;
+  const std::int64_t bytes = smaller(block_of(along, patch.end - patch.first), 1024) * along.stride;
+  for (std::int64_t i = 0; i < patch.runs.count; ++i) {
+    const std::int64_t run = patch.runs.first + i * patch.runs.step;
+    const std::byte* const later = run_of(from.values, run + runs_ahead * patch.runs.step) + first_byte;
+    for (std::int64_t at = 0; along.stride <= bytes_of<float> && at < bytes; at += cache_line_bytes) {
+      prefetch_to_l2(later + at);
+    }
+    RunDecoder(from, patch, run, to.data + i * to.run_stride).decode(to.dtype);
+  }
+}
+
+}  // namespace tilemul::cpu::TILEMUL_ISA
