@@ -8,6 +8,7 @@ set(beneath_cpu core jit)
 set(beneath_cuda core jit)
 set(beneath_reference core jit)
 set(beneath_runtime core jit cpu cuda)
+set(beneath_conformance core reference runtime)
 set(beneath_blas core)
 
 file(GLOB parts RELATIVE ${ROOT}/src ${ROOT}/src/*)

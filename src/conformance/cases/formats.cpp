@@ -121,7 +121,14 @@ void check_batch_sizes(Exam& exam, const std::vector<Case>& cases) {
 
 void check_far(Exam& exam, std::vector<Case> cases) {
   exam.spawn([&exam, cases = std::move(cases)] {
-    for (const Case& spec : cases) exam.check_now(spec, Fill::integers);
+    for (const Case& spec : cases) {
+      try {
+        exam.check_now(spec, Fill::integers);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::out_of_memory) throw;
+        exam.record_skip();
+      }
+    }
   });
 }
 

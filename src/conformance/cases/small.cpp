@@ -1,7 +1,7 @@
 // The small tier: every feature of the GPU's kernels once or twice, in few enough kernels and on small enough
 // shapes for a simulator or a memory checker. Kernels are named, so that it does not shift with the cost
 // model. With at most four SMs, blocks take several tiles, and their rings wrap round.
-#include "conformance/cases/tests.hpp"
+#include "conformance/cases/formats.hpp"
 
 namespace tilemul::conformance {
 namespace {
@@ -221,23 +221,21 @@ void small_epilogues(Exam& exam) {
   exam.check(with_whole_lines(cases.front()), Fill::non_finite);
 }
 
-// Each array in turn spans more than 2^31 elements. The cases share a job, since each reserves gigabytes.
+// Each array in turn spans more than 2^31 elements.
 void small_far_offsets(Exam& exam) {
   const Storage rows{.far = true};
   const Storage columns{.order = Order::column_major, .far = true};
   const Storage backwards{.reversed = Along::all, .far = true};
-  const std::vector<Case> cases{{.a = rows},        {.b = columns},
-                                {.a = backwards},   {.out = rows},
-                                {.out = backwards}, {.c = Addend{.extent = Extent::full, .storage = rows}}};
-  exam.spawn([&exam, cases] {
-    for (Case spec : cases) {
-      spec.m = 77;
-      spec.n = 40;
-      spec.k = 27;
-      spec.kernel = "sm90_pingpong_64x32x128_stages2";
-      exam.check_now(spec, Fill::integers);
-    }
-  });
+  std::vector<Case> cases{{.a = rows},        {.b = columns},
+                          {.a = backwards},   {.out = rows},
+                          {.out = backwards}, {.c = Addend{.extent = Extent::full, .storage = rows}}};
+  for (Case& spec : cases) {
+    spec.m = 77;
+    spec.n = 40;
+    spec.k = 27;
+    spec.kernel = "sm90_pingpong_64x32x128_stages2";
+  }
+  check_far(exam, cases);
 }
 
 // The planner's own choices.

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "conformance/harness/device_array.hpp"
-#include "conformance/suite.hpp"
+#include "conformance/harness/target.hpp"
 #include "reference/operands.hpp"
 #include "reference/oracle.hpp"
 #include "tilemul/config.hpp"

@@ -2,6 +2,7 @@
 // GPU's kernels, which take far longer to compile than to run, keep every core busy from first to last.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <map>
@@ -19,6 +20,7 @@ namespace tilemul::conformance {
 class Pool {
  public:
   explicit Pool(unsigned workers);
+  ~Pool();  // Drops the jobs that have not begun.
 
   void submit(std::size_t rank, std::function<void()> job);
 
@@ -32,9 +34,12 @@ class Pool {
 struct Outcome {
   std::vector<std::string> failures;
   int passed = 0;
-  int refused = 0;
+  int refused = 0;  // Forced kernels that cannot serve their case.
+  int skipped = 0;  // Cases that the device cannot serve, or has no memory for.
   std::set<std::string> kernels;
   double largest_error_share = 0;
+
+  [[nodiscard]] std::string summary() const;
 };
 
 // Thread-safe.
@@ -58,8 +63,8 @@ class Exam {
   // Queues the case under both oracles. If the target refuses it as unsupported, that counts as a skip.
   void check_if_served(const Case& spec);
 
-  // One case with one fill, at once and on this thread.
-  void check_now(const Case& spec, Fill fill);
+  // One case with one fill, at once and on this thread. Returns the kernel's name.
+  std::string check_now(const Case& spec, Fill fill);
 
   // Runs a trial on a forced kernel, at once. A refusal is counted, and returns false.
   bool force(const Trial& trial, const std::string& kernel);
@@ -72,8 +77,11 @@ class Exam {
 
   // Counts a run that has passed.
   void record(const std::string& kernel, double error_share = 0);
+  void record_skip();
 
-  // Waits for every job.
+  [[nodiscard]] bool ends_within(std::chrono::milliseconds patience);
+
+  // Waits for every job. The failures that name a case come first.
   [[nodiscard]] Outcome finish();
 
  private:
@@ -84,6 +92,11 @@ class Exam {
   std::condition_variable idle_;
   int pending_ = 0;
   Outcome outcome_;
+};
+
+struct Test {
+  const char* name;
+  void (*queue)(Exam&);
 };
 
 }  // namespace tilemul::conformance

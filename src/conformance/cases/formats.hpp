@@ -63,7 +63,7 @@ void check_each(Exam& exam, const std::vector<Case>& cases);
 // The CPU tries one row of activations, a few, and many. On a GPU each is a compile, so they take turns.
 void check_batch_sizes(Exam& exam, const std::vector<Case>& cases);
 
-// Each reserves gigabytes of addresses, so they take turns in one job.
+// Each reserves gigabytes of addresses, so they take turns in one job. A device without that much skips them.
 void check_far(Exam& exam, std::vector<Case> cases);
 
 // Each case's row has the same bits at any M and position, on any kernel and with any number of SMs.

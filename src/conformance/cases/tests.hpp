@@ -19,11 +19,6 @@ using reference::Storage;
 
 inline constexpr Addend full{.extent = Extent::full};
 
-struct Test {
-  const char* name;
-  void (*queue)(Exam&);
-};
-
 [[nodiscard]] std::vector<Test> small_tests();
 [[nodiscard]] std::vector<Test> shape_tests();
 [[nodiscard]] std::vector<Test> epilogue_tests();
@@ -36,6 +31,7 @@ struct Test {
 [[nodiscard]] std::vector<Test> sparse_tests();
 [[nodiscard]] std::vector<Test> grouped_tests();
 [[nodiscard]] std::vector<Test> list_tests();
+[[nodiscard]] std::vector<Test> random_tests();
 
 // Every input dtype that the target serves.
 [[nodiscard]] inline std::vector<DType> all_dtypes(const Exam& exam) {

@@ -1,5 +1,8 @@
-// Jobs never call GoogleTest, because they may run while another test is the current one.
+// A job reports by throwing, or through its own exam, since jobs of many tests run at once.
 #include "conformance/harness/exam.hpp"
+
+#include <algorithm>
+#include <cmath>
 
 #include "conformance/harness/list_trial.hpp"
 #include "core/text.hpp"
@@ -9,7 +12,7 @@ namespace tilemul::conformance {
 Pool::Pool(unsigned workers) {
   const auto work = [this](const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
-    while (submitted_.wait(lock, stop, [this] { return !jobs_.empty(); })) {
+    while (submitted_.wait(lock, stop, [this] { return !jobs_.empty(); }) && !stop.stop_requested()) {
       std::function<void()> job = std::move(jobs_.extract(jobs_.begin()).mapped());
       lock.unlock();
       job();
@@ -19,10 +22,23 @@ Pool::Pool(unsigned workers) {
   while (workers_.size() < workers) workers_.emplace_back(work);
 }
 
+Pool::~Pool() {
+  for (std::jthread& worker : workers_) worker.request_stop();
+}
+
 void Pool::submit(std::size_t rank, std::function<void()> job) {
   const std::scoped_lock lock(mutex_);
   jobs_.emplace(rank, std::move(job));
   submitted_.notify_one();
+}
+
+std::string Outcome::summary() const {
+  std::string line =
+      concat(failures.size(), " failed, ", passed, " passed on ", kernels.size(), " kernel names");
+  if (refused > 0) line += concat(", ", refused, " refused");
+  if (skipped > 0) line += concat(", ", skipped, " skipped");
+  if (largest_error_share == 0) return line;
+  return concat(line, "; errors reach ", std::ceil(100 * largest_error_share), "% of their bound");
 }
 
 void Exam::spawn(std::function<void()> job) {
@@ -69,11 +85,12 @@ void Exam::check_list(const std::vector<Case>& cases) {
 
 void Exam::check_if_served(const Case& spec) {
   spawn([this, spec] {
-    if (force(Trial(target_, spec, Fill::integers), spec.kernel)) check_now(spec, Fill::random);
+    if (!force(Trial(target_, spec, Fill::integers), spec.kernel)) return record_skip();
+    check_now(spec, Fill::random);
   });
 }
 
-void Exam::check_now(const Case& spec, Fill fill) {
+std::string Exam::check_now(const Case& spec, Fill fill) {
   const Trial trial(target_, spec, fill);
   const DeviceArray out = trial.make_output();
   std::string kernel;
@@ -86,6 +103,7 @@ void Exam::check_now(const Case& spec, Fill fill) {
   }
   record(kernel, trial.judge(out, kernel));
   trial.expect_inputs_unchanged(kernel);
+  return kernel;
 }
 
 bool Exam::force(const Trial& trial, const std::string& kernel) {
@@ -140,9 +158,25 @@ void Exam::record(const std::string& kernel, double error_share) {
   outcome_.largest_error_share = std::max(outcome_.largest_error_share, error_share);
 }
 
+void Exam::record_skip() {
+  const std::scoped_lock lock(mutex_);
+  ++outcome_.skipped;
+}
+
+bool Exam::ends_within(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  return idle_.wait_for(lock, patience, [this] { return pending_ == 0; });
+}
+
 Outcome Exam::finish() {
   std::unique_lock lock(mutex_);
   idle_.wait(lock, [this] { return pending_ == 0; });
+  // After a fault, every job fails with the driver's one message.
+  std::ranges::stable_partition(
+      outcome_.failures, [](const std::string& text) { return text.find("case:") != std::string::npos; });
+  if (outcome_.failures.empty() && outcome_.skipped == 0 && outcome_.passed <= outcome_.refused) {
+    outcome_.failures.emplace_back("too little was run for a pass to mean anything");
+  }
   return outcome_;
 }
 

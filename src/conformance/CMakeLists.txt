@@ -1,0 +1,17 @@
+# The conformance suite, for the tests, the simulator and `tilemul verify`.
+set(cases
+  cases/epilogues.cpp cases/extremes.cpp cases/formats.cpp cases/grouped.cpp cases/kernels.cpp cases/lists.cpp
+  cases/packed.cpp cases/random.cpp cases/reproducibility.cpp cases/scaled.cpp cases/shapes.cpp cases/small.cpp
+  cases/small_formats.cpp cases/sparse.cpp)
+add_library(tilemul_conformance_cases STATIC
+  ${cases}
+  harness/baseline.cpp
+  harness/device_array.cpp
+  harness/exam.cpp
+  harness/list_trial.cpp
+  harness/planning.cpp
+  harness/trial.cpp
+  session.cpp)
+target_link_libraries(tilemul_conformance_cases PUBLIC tilemul_reference Threads::Threads)
+# They are tables of data, which take far longer to optimise than to run.
+set_source_files_properties(${cases} PROPERTIES COMPILE_OPTIONS -O1)

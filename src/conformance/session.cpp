@@ -1,0 +1,44 @@
+// A test's own function runs as a job too, so starting one never waits or throws.
+#include "conformance/session.hpp"
+
+#include <algorithm>
+
+#include "conformance/cases/tests.hpp"
+
+namespace tilemul::conformance {
+
+std::vector<Test> tests_for(const Target& target) {
+  std::vector<Test> tests;
+  const auto add = [&](std::initializer_list<std::vector<Test> (*)()> subjects) {
+    for (const auto subject : subjects) std::ranges::copy(subject(), std::back_inserter(tests));
+  };
+  // The small tier is made of GPU kernels' names and features.
+  if (target.device.kind != DeviceKind::cpu) add({small_tests, small_format_tests});
+  if (target.effort == Effort::small) return tests;
+  add({shape_tests, extreme_tests, reproducibility_tests, kernel_tests, epilogue_tests});
+  // Bad indices come last, since on a GPU a fault fails every later test too.
+  add({scaled_tests, packed_tests, sparse_tests, list_tests, random_tests, grouped_tests});
+  return tests;
+}
+
+unsigned default_workers() { return std::clamp(std::thread::hardware_concurrency(), 1U, 32U); }
+
+Session::Session(Target target, unsigned workers)
+    : target_(std::move(target)), pool_(target_.device.kind == DeviceKind::cpu ? 1 : workers) {}
+
+void Session::start(const Test& test) {
+  const auto [entry, is_new] = exams_.try_emplace(test.name, target_, pool_, started_++);
+  if (is_new) entry->second.spawn([&exam = entry->second, queue = test.queue] { queue(exam); });
+}
+
+bool Session::ends_within(const std::string& name, std::chrono::milliseconds patience) {
+  return exams_.at(name).ends_within(patience);
+}
+
+Outcome Session::finish(const std::string& name) {
+  Outcome outcome = exams_.at(name).finish();
+  exams_.erase(name);
+  return outcome;
+}
+
+}  // namespace tilemul::conformance
