@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "reference/host_array.hpp"
+
 namespace tilemul::reference {
 namespace {
 
@@ -63,8 +65,10 @@ Tolerance::Tolerance(const Call& call, Inputs inputs, DeviceKind device) : input
   };
   if (is_fine(a) || is_fine(b)) in_products_ += rounded_twice(roundoff_of(DType::bfloat16));
   if (on_gpu && is_float8(widest)) {
-    const bool is_fast =
-        options.fast_accum == true && a.block_along_k == whole_axis && b.block_along_k == whole_axis;
+    const auto is_steady = [k = columns_in(call.a.shape())](const Traits& side) {
+      return side.block_along_k == whole_axis || side.block_along_k >= k;
+    };
+    const bool is_fast = options.fast_accum == true && is_steady(a) && is_steady(b);
     short_run_ = is_fast ? std::numeric_limits<std::int64_t>::max() : promotion_interval;
   }
 }
