@@ -29,7 +29,7 @@ add_library(tilemul::tilemul ALIAS tilemul)
 target_compile_features(tilemul PUBLIC cxx_std_20)
 target_include_directories(tilemul PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(tilemul PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-foreach(part core jit cpu cuda runtime)
+foreach(part core jit cpu cuda reference runtime)
   add_subdirectory(src/${part})
 endforeach()
 
@@ -42,7 +42,6 @@ if(TILEMUL_INSTALL)
 endif()
 
 if(TILEMUL_BUILD_PYTHON OR TILEMUL_BUILD_TESTS)
-  add_subdirectory(src/reference)
   add_subdirectory(src/conformance)
 endif()
 

@@ -11,5 +11,6 @@
 #include "tilemul/options.hpp"
 #include "tilemul/plan.hpp"
 #include "tilemul/problem.hpp"
+#include "tilemul/tuning.hpp"
 #include "tilemul/version.hpp"
 #include "tilemul/view.hpp"

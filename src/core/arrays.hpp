@@ -71,6 +71,9 @@ class ProblemArrays {
   std::array<std::optional<Layout>, max_vectors> vectors_;
 };
 
+// The part of problem_text() that gives the batches or groups, and the operands' formats.
+[[nodiscard]] std::string structure_text(const Problem& problem);
+
 // For an array that has elements.
 [[nodiscard]] inline Footprint footprint_of(const Problem& problem, const ProblemArray& array) {
   const Layout& layout = *array.layout;

@@ -75,10 +75,14 @@ std::size_t hash(const Problem& problem) {
   return state;
 }
 
+std::string structure_text(const Problem& problem) {
+  return concat(batch_text(problem), encoding_text("a", problem.a_encoding),
+                encoding_text("b", problem.b_encoding));
+}
+
 std::string problem_text(const Problem& problem) {
-  std::string text = concat("M=", problem.m, " N=", problem.n, " K=", problem.k, batch_text(problem), " on ",
-                            name(problem.device), encoding_text("a", problem.a_encoding),
-                            encoding_text("b", problem.b_encoding));
+  std::string text = concat("M=", problem.m, " N=", problem.n, " K=", problem.k, structure_text(problem),
+                            " on ", name(problem.device));
   for (const ProblemArray& array : ProblemArrays(problem)) text += "; " + layout_text(problem, array);
   if (problem.alpha.kind == ScalarForm::Kind::number) text += "; alpha";
   if (problem.activation != Activation::none) text += concat("; ", name(problem.activation));

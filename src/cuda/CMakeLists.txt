@@ -17,6 +17,8 @@ target_sources(
           launch.cpp
           nvrtc.cpp
           nvrtc_search.cpp
+          offline_driver.cpp
+          driver_calls.cpp
           system_driver.cpp
           plan/architecture.cpp
           plan/blueprint.cpp

@@ -5,8 +5,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "cuda/plan/hardware.hpp"
 #include "tilemul/device.hpp"
@@ -62,6 +64,15 @@ class Driver {
   [[nodiscard]] virtual void* allocate(int device, std::size_t bytes, Stream stream) = 0;
   virtual void release(int device, void* memory, Stream stream) noexcept = 0;
   virtual void copy(int device, void* to, const void* from, std::size_t bytes) = 0;
+
+  // As in Backend. The defaults suit a driver whose launches are finished when they return, and which has no
+  // clock worth reading: it gives no times.
+  virtual void wait(int /*device*/, Stream /*stream*/) {}
+  [[nodiscard]] virtual bool is_capturing(int /*device*/, Stream /*stream*/) { return false; }
+  [[nodiscard]] virtual std::vector<double> time(int /*device*/, int /*rounds*/,
+                                                 const std::function<void(Stream)>& /*work*/) {
+    return {};
+  }
 };
 
 // Opens nothing until its first call.

@@ -14,6 +14,7 @@ using Handle = void*;
 inline constexpr Result success = 0;
 inline constexpr Result out_of_memory = 2;
 inline constexpr Result not_initialized = 3;
+inline constexpr Result another_stream_is_capturing = 906;
 
 inline constexpr int attribute_sm_count = 16;
 inline constexpr int attribute_memory_clock_khz = 36;
@@ -26,6 +27,8 @@ inline constexpr int attribute_shared_bytes_opt_in = 97;
 inline constexpr int function_max_dynamic_shared_bytes = 8;
 inline constexpr int function_shared_carveout_percent = 9;
 inline constexpr int capture_mode_relaxed = 2;
+inline constexpr int capture_status_none = 0;
+inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr int pool_release_threshold = 4;
 
 inline constexpr int tensor_uint8 = 0;
@@ -90,6 +93,19 @@ struct Functions {
   Result (*free_async)(void* memory, Handle stream);
   Result (*copy)(void* to, const void* from, std::size_t bytes);
   Result (*synchronize_stream)(Handle stream);
+  Result (*capture_status)(Handle stream, int* status);
+  Result (*create_stream)(Handle* stream, unsigned flags);
+  Result (*destroy_stream)(Handle stream);
+  Result (*begin_capture)(Handle stream, int mode);
+  Result (*end_capture)(Handle stream, Handle* graph);
+  Result (*destroy_graph)(Handle graph);
+  Result (*instantiate_graph)(Handle* replay, Handle graph, unsigned long long flags);
+  Result (*launch_replay)(Handle replay, Handle stream);
+  Result (*destroy_replay)(Handle replay);
+  Result (*create_event)(Handle* event, unsigned flags);
+  Result (*record_event)(Handle event, Handle stream);
+  Result (*elapsed_milliseconds)(float* milliseconds, Handle start, Handle end);
+  Result (*destroy_event)(Handle event);
 };
 
 }  // namespace tilemul::cuda::abi

@@ -23,8 +23,9 @@ KernelHandle KernelStore::get(int device, const Program& program, int shared_byt
                                        .options = compiler_->options(),
                                        .compiler = compiler_->identity(settings),
                                        .target = program.target});
-  const auto image =
-      cache_.get(key, settings.cache_dir, [&] { return compiler_->compile(program, settings).image; });
+  const auto image = cache_.get(
+      key, settings.cache_dir, [&] { return compiler_->compile(program, settings).image; },
+      settings.cache_limit_mib << 20);
 
   const std::scoped_lock lock(mutex_);
   KernelHandle& kernel = loaded_[{device, key}];

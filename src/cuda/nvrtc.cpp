@@ -93,7 +93,7 @@ class NvrtcCompiler final : public Compiler {
  public:
   std::string identity(const Settings& settings) override {
     const auto [major, minor] = library(settings).release;
-    return concat("nvrtc ", major, '.', minor);
+    return concat("nvrtc ", major, '.', minor, settings.debug_info ? " with line numbers" : "");
   }
 
   // Without --fmad=false, where the compiler fused a multiply and an add could differ between two kernels.
@@ -105,6 +105,7 @@ class NvrtcCompiler final : public Compiler {
   Compiled compile(const Program& program, const Settings& settings) override {
     std::vector<std::string> words = options();
     words.push_back("--gpu-architecture=" + program.target);
+    if (settings.debug_info) words.emplace_back("--generate-line-info");
     // From 12.9 on NVRTC has a disk cache of its own. It would hold each kernel twice, and drop ptxas's
     // report.
     const Nvrtc& nvrtc = library(settings);

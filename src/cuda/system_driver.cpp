@@ -4,66 +4,12 @@
 #include <deque>
 #include <mutex>
 
+#include "core/text.hpp"
 #include "cuda/driver.hpp"
-#include "cuda/driver_abi.hpp"
-#include "cuda/library.hpp"
+#include "cuda/driver_calls.hpp"
 
 namespace tilemul::cuda {
 namespace {
-
-abi::Functions open_driver() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    fail(ErrorCode::unavailable, "the NVIDIA driver could not be opened (", loader_error(),
-         "); install it, or in a container pass the GPU through, or keep the operands on the CPU");
-  }
-  abi::Functions api{};
-  const auto need = [library](auto& function, const char* symbol) {
-    bind(library, function, symbol, "install a driver for CUDA 12 or later");
-  };
-  need(api.init, "cuInit");
-  need(api.driver_version, "cuDriverGetVersion");
-  need(api.error_name, "cuGetErrorName");
-  need(api.error_string, "cuGetErrorString");
-  need(api.device_count, "cuDeviceGetCount");
-  need(api.device_name, "cuDeviceGetName");
-  need(api.device_attribute, "cuDeviceGetAttribute");
-  need(api.retain_primary_context, "cuDevicePrimaryCtxRetain");
-  need(api.current_context, "cuCtxGetCurrent");
-  need(api.push_context, "cuCtxPushCurrent_v2");
-  need(api.pop_context, "cuCtxPopCurrent_v2");
-  need(api.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
-  need(api.load_module, "cuModuleLoadData");
-  need(api.module_function, "cuModuleGetFunction");
-  need(api.set_function_attribute, "cuFuncSetAttribute");
-  need(api.encode_tiled, "cuTensorMapEncodeTiled");
-  need(api.launch, "cuLaunchKernelEx");
-  need(api.create_pool, "cuMemPoolCreate");
-  need(api.set_pool_attribute, "cuMemPoolSetAttribute");
-  need(api.allocate_from_pool, "cuMemAllocFromPoolAsync");
-  need(api.free_async, "cuMemFreeAsync");
-  need(api.copy, "cuMemcpy");
-  need(api.synchronize_stream, "cuStreamSynchronize");
-  return api;
-}
-
-std::string describe_result(const abi::Functions& api, abi::Result result) {
-  const char* name = nullptr;
-  const char* text = nullptr;
-  if (api.error_name(result, &name) != abi::success || api.error_string(result, &text) != abi::success) {
-    return concat("error ", result);
-  }
-  return concat(name, ": ", text);
-}
-
-void check(const abi::Functions& api, abi::Result result, const char* doing) {
-  if (result == abi::success) return;
-  fail(result == abi::out_of_memory ? ErrorCode::out_of_memory : ErrorCode::device_failed,
-       "the CUDA driver failed while ", doing, " (", describe_result(api, result), ')',
-       result == abi::not_initialized
-           ? "; CUDA does not survive a fork, so start worker processes by spawning"
-           : "");
-}
 
 // Makes a context current for a scope. A thread that has done no CUDA work yet has none.
 class Binding {
@@ -220,6 +166,25 @@ class SystemDriver final : public Driver {
     check(api_, api_.synchronize_stream(nullptr), "waiting for queued work");
     check(api_, api_.copy(to, from, bytes), "copying");
     check(api_, api_.synchronize_stream(nullptr), "copying");
+  }
+
+  void wait(int device, Stream stream) override {
+    const Binding binding = bind_device(device);
+    check(api_, api_.synchronize_stream(stream.handle), "waiting for queued work");
+  }
+
+  bool is_capturing(int device, Stream stream) override {
+    const Binding binding = bind_device(device);
+    int status = abi::capture_status_none;
+    const abi::Result result = api_.capture_status(stream.handle, &status);
+    if (result == abi::another_stream_is_capturing) return true;
+    check(api_, result, "asking about a stream");
+    return status != abi::capture_status_none;
+  }
+
+  std::vector<double> time(int device, int rounds, const std::function<void(Stream)>& work) override {
+    const Binding binding = bind_device(device);
+    return time_replays(api_, rounds, work);
   }
 
  private:

@@ -21,11 +21,12 @@ struct Entry {
 };
 
 std::string load_or_compile(const std::string& key, const std::string& folder,
-                            const std::function<std::string()>& compile) {
+                            const std::function<std::string()>& compile, std::int64_t limit_bytes) {
   if (folder.empty()) return compile();
   if (std::optional<std::string> stored = load_entry(folder, key)) return *std::move(stored);
   std::string binary = compile();
   store_entry(folder, key, binary);
+  if (limit_bytes > 0) prune_folder(folder, limit_bytes);
   return binary;
 }
 
@@ -60,13 +61,14 @@ Cache::Cache() : state_(std::make_unique<State>()) {}
 Cache::~Cache() = default;
 
 std::shared_ptr<const std::string> Cache::get(const std::string& key, const std::string& folder,
-                                              const std::function<std::string()>& compile) {
+                                              const std::function<std::string()>& compile,
+                                              std::int64_t limit_bytes) {
   const Entry entry = state_->look(key);
   if (entry.binary) return entry.binary;
 
   const std::lock_guard compiling(*entry.compiling);
   if (auto meanwhile = state_->look(key).binary) return meanwhile;
-  auto binary = std::make_shared<const std::string>(load_or_compile(key, folder, compile));
+  auto binary = std::make_shared<const std::string>(load_or_compile(key, folder, compile, limit_bytes));
   const std::lock_guard lock(state_->mutex);
   state_->entries[key].binary = binary;
   return binary;

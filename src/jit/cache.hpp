@@ -1,6 +1,7 @@
 // Compiled kernels, kept in memory and on disk. Knows no vendor.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -27,9 +28,11 @@ class Cache {
 
   // The binary for `key`: from memory, else from `folder` (unless that is empty), else from `compile`.
   // Threads that want one key compile it once, and other keys do not wait. Nothing that is wrong with the
-  // folder or an entry is an error. What `compile` throws passes through, and is not remembered.
+  // folder or an entry is an error. What `compile` throws passes through, and is not remembered. A new
+  // entry prunes the folder to `limit_bytes`, unless that is 0.
   [[nodiscard]] std::shared_ptr<const std::string> get(const std::string& key, const std::string& folder,
-                                                       const std::function<std::string()>& compile);
+                                                       const std::function<std::string()>& compile,
+                                                       std::int64_t limit_bytes = 0);
 
  private:
   struct State;

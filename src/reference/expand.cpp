@@ -43,22 +43,6 @@ void apply_blocks(Matrix& matrix, View table, Block block, Operation operation) 
   }
 }
 
-// Integers are still unsigned here if the operand has zeros of its own.
-double value_of_code(const Packed& packed, int code) {
-  constexpr double e2m1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
-  const auto byte = static_cast<std::byte>(code);
-  switch (packed.format) {
-    case PackedFormat::int4:
-      return packed.zeros ? code : code - 8;
-    case PackedFormat::int8:
-      return packed.zeros ? code : code - 128;
-    case PackedFormat::float8_e4m3fn:
-      return decode(DType::float8_e4m3fn, &byte);
-    default:
-      return code < 8 ? e2m1[code] : -e2m1[code - 8];
-  }
-}
-
 Matrix in_order(const Matrix& stored, const std::vector<double>& order) {
   Matrix matrix = stored;
   for (std::size_t first = 0; first < stored.values.size(); first += order.size()) {
@@ -72,7 +56,7 @@ Matrix in_order(const Matrix& stored, const std::vector<double>& order) {
 Matrix expand_stored(const Packed& packed) {
   std::vector<double> code_values;
   for (int code = 0; code < 1 << code_bits(packed.format); ++code) {
-    code_values.push_back(value_of_code(packed, code));
+    code_values.push_back(value_of_code(packed.format, packed.zeros.has_value(), code));
   }
   const std::vector<double> bytes = values_of(packed.codes);
   Matrix matrix = zeros_like_rows_of(packed.codes, packed.columns);
@@ -129,6 +113,21 @@ Matrix expand(const Operand& operand) {
 
 int code_bits(PackedFormat format) {
   return format == PackedFormat::int8 || format == PackedFormat::float8_e4m3fn ? 8 : 4;
+}
+
+double value_of_code(PackedFormat format, bool has_zeros, int code) {
+  constexpr double e2m1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  const auto byte = static_cast<std::byte>(code);
+  switch (format) {
+    case PackedFormat::int4:
+      return has_zeros ? code : code - 8;
+    case PackedFormat::int8:
+      return has_zeros ? code : code - 128;
+    case PackedFormat::float8_e4m3fn:
+      return decode(DType::float8_e4m3fn, &byte);
+    default:
+      return code < 8 ? e2m1[code] : -e2m1[code - 8];
+  }
 }
 
 std::int64_t code_position_bits(PackedFormat format, std::int64_t column) {

@@ -22,6 +22,9 @@ struct Matrix {
 
 [[nodiscard]] int code_bits(PackedFormat format);
 
+// Integers are still unsigned if the operand has zeros of its own.
+[[nodiscard]] double value_of_code(PackedFormat format, bool has_zeros, int code);
+
 // How many bits into its row a Packed operand keeps the code of a stored column.
 [[nodiscard]] std::int64_t code_position_bits(PackedFormat format, std::int64_t column);
 

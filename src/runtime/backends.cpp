@@ -9,6 +9,7 @@
 #include "cuda/backend.hpp"
 #include "runtime/list.hpp"
 #include "runtime/plan_cache.hpp"
+#include "runtime/selection.hpp"
 
 namespace tilemul {
 namespace {
@@ -50,6 +51,7 @@ std::string model_name(Device device) { return runtime::backend_for(device.kind)
 std::vector<Device> available_devices() {
   std::vector<Device> devices;
   for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::cpu}) {
+    if (!runtime::is_allowed(kind, *current_settings(kind))) continue;
     for (const Device device : runtime::backend_for(kind).devices()) devices.push_back(device);
   }
   return devices;

@@ -1,12 +1,15 @@
 // explain() takes the same steps as making a Plan, and stops before the build.
+#include "runtime/explain.hpp"
+
 #include <algorithm>
 #include <cmath>
 
+#include "core/checks.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/selection.hpp"
-#include "tilemul/matmul.hpp"
+#include "runtime/tuning/tuner.hpp"
 
 namespace tilemul {
 namespace {
@@ -25,29 +28,41 @@ void put_first(Ranking& ranking, Candidate forced) {
   ranking.candidates.insert(ranking.candidates.begin(), std::move(forced));
 }
 
-Explanation explain_call(const Description& call) {
-  const DeviceKind kind = call.problem.device.kind;
-  const Request request = runtime::make_request(call.problem, call.options, *current_settings(kind));
-  Ranking ranking;
-  if (has_empty_result(call.problem)) {
-    ranking.refusals.push_back({"*", "the result is empty, so there is nothing to compute"});
-  } else {
-    Backend& backend = runtime::backend_for(kind);
-    ranking = runtime::permitted_kernels(backend, request, Search::exhaustive);
-    if (!call.options.kernel.empty()) put_first(ranking, backend.find(request, call.options.kernel));
-  }
-  return {runtime::request_text(request), std::move(ranking.candidates), std::move(ranking.refusals)};
-}
-
 }  // namespace
 
+Explanation runtime::explain(Backend& backend, const Request& request, std::string_view forced) {
+  Ranking ranking;
+  std::string problem = request_text(request);
+  if (has_empty_result(request.problem)) {
+    ranking.refusals.push_back({"*", "the result is empty, so there is nothing to compute"});
+  } else {
+    ranking = permitted_kernels(backend, request, Search::exhaustive);
+    if (!forced.empty()) {
+      put_first(ranking, backend.find(request, forced));
+    } else if (std::optional<Candidate> tuned = tuned_kernel(backend, request)) {
+      put_first(ranking, *std::move(tuned));
+      problem += "; tuned";
+    }
+  }
+  return {std::move(problem), std::move(ranking.candidates), std::move(ranking.refusals)};
+}
+
+Explanation explain(const Problem& problem, const PlanOptions& options) {
+  check_problem(problem);
+  const DeviceKind kind = problem.device.kind;
+  const Request request = runtime::make_request(problem, options, *current_settings(kind));
+  return runtime::explain(runtime::backend_for(kind), request, options.kernel);
+}
+
 Explanation explain(const Operand& a, const Operand& b, const MutableView& out, const Options& options) {
-  return explain_call(describe(a, b, out, options));
+  const Description call = describe(a, b, out, options);
+  return explain(call.problem, call.options);
 }
 
 Explanation explain(const Operand& a, const Operand& b, const Groups& groups, const MutableView& out,
                     const Options& options) {
-  return explain_call(describe(a, b, groups, out, options));
+  const Description call = describe(a, b, groups, out, options);
+  return explain(call.problem, call.options);
 }
 
 std::string to_string(const Explanation& explanation) {

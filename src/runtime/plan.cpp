@@ -1,8 +1,6 @@
 // A Plan is a checked Problem and the back end's Executable for it. An empty result has no Executable.
 #include "tilemul/plan.hpp"
 
-#include <cstdio>
-
 #include "core/checks.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
@@ -11,20 +9,24 @@
 #include "runtime/plan_cache.hpp"
 #include "runtime/scratch.hpp"
 #include "runtime/selection.hpp"
+#include "runtime/tuning/tuner.hpp"
 
 namespace tilemul {
 
 struct Plan::State {
-  State(const Problem& wanted, const PlanOptions& options, const Settings& settings) : problem(wanted) {
+  State(const Problem& wanted, const PlanOptions& options, const Settings& settings, Stream stream)
+      : problem(wanted) {
     check_problem(problem);
     const Request request = runtime::make_request(problem, options, settings);
     backend = &runtime::backend_for(problem.device.kind);
     checks_indices = problem.grouping && (problem.device.kind == DeviceKind::cpu || settings.check_indices);
     if (has_empty_result(problem)) return;
-    kernel = options.kernel.empty() ? runtime::choose_kernel(*backend, request) : options.kernel;
+    runtime::Choice choice = {options.kernel};
+    if (options.kernel.empty()) choice = runtime::choose_or_tune(*backend, request, stream);
+    kernel = std::move(choice.kernel);
+    is_provisional = choice.is_provisional;
     // Before the build, so that a failure follows the line that names its kernel.
-    if (settings.log)
-      std::fputs(concat("tilemul: ", kernel, " for ", runtime::request_text(request), '\n').c_str(), stderr);
+    if (settings.log) runtime::warn(concat(kernel, " for ", runtime::request_text(request)));
     executable = backend->build(request, kernel);
     workspace_bytes = executable->workspace_bytes();
   }
@@ -54,20 +56,21 @@ struct Plan::State {
   std::unique_ptr<Executable> executable;
   std::size_t workspace_bytes = 0;
   bool checks_indices = false;
+  bool is_provisional = false;
 };
 
 Plan::Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-Plan::Plan(const Problem& problem, const PlanOptions& options, Stream /*stream*/)
-    : Plan(std::make_shared<const State>(problem, options, *current_settings(problem.device.kind))) {}
+Plan::Plan(const Problem& problem, const PlanOptions& options, Stream stream)
+    : Plan(std::make_shared<const State>(problem, options, *current_settings(problem.device.kind), stream)) {}
 
 // Threads that miss together each make the plan. The costly part, compiling, is shared further down.
-Plan Plan::cached(const Problem& problem, const PlanOptions& options, Stream /*stream*/) {
+Plan Plan::cached(const Problem& problem, const PlanOptions& options, Stream stream) {
   const std::shared_ptr<const Settings> settings = current_settings(problem.device.kind);
   runtime::PlanCache& cache = runtime::plan_cache();
   if (std::optional<Plan> found = cache.find(problem, options, *settings)) return *std::move(found);
-  Plan plan(std::make_shared<const State>(problem, options, *settings));
-  cache.insert(plan, options, settings);
+  Plan plan(std::make_shared<const State>(problem, options, *settings, stream));
+  if (!plan.state_->is_provisional) cache.insert(plan, options, settings);
   return plan;
 }
 

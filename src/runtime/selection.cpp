@@ -2,6 +2,7 @@
 #include "runtime/selection.hpp"
 
 #include <algorithm>
+#include <cstdio>
 
 #include "core/problem.hpp"
 #include "core/text.hpp"
@@ -20,7 +21,14 @@ Reduction default_reduction(const Settings& settings, DType input) {
   return settings.reduction;
 }
 
-// Empty if the kernel is permitted.
+}  // namespace
+
+bool is_allowed(DeviceKind kind, const Settings& settings) {
+  const std::string_view backend = kind == DeviceKind::cpu ? "cpu" : "cuda";
+  const auto matches = [backend](const std::string& pattern) { return matches_pattern(backend, pattern); };
+  return settings.backends.empty() || std::ranges::any_of(settings.backends, matches);
+}
+
 std::string objection_to(const std::string& kernel, const Settings& settings) {
   const auto matches = [&kernel](const std::string& pattern) { return matches_pattern(kernel, pattern); };
   if (const auto denial = std::ranges::find_if(settings.deny, matches); denial != settings.deny.end()) {
@@ -32,9 +40,12 @@ std::string objection_to(const std::string& kernel, const Settings& settings) {
   return {};
 }
 
-}  // namespace
-
 Request make_request(const Problem& problem, const PlanOptions& options, const Settings& settings) {
+  if (!is_allowed(problem.device.kind, settings)) {
+    fail(ErrorCode::unsupported, "the arrays are on ", name(problem.device),
+         ", but the setting backends has only '", join(settings.backends),
+         "'; move them, or change the setting");
+  }
   const Reduction reduction = options.reduction.value_or(default_reduction(settings, input_dtype(problem)));
   static_cast<void>(name(reduction));  // Refuses a number that is no enumerator.
   return {problem, reduction, options.tf32.value_or(settings.tf32),
@@ -57,20 +68,29 @@ Ranking permitted_kernels(Backend& backend, const Request& request, Search searc
   return permitted;
 }
 
-std::string choose_kernel(Backend& backend, const Request& request) {
-  Ranking ranking = permitted_kernels(backend, request, Search::quick);
+std::vector<Candidate> require_candidates(Backend& backend, const Request& request, Search search) {
+  Ranking ranking = permitted_kernels(backend, request, search);
   if (ranking.candidates.empty()) {
     fail(ErrorCode::unsupported, "no kernel serves ", request_text(request), refusals_text(ranking.refusals));
   }
-  return std::move(ranking.candidates.front().kernel);
+  return std::move(ranking.candidates);
+}
+
+std::string choose_kernel(Backend& backend, const Request& request) {
+  return require_candidates(backend, request, Search::quick).front().kernel;
+}
+
+std::string mode_text(const Request& request) {
+  const DType input = input_dtype(request.problem);
+  return concat("; ", name(request.reduction), request.tf32 && input == DType::float32 ? "; tf32" : "",
+                request.fast_accum && is_float8(input) ? "; fast_accum" : "");
 }
 
 std::string request_text(const Request& request) {
-  const DType input = input_dtype(request.problem);
-  return concat(problem_text(request.problem), "; ", name(request.reduction),
-                request.tf32 && input == DType::float32 ? "; tf32" : "",
-                request.fast_accum && is_float8(input) ? "; fast_accum" : "");
+  return problem_text(request.problem) + mode_text(request);
 }
+
+void warn(std::string_view message) { std::fputs(concat("tilemul: ", message, '\n').c_str(), stderr); }
 
 std::string refusals_text(const std::vector<Refusal>& refusals) {
   struct Group {

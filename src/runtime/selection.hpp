@@ -8,18 +8,32 @@
 
 namespace tilemul::runtime {
 
-// Fills in from the settings what the call left open.
+// By the setting `backends`.
+[[nodiscard]] bool is_allowed(DeviceKind kind, const Settings& settings);
+
+// Why `allow` or `deny` excludes a kernel. Empty if neither does.
+[[nodiscard]] std::string objection_to(const std::string& kernel, const Settings& settings);
+
+// Fills in from the settings what the call left open. A device that is not allowed is an error.
 [[nodiscard]] Request make_request(const Problem& problem, const PlanOptions& options,
                                    const Settings& settings);
 
 // The back end's ranking, with what `allow` and `deny` exclude moved to the refusals.
 [[nodiscard]] Ranking permitted_kernels(Backend& backend, const Request& request, Search search);
 
-// The best permitted kernel. If there is none, an error gives the reasons.
+// The permitted kernels, or the best of them. If there is none, an error gives the reasons.
+[[nodiscard]] std::vector<Candidate> require_candidates(Backend& backend, const Request& request,
+                                                        Search search);
 [[nodiscard]] std::string choose_kernel(Backend& backend, const Request& request);
 
 // One line, for logs, errors and explain().
 [[nodiscard]] std::string request_text(const Request& request);
+
+// Its end: the reduction mode, and whichever permissions matter.
+[[nodiscard]] std::string mode_text(const Request& request);
+
+// One line on standard error.
+void warn(std::string_view message);
 
 // An indented line for each distinct reason, each after a line break.
 [[nodiscard]] std::string refusals_text(const std::vector<Refusal>& refusals);

@@ -7,7 +7,7 @@ set(beneath_jit core)
 set(beneath_cpu core jit)
 set(beneath_cuda core jit)
 set(beneath_reference core jit)
-set(beneath_runtime core jit cpu cuda)
+set(beneath_runtime core jit cpu cuda reference)
 set(beneath_conformance core reference runtime)
 set(beneath_blas core)
 

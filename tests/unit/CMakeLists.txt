@@ -8,9 +8,12 @@ add_executable(tilemul_unit_tests
   list_test.cpp
   merge_test.cpp
   operand_test.cpp
+  precompile_test.cpp
   runtime_test.cpp
   support.cpp
-  text_test.cpp)
+  text_test.cpp
+  tuner_test.cpp
+  tuning_table_test.cpp)
 target_include_directories(tilemul_unit_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(tilemul_unit_tests PRIVATE TILEMUL_TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # The tests take far longer to optimise than to run.

@@ -93,6 +93,16 @@ TEST_F(Config, EveryRowReachesItsField) {
                      {"reduction_float16", false},
                      {"reduction_bfloat16", "0,0"},
                      {"tf32", true},
+                     {"fast_accum", true},
+                     {"check_indices", true},
+                     {"backends", "b"},
+                     {"cache_limit_mib", 4},
+                     {"debug_info", true},
+                     {"autotune", true},
+                     {"tuning_table", "t"},
+                     {"tune_candidates", 5},
+                     {"tune_tile_orders", 6},
+                     {"tune_min_size", 8},
                      {"max_sms", 7},
                      {"nvrtc_path", "n", Scope::cuda},
                      {"num_threads", 3},
@@ -104,8 +114,18 @@ TEST_F(Config, EveryRowReachesItsField) {
                            .reduction = Reduction::reduced_precision,
                            .reduction_float16 = Reduction::deterministic,
                            .reduction_bfloat16 = Reduction::batch_invariant,
-                           .tf32 = true};
+                           .tf32 = true,
+                           .fast_accum = true,
+                           .backends = {"b"},
+                           .cache_limit_mib = 4,
+                           .autotune = true,
+                           .tuning_table = "t",
+                           .tune_candidates = 5,
+                           .tune_tile_orders = 6,
+                           .tune_min_size = 8};
   Settings gpu = shared;
+  gpu.check_indices = true;
+  gpu.debug_info = true;
   gpu.max_sms = 7;
   gpu.nvrtc_path = "n";
   Settings host = shared;

@@ -1,4 +1,5 @@
 // The cache of compiled kernels: its key, and all that can go wrong with a shared folder.
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -48,13 +49,6 @@ const std::string binary = std::string("line\n\0\xff", 7) + std::string(100'000,
 
 class KernelCache : public testing::Test {
  protected:
-  void SetUp() override {
-    root_ = testing::TempDir() + "tilemul-XXXXXX";
-    ASSERT_NE(mkdtemp(root_.data()), nullptr);
-    folder_ = root_ + "/nested/cache";
-  }
-  void TearDown() override { fs::remove_all(root_); }
-
   // As a new process would.
   [[nodiscard]] bool must_compile(const std::string& wanted = key) const {
     bool compiled = false;
@@ -73,8 +67,8 @@ class KernelCache : public testing::Test {
     return std::distance(fs::directory_iterator(folder_), {});
   }
 
-  std::string root_;
-  std::string folder_;
+  test::TemporaryFolder root_;
+  std::string folder_ = root_ / "nested/cache";
 };
 
 TEST_F(KernelCache, KeepsEntriesInAPrivateFolderThatMayMove) {
@@ -82,8 +76,8 @@ TEST_F(KernelCache, KeepsEntriesInAPrivateFolderThatMayMove) {
   EXPECT_FALSE(must_compile());
   EXPECT_EQ(fs::status(folder_).permissions(), fs::perms::owner_all);
   EXPECT_EQ(file_count(), 1);
-  fs::rename(folder_, root_ + "/moved");
-  folder_ = root_ + "/moved";
+  fs::rename(folder_, root_ / "moved");
+  folder_ = root_ / "moved";
   EXPECT_FALSE(must_compile());
 }
 
@@ -147,13 +141,13 @@ TEST_F(KernelCache, AnotherUsersFolderIsNotRead) {
 
 TEST_F(KernelCache, RacingProcessesNeverExposePartOfAnEntry) {
   const auto write_and_read = [this] {
-    for (int round = 0; round < 10; ++round) {
+    for (int round = 0; round < 4; ++round) {
       store_entry(folder_, key, binary);
       if (load_entry(folder_, key) != binary) return false;
     }
     return true;
   };
-  on_threads(8, [&](int) { EXPECT_TRUE(succeeds_in_child(write_and_read)); });
+  on_threads(16, [&](int) { EXPECT_TRUE(succeeds_in_child(write_and_read)); });
   EXPECT_EQ(file_count(), 1);
 }
 
@@ -163,6 +157,41 @@ TEST_F(KernelCache, AKilledCompilerBlocksNobody) {
   }));
   EXPECT_TRUE(must_compile());
   EXPECT_FALSE(must_compile());
+}
+
+TEST_F(KernelCache, AWriterKilledMidwayLeavesOnlyADraftThatPruningSweepsUp) {
+  EXPECT_FALSE(succeeds_in_child([this] {
+    const rlimit half = {binary.size() / 2, binary.size() / 2};
+    setrlimit(RLIMIT_FSIZE, &half);
+    signal(SIGXFSZ, [](int) { raise(SIGKILL); });
+    return must_compile();
+  }));
+  const fs::path draft = fs::directory_iterator(folder_)->path();
+  ASSERT_EQ(fs::file_size(draft), binary.size() / 2);
+  EXPECT_TRUE(must_compile());
+  EXPECT_FALSE(must_compile());
+  EXPECT_EQ(prune_folder(folder_, INT64_MAX).entries, 1);
+  EXPECT_TRUE(fs::exists(draft));
+  fs::last_write_time(draft, fs::last_write_time(draft) - std::chrono::hours(2));
+  prune_folder(folder_, INT64_MAX);
+  EXPECT_EQ(file_count(), 1);
+}
+
+TEST_F(KernelCache, ALimitDropsWhatWasUsedLeastRecentlyAndNoOtherFile) {
+  int age = 10;
+  for (const char* old : {"0a", "0b", "0c"}) {
+    ASSERT_TRUE(must_compile(old));
+    fs::last_write_time(entry(old), fs::last_write_time(entry(old)) - std::chrono::hours(age--));
+  }
+  std::ofstream(entry("notes")) << binary;
+  EXPECT_FALSE(must_compile("0a"));
+  const auto three = static_cast<std::int64_t>(3 * fs::file_size(entry("0a")));
+  static_cast<void>(Cache().get(
+      "0d", folder_, [] { return binary; }, three));
+  EXPECT_FALSE(fs::exists(entry("0b")));
+  EXPECT_EQ(prune_folder(folder_, three).bytes, three);
+  EXPECT_EQ(prune_folder(folder_, 0).entries, 0);
+  EXPECT_TRUE(fs::exists(entry("notes")));
 }
 
 TEST_F(KernelCache, ThreadsCompileOneKeyOnce) {

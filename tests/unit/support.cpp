@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <thread>
 
 namespace tilemul::test {
@@ -44,6 +45,12 @@ bool succeeds_in_child(const std::function<bool()>& work) {
   int status = -1;
   return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
+
+TemporaryFolder::TemporaryFolder() : path_(testing::TempDir() + "tilemul-XXXXXX") {
+  if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
+}
+
+TemporaryFolder::~TemporaryFolder() { std::filesystem::remove_all(path_); }
 
 void on_threads(int count, const std::function<void(int)>& work) {
   std::vector<std::jthread> threads;

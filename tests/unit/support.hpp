@@ -27,6 +27,21 @@ void* address(int region, std::int64_t offset_bytes = 0);
 // Whether `work` returns true in a forked child. A child that hangs is ended, and counts as false.
 bool succeeds_in_child(const std::function<bool()>& work);
 
+// An empty folder, which is removed with all that is in it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  ~TemporaryFolder();
+
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  [[nodiscard]] std::string operator/(std::string_view name) const { return path_ + '/' + std::string(name); }
+
+ private:
+  std::string path_;
+};
+
 // Runs work(0) to work(count - 1), each on its own thread, and waits for them all.
 void on_threads(int count, const std::function<void(int)>& work);
 

@@ -35,6 +35,9 @@ std::string default_cache_dir() {
 struct Table {
   Table() {
     const std::vector everywhere = {Scope::shared, Scope::cpu, Scope::cuda};
+    add(store<&Settings::backends>,
+        {"backends", Type::patterns, Patterns{}, everywhere,
+         "Only these kinds of device are listed and multiplied on. Empty allows all."});
     add(store<&Settings::allow>,
         {"allow", Type::patterns, Patterns{}, everywhere,
          "Only kernels whose names match one of these are chosen. Empty allows all."});
@@ -43,6 +46,14 @@ struct Table {
          "Kernels whose names match one of these are never chosen, even if allowed."});
     add(store<&Settings::cache_dir>, {"cache_dir", Type::path, default_cache_dir(), everywhere,
                                       "The folder for compiled kernels. Empty keeps them in memory only."});
+    add(store<&Settings::cache_limit_mib>, {"cache_limit_mib", Type::count, 1024, everywhere,
+                                            "The most that compiled kernels take on disk. Those used least "
+                                            "recently go first. 0 means no limit."});
+    add(store<&Settings::debug_info>, {"debug_info",
+                                       Type::flag,
+                                       false,
+                                       {Scope::shared, Scope::cuda},
+                                       "Compiles kernels with line numbers, for profilers and sanitizers."});
     add(store<&Settings::log>, {"log", Type::flag, false, everywhere,
                                 "Prints a line to standard error whenever a kernel is chosen."});
     add(store<&Settings::reduction>, {"reduction", Type::reduction, "deterministic", everywhere,
@@ -68,6 +79,21 @@ struct Table {
          false,
          {Scope::shared, Scope::cuda},
          "Copies a grouped multiply's offsets, counts and rows from the GPU to check them, and so waits."});
+    add(store<&Settings::autotune>,
+        {"autotune", Type::flag, false, everywhere,
+         "Times kernels at the first call for a problem that the tuning table lacks."});
+    add(store<&Settings::tuning_table>,
+        {"tuning_table", Type::path, "", everywhere,
+         "The file that tuned choices are read from and added to. Empty keeps them in memory only."});
+    add(store<&Settings::tune_candidates>,
+        {"tune_candidates", Type::count, 12, everywhere,
+         "How many of the cost model's best kernels the tuner times. 0 means all."});
+    add(store<&Settings::tune_tile_orders>,
+        {"tune_tile_orders", Type::count, 4, everywhere,
+         "In how many other orders of its tiles the tuner then times the fastest."});
+    add(store<&Settings::tune_min_size>,
+        {"tune_min_size", Type::count, 1 << 20, everywhere,
+         "`autotune` leaves alone a problem with fewer multiply-adds than this."});
     add(store<&Settings::max_sms>, {"max_sms",
                                     Type::count,
                                     0,

@@ -22,6 +22,9 @@ TEST(DriverAbi, ConstantsMatchTheHeader) {
   EXPECT_EQ(function_max_dynamic_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   EXPECT_EQ(function_shared_carveout_percent, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT);
   EXPECT_EQ(capture_mode_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
+  EXPECT_EQ(another_stream_is_capturing, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  EXPECT_EQ(capture_status_none, CU_STREAM_CAPTURE_STATUS_NONE);
+  EXPECT_EQ(stream_non_blocking, CU_STREAM_NON_BLOCKING);
   EXPECT_EQ(pool_release_threshold, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
   EXPECT_EQ(tensor_uint8, CU_TENSOR_MAP_DATA_TYPE_UINT8);
   EXPECT_EQ(tensor_uint16, CU_TENSOR_MAP_DATA_TYPE_UINT16);

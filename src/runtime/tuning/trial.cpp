@@ -1,0 +1,222 @@
+// What each of a trial's arrays holds.
+#include "runtime/tuning/trial.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/problem.hpp"
+#include "core/storage.hpp"
+#include "reference/encoding.hpp"
+
+namespace tilemul::runtime {
+namespace {
+
+// More than a GPU's last cache holds.
+constexpr std::int64_t cold_bytes = 150 << 20;
+constexpr std::int64_t max_copies = 16;
+
+constexpr auto small_numbers = std::to_array<double>({-2, -1, 0, 1, 2});
+constexpr auto scales = std::to_array<double>({0.5, 1, 2});
+constexpr auto zero_points = std::to_array<double>({0, 3, 8, 15});
+constexpr auto float8_codes = std::to_array<double>({0xC0, 0xB8, 0x00, 0x38, 0x40});  // The small numbers.
+constexpr auto positions_of_four = std::to_array<double>({0x48, 0x8C, 0xC9, 0x9D, 0xDE, 0xE4});
+constexpr auto positions_of_two = std::to_array<double>({0x44, 0x4E, 0xE4, 0xEE});
+
+bool ends_inside_a_sparse_group(const Layout& layout, const Encoding& encoding, std::int64_t k,
+                                std::int64_t other) {
+  return encoding.storage == Storage::sparse &&
+         (encoding.along_k ? k : other) % sparse_group_columns(layout.dtype) != 0;
+}
+
+}  // namespace
+
+std::string_view obstacle_to_trial(const Problem& problem) {
+  if (has_empty_result(problem) || problem.k == 0 || problem.batch_count() == 0)
+    return "it has nothing to sum";
+  const std::int64_t b_columns = problem.n * (is_gated(problem.activation) ? 2 : 1);
+  // A pattern cannot put zeros past the end of each row.
+  if (ends_inside_a_sparse_group(problem.a, problem.a_encoding, problem.k, problem.m) ||
+      ends_inside_a_sparse_group(problem.b, problem.b_encoding, problem.k, b_columns)) {
+    return "the rows of its Sparse operand end inside a group";
+  }
+  for (const ProblemArray& array : ProblemArrays(problem)) {
+    const Footprint footprint = footprint_of(problem, array);
+    double bytes = footprint.element_bytes();
+    for (const Progression& axis : footprint.axes()) bytes *= static_cast<double>(axis.last + 1);
+    if (static_cast<double>(footprint.span_bytes()) > 8 * bytes + cold_bytes) {
+      return "an array's strides span far more memory than its elements take";
+    }
+  }
+  return {};
+}
+
+Trial::Trial(Backend& backend, const Request& request) : backend_(backend), request_(request) {
+  Problem& problem = request_.problem;
+  if (auto& grouping = problem.grouping) {
+    grouping->offsets.stride = problem.batch_count() > 1 ? 1 : 0;
+    if (grouping->rows) grouping->rows->stride = problem.m > 1 ? 1 : 0;
+  }
+  const ProblemArrays all(problem);
+  const auto place = [&](const Layout& layout, int copies) {
+    const Footprint footprint =
+        footprint_of(problem, *std::ranges::find(all, &layout, &ProblemArray::layout));
+    arrays_.try_emplace(&layout, backend, problem.device, layout, footprint, copies);
+  };
+  const auto place_operand = [&](const Layout& layout, const Encoding& encoding, int copies) {
+    place(layout, copies);
+    for (const auto* part : {&encoding.scale, &encoding.zeros, &encoding.row_scale, &encoding.positions}) {
+      if (*part) place(**part, copies);
+    }
+  };
+  const auto place_term = [&](const std::optional<Layout>& layout, std::span<const double> values) {
+    if (!layout) return;
+    place(*layout, 1);
+    fill_from(*layout, values);
+  };
+  const Footprint b = footprint_of(problem, *std::ranges::find(all, &problem.b, &ProblemArray::layout));
+  copies_ = static_cast<int>(std::min(divide_up(cold_bytes, b.span_bytes()), max_copies));
+  place_operand(problem.a, problem.a_encoding, 1);
+  place_operand(problem.b, problem.b_encoding, copies_);
+  place_term(problem.c, small_numbers);
+  place_term(problem.bias, small_numbers);
+  if (problem.grouping) place_term(problem.grouping->row_weights, scales);
+  place(problem.out, 1);
+  upload_vectors();
+  fill_exactly();
+}
+
+void Trial::fill_from(const Layout& layout, std::span<const double> values) {
+  arrays_.at(&layout).fill([&] { return values[random_() % values.size()]; });
+}
+
+void Trial::fill_operand(const Layout& layout, const Encoding& encoding) {
+  if (encoding.storage != Storage::packed) {
+    fill_from(layout, small_numbers);
+  } else if (encoding.format == PackedFormat::float8_e4m3fn) {
+    fill_from(layout, float8_codes);
+  } else {
+    arrays_.at(&layout).fill([this] { return static_cast<double>(random_() % 256); });
+  }
+  if (encoding.scale) fill_from(*encoding.scale, scales);
+  if (encoding.row_scale) fill_from(*encoding.row_scale, scales);
+  if (encoding.zeros) fill_from(*encoding.zeros, zero_points);
+  if (!encoding.positions) return;
+  fill_from(*encoding.positions,
+            layout.dtype == DType::float32 ? std::span<const double>(positions_of_two) : positions_of_four);
+}
+
+const void* Trial::upload(DType dtype, std::int64_t count, const std::function<double(std::int64_t)>& value) {
+  const int element_bytes = size_bytes(dtype);
+  std::vector<std::byte> encoded(static_cast<std::size_t>(count * element_bytes));
+  for (std::int64_t i = 0; i < count; ++i)
+    reference::encode(dtype, value(i), encoded.data() + i * element_bytes);
+  const Device device = request_.problem.device;
+  void* const data = vectors_.emplace_back(backend_, device, encoded.size(), Stream()).data();
+  backend_.copy(device, data, encoded.data(), encoded.size());
+  return data;
+}
+
+void Trial::upload_vectors() {
+  const Problem& problem = request_.problem;
+  const auto scalar = [this](ScalarForm form) -> ScalarArgument {
+    if (form.kind != ScalarForm::Kind::array)
+      return {.number = form.kind == ScalarForm::Kind::one ? 1 : factor};
+    return {.array = upload(form.dtype, 1, [](std::int64_t /*index*/) { return factor; })};
+  };
+  arguments_.alpha = scalar(problem.alpha);
+  arguments_.out_scale = scalar(problem.out_scale);
+
+  const auto order = [&](const Encoding& encoding, std::int64_t other) -> const void* {
+    if (!encoding.has_order) return nullptr;
+    const std::int64_t columns = encoding.along_k ? problem.k : other;
+    return upload(DType::int32, columns,
+                  [columns](std::int64_t column) { return reordered(column, columns); });
+  };
+  arguments_.a_encoding.order = order(problem.a_encoding, problem.m);
+  arguments_.b_encoding.order = order(problem.b_encoding, problem.n * (is_gated(problem.activation) ? 2 : 1));
+
+  const auto& grouping = problem.grouping;
+  if (!grouping) return;
+  arguments_.offsets = upload(grouping->offsets.dtype, problem.batch_count(),
+                              [this](std::int64_t group) { return range_of(group).second; });
+  if (grouping->rows) {
+    arguments_.rows =
+        upload(grouping->rows->dtype, problem.m, [this](std::int64_t row) { return source_row(row); });
+  }
+}
+
+Arguments Trial::arguments(int copy) const {
+  const Problem& problem = request_.problem;
+  const auto data = [&](const std::optional<Layout>& layout) -> const void* {
+    return layout ? array(*layout).data(copy) : nullptr;
+  };
+  const auto parts = [&](const Encoding& encoding, const void* order) {
+    return EncodingArguments{data(encoding.scale), data(encoding.zeros), data(encoding.row_scale),
+                             data(encoding.positions), order};
+  };
+  Arguments arguments = arguments_;
+  arguments.a = array(problem.a).data(copy);
+  arguments.b = array(problem.b).data(copy);
+  arguments.out = array(problem.out).data(copy);
+  arguments.c = data(problem.c);
+  arguments.bias = data(problem.bias);
+  arguments.a_encoding = parts(problem.a_encoding, arguments_.a_encoding.order);
+  arguments.b_encoding = parts(problem.b_encoding, arguments_.b_encoding.order);
+  if (problem.grouping) arguments.row_weights = data(problem.grouping->row_weights);
+  return arguments;
+}
+
+std::pair<std::int64_t, std::int64_t> Trial::range_of(std::int64_t group) const {
+  const Problem& problem = request_.problem;
+  const Grouping& grouping = *problem.grouping;
+  const std::int64_t groups = problem.batch_count();
+  std::int64_t total = ragged_extent(problem);
+  if (grouping.form == Grouping::Form::masked) return {0, divide_up(total, 2)};
+  const auto limit_by = [&](const Encoding& encoding, std::int64_t block_extent, std::int64_t blocks) {
+    if (grouping.form == Grouping::Form::ragged_k && encoding.scale && block_extent != whole_axis &&
+        divide_up(total, groups) > blocks * block_extent) {
+      total = groups * blocks * block_extent;
+    }
+  };
+  limit_by(problem.a_encoding, problem.a_encoding.block.columns, grouping.scale_blocks[0]);
+  limit_by(problem.b_encoding, problem.b_encoding.block.rows, grouping.scale_blocks[1]);
+  const auto start = [&](std::int64_t index) {
+    return total / groups * index + std::min(index, total % groups);
+  };
+  return {start(group), start(group + 1)};
+}
+
+std::int64_t Trial::source_row(std::int64_t row) const {
+  const auto& grouping = request_.problem.grouping;
+  constexpr std::int64_t scattering_prime = 7919;
+  return grouping && grouping->rows ? row * scattering_prime % grouping->source_rows : row;
+}
+
+// An integer has no NaN, and any value of it could be right by chance.
+void Trial::spoil_out() {
+  const Layout& out = request_.problem.out;
+  fill_from(out, std::array{is_integer(out.dtype) ? 77 : std::nan("")});
+}
+
+void Trial::fill_exactly() {
+  if (std::exchange(is_exact_, true)) return;
+  const Problem& problem = request_.problem;
+  random_.seed(2);  // The terms have had the default seed.
+  fill_operand(problem.a, problem.a_encoding);
+  fill_operand(problem.b, problem.b_encoding);
+}
+
+void Trial::fill_with_noise() {
+  is_exact_ = false;
+  const Problem& problem = request_.problem;
+  const auto fill = [this](const Layout& layout, const Encoding& encoding) {
+    if (encoding.storage == Storage::packed) return;
+    std::normal_distribution<double> noise(0, size_bytes(layout.dtype) == 1 ? 32 : 1);
+    arrays_.at(&layout).fill([&] { return noise(random_); });
+  };
+  fill(problem.a, problem.a_encoding);
+  fill(problem.b, problem.b_encoding);
+}
+
+}  // namespace tilemul::runtime
