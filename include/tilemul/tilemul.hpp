@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tilemul/config.hpp"
+#include "tilemul/convert.hpp"
 #include "tilemul/device.hpp"
 #include "tilemul/dtype.hpp"
 #include "tilemul/error.hpp"

@@ -15,11 +15,6 @@ namespace {
 
 constexpr double nominal_cycles_per_second = 3e9;
 
-int thread_limit(const Settings& settings) {
-  if (settings.num_threads == 0) return default_thread_count();
-  return static_cast<int>(std::min<std::int64_t>(settings.num_threads, max_threads));
-}
-
 std::string per_group_name(const InstructionSet& isa) { return concat("cpu_", isa.name, "_per_group"); }
 
 // The runtime can apply these settings only to a kernel that it sees by name.

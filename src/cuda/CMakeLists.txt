@@ -1,4 +1,4 @@
-file(GLOB_RECURSE device_files CONFIGURE_DEPENDS device/*.cuh)
+file(GLOB_RECURSE device_files CONFIGURE_DEPENDS device/*.cuh ../formats/portable/*.hpp)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_sources.cpp)
 add_custom_command(
   OUTPUT ${embedded}
@@ -13,6 +13,8 @@ add_dependencies(tilemul tilemul_device_sources)
 target_sources(
   tilemul
   PRIVATE backend.cpp
+          convert/converter.cpp
+          convert/plan.cpp
           kernel_store.cpp
           launch.cpp
           nvrtc.cpp

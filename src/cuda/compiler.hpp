@@ -17,7 +17,7 @@ struct SourceFile {
   std::string_view text;
 };
 
-// Every file under src/cuda/device, embedded at build time.
+// Every file under src/cuda/device and src/formats/portable, embedded at build time.
 [[nodiscard]] std::span<const SourceFile> device_sources();
 
 // A generated translation unit: constants, and an entry point that calls into device_sources().

@@ -1,4 +1,4 @@
-target_sources(tilemul PRIVATE backends.cpp explain.cpp indices.cpp list.cpp matmul.cpp plan.cpp plan_cache.cpp selection.cpp)
+target_sources(tilemul PRIVATE backends.cpp convert.cpp converters.cpp explain.cpp indices.cpp list.cpp matmul.cpp plan.cpp plan_cache.cpp selection.cpp)
 target_sources(tilemul PRIVATE
   gpu_model.cpp
   tuning/key.cpp

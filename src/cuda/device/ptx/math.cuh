@@ -110,6 +110,15 @@ __forceinline__ uint16 pack_float8(float low, float high) {
   return pair;
 }
 
+// The same for int8, where NaN gives 0.
+__forceinline__ uint32 pack_int8(float low, float high) {
+  uint32 pair;
+  asm("{ .reg .s32 l, h; cvt.rni.s32.f32 l, %1; cvt.rni.s32.f32 h, %2; cvt.pack.sat.s8.s32.b32 %0, h, l, 0; }"
+      : "=r"(pair)
+      : "f"(low), "f"(high));
+  return pair;
+}
+
 // Two FP8 values as two float16, exactly.
 template <Element element>
 __forceinline__ uint32 widen_float8_pair(uint16 pair) {

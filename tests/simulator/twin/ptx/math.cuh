@@ -123,4 +123,11 @@ inline uint32 pick_bytes(uint32 low, uint32 high, uint32 selector) {
 
 inline uint32 mask_and_set(uint32 x, uint32 mask, uint32 bits) { return (x & mask) | bits; }
 
+inline uint32 pack_int8(float low, float high) {
+  const auto to_byte = [](float x) -> uint32 {
+    return x != x ? 0 : static_cast<int32>(__builtin_rintf(greatest(least(x, 127.0F), -128.0F))) & 0xff;
+  };
+  return to_byte(low) | to_byte(high) << 8;
+}
+
 }  // namespace tilemul::device::ptx

@@ -8,6 +8,7 @@ namespace tilemul::device::ptx {
 using simulator::instructions::commit_copies;
 using simulator::instructions::copy_unit;
 using simulator::instructions::hold_for_copies;
+using simulator::instructions::raise_in_block;
 using simulator::instructions::shared_base;
 using simulator::instructions::store_in_block;
 
@@ -31,6 +32,16 @@ template <class T>
 void store_global(T* pointer, T value) {
   simulator::instructions::check_global(pointer, sizeof(T));
   *pointer = value;
+}
+
+// Threads take turns only at instructions that wait, so these are atomic.
+template <class T>
+void raise_global(T* pointer, T value) {
+  store_global(pointer, greatest(load_global(pointer), value));
+}
+
+inline void raise_shared(uint32 address, uint32 value) {
+  store_shared(address, greatest(load_shared<uint32>(address), value));
 }
 
 template <int count>

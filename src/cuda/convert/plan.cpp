@@ -1,0 +1,213 @@
+// Tiles are shaped so that each load and store of a warp covers whole 32-byte sectors. They depend on blocks
+// and layouts, but on no extent other than a block's, so a new batch size is no new kernel.
+#include "cuda/convert/plan.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+#include "cuda/device/common/types.cuh"
+#include "formats/matrix.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+using device::warp_threads;
+using device::convert::Kernel;
+using formats::Blocks;
+using formats::int64;
+using formats::Job;
+using formats::run_length;
+using formats::Step;
+using formats::Type;
+
+constexpr int usual_threads = 256;
+constexpr int usual_side = 16;
+constexpr int most_cluster_blocks = 8;
+constexpr int least_side = 4;  // Four runs of 8-bit elements are a sector.
+
+// A patch of float32 alone takes 64 registers.
+int most_block_threads(const formats::Constants& constants) {
+  return constants.dense == Type::float32 ? 512 : 1024;
+}
+
+void shape_tile(Kernel& kernel, int rows, int columns, int wanted_row_lanes) {
+  kernel.rows.threads = rows;
+  kernel.columns.threads = columns;
+  kernel.rows.lanes =
+      std::max(std::min(wanted_row_lanes, rows), warp_threads / std::min(columns, warp_threads));
+  kernel.columns.lanes = warp_threads / kernel.rows.lanes;
+}
+
+void shape_patch_tile(Kernel& kernel, int rows, int columns) {
+  const formats::Constants& constants = kernel.constants;
+  shape_tile(kernel, rows, columns, constants.dense_by_columns ? 8 : constants.writes_transposed ? 4 : 1);
+}
+
+// The threads that one block needs along an axis.
+int64 span_of(Blocks blocks, const formats::Cut& cut) {
+  return blocks == Blocks::single
+             ? 1
+             : static_cast<int64>(std::bit_ceil(static_cast<std::uint64_t>(cut.patches)));
+}
+
+// A long block of a single row: each thread holds eight runs of it.
+bool shape_row_tile(Kernel& kernel, int64 runs) {
+  const formats::Constants& constants = kernel.constants;
+  if (constants.row_blocks != Blocks::single || constants.column_blocks != Blocks::even ||
+      constants.dense_by_columns || runs <= warp_threads || runs > run_length * most_block_threads(constants))
+    return false;
+  const int span = static_cast<int>(runs) / run_length;
+  shape_tile(kernel, std::max(usual_threads / 2 / span, 1), span, 1);
+  kernel.columns.span = span;
+  kernel.run_step = span * run_length;
+  return true;
+}
+
+bool shape_block_tile(Kernel& kernel, int64 row_span, int64 column_span, const Architecture& architecture) {
+  const int64 most = most_block_threads(kernel.constants);
+  if (std::max(row_span, column_span) > most * most_cluster_blocks) return false;
+  const auto side = [](int64 span, int64 other_span) {
+    return static_cast<int>(
+        std::max(span, std::clamp<int64>(usual_threads / other_span, least_side, usual_side)));
+  };
+  shape_patch_tile(kernel, side(row_span, column_span), side(column_span, row_span));
+  kernel.rows.span = static_cast<int>(row_span);
+  kernel.columns.span = static_cast<int>(column_span);
+  // Half of the most, so that an SM holds two blocks, and one loads while the other stores.
+  const int threads = kernel.block_threads();
+  if (architecture.tensor_cores == TensorCores::wgmma)
+    kernel.cluster_blocks = static_cast<int>(std::clamp<int64>(threads / (most / 2), 1, most_cluster_blocks));
+  return kernel.block_threads() <= most;
+}
+
+// Pads each block to whole spans, so that no span has patches of two blocks.
+ConversionPlan planned(const Kernel& kernel, Job job) {
+  if (kernel.finds_maxima()) {
+    formats::Cut& rows = job.params.row_cut;
+    formats::Cut& columns = job.params.column_cut;
+    rows.patches = round_up(rows.patches, kernel.rows.span);
+    columns.patches =
+        kernel.run_step != 0 ? kernel.columns.span : round_up(columns.patches, kernel.columns.span);
+  }
+  formats::ItemGrid items = formats::items_of(job);
+  if (kernel.run_step != 0) items.rows = job.params.matrix.rows;
+  const auto tile_rows = static_cast<std::uint64_t>(divide_up(items.rows, kernel.rows.threads));
+  const auto tile_columns = static_cast<std::uint64_t>(divide_up(items.columns, kernel.columns.threads));
+  const std::uint64_t tiles = static_cast<std::uint64_t>(items.batches) * tile_rows * tile_columns;
+  // A second pass starts where the first ended, since that part is still in L2.
+  const bool backwards = kernel.constants.step == Step::encode_blocks;
+  return {kernel,
+          {job.params, items.rows, items.columns, tile_rows, tile_columns, backwards ? tiles - 1 : 0,
+           backwards ? -1 : 1},
+          tiles};
+}
+
+template <class Enum>
+std::string enumerator(const char* type, Enum value) {
+  return concat("formats::", type, '{', static_cast<int>(value), '}');
+}
+
+template <class... Members>
+std::string braces(const Members&... members) {
+  return concat('{', join(std::array{concat(members)...}), '}');
+}
+
+std::string source_of(const formats::Constants& constants) {
+  const auto& [step, batch_axes, dense, by_columns, matrix, power_of_two, row_blocks, column_blocks, offsets,
+               rule, pruned, compressed, transposed, mask] = constants;
+  return braces(enumerator("Step", step), batch_axes, formats::source_of(dense), by_columns,
+                formats::source_of(matrix), power_of_two, enumerator("Blocks", row_blocks),
+                enumerator("Blocks", column_blocks), formats::source_of(offsets), enumerator("Rule", rule),
+                pruned, compressed, transposed, mask);
+}
+
+std::string source_of(const device::convert::TileAxis& axis) {
+  return braces(axis.threads, axis.lanes, axis.span);
+}
+
+}  // namespace
+
+ConversionPlan plan_step(const Job& job) {
+  const formats::Constants& constants = job.constants;
+  Kernel kernel{.constants = constants};
+  switch (constants.step) {
+    case Step::fill:
+      shape_tile(kernel, 1, usual_threads, 1);
+      break;
+    case Step::measure_blocks:
+      shape_patch_tile(kernel, usual_side, usual_side);
+      kernel.rows.span =
+          static_cast<int>(std::min<int64>(span_of(constants.row_blocks, job.params.row_cut), usual_side));
+      kernel.columns.span = static_cast<int>(
+          std::min<int64>(span_of(constants.column_blocks, job.params.column_cut), usual_side));
+      break;
+    case Step::encode_blocks:
+    case Step::find_overfull_group:
+    case Step::keep_cells:
+      shape_patch_tile(kernel, usual_side, usual_side);
+      break;
+    default:
+      if (constants.dense_by_columns) {
+        shape_tile(kernel, warp_threads, usual_threads / warp_threads, warp_threads);
+      } else {
+        shape_tile(kernel, usual_threads / warp_threads, warp_threads, 1);
+      }
+  }
+  return planned(kernel, job);
+}
+
+std::optional<ConversionPlan> plan_one_pass(const Job& job, const Architecture& architecture) {
+  const formats::Constants& constants = job.constants;
+  const auto& [rows, columns] = std::pair(job.params.row_cut, job.params.column_cut);
+  // One scale for a whole matrix, or a whole group, would make the kernel depend on the batch size.
+  const auto shares_scales = [](Blocks blocks, const formats::Cut& cut) {
+    return blocks == Blocks::ragged && cut.scales == 1;
+  };
+  const bool is_per_tensor = constants.row_blocks == Blocks::even && rows.scales == 1 && rows.block > 1 &&
+                             constants.column_blocks == Blocks::even && columns.scales == 1;
+  if (is_per_tensor || shares_scales(constants.row_blocks, rows) ||
+      shares_scales(constants.column_blocks, columns))
+    return std::nullopt;
+
+  Kernel kernel{.constants = job.doing(Step::quantize_blocks).constants};
+  const int64 column_span = span_of(constants.column_blocks, columns);
+  if (!shape_row_tile(kernel, column_span) &&
+      !shape_block_tile(kernel, span_of(constants.row_blocks, rows), column_span, architecture))
+    return std::nullopt;
+  return planned(kernel, job);
+}
+
+Program conversion_program(const Kernel& kernel, const Architecture& architecture) {
+  constexpr std::array<std::string_view, 12> steps{"expand",
+                                                   "fill",
+                                                   "measure_blocks",
+                                                   "choose_block_scales",
+                                                   "encode_blocks",
+                                                   "choose_row_scales",
+                                                   "choose_group_scales",
+                                                   "encode_units",
+                                                   "find_wide_code",
+                                                   "find_overfull_group",
+                                                   "keep_cells",
+                                                   "quantize_blocks"};
+  const std::string entry = concat("tilemul_", steps.at(static_cast<std::size_t>(kernel.constants.step)));
+  const int threads = kernel.block_threads();
+  // Enough to hide the loads' latency. Where there are several, one fewer leaves the rest more registers.
+  const int most_blocks = most_block_threads(kernel.constants) / threads;
+  const int blocks_per_sm = std::max(most_blocks - most_blocks / 4, 1);
+  const std::string constants = braces(source_of(kernel.constants), source_of(kernel.rows),
+                                       source_of(kernel.columns), kernel.cluster_blocks, kernel.run_step);
+  return {.entry = entry,
+          .source = concat("#include \"cuda/device/convert/kernel.cuh\"\nusing namespace tilemul;\n",
+                           "constexpr device::convert::Kernel constants", constants, ";\n",
+                           "extern \"C\" __global__ void __launch_bounds__(", threads, ", ", blocks_per_sm,
+                           ") ", entry, "(const __grid_constant__ device::convert::KernelParams params) {\n",
+                           "  device::convert::run_block<constants>(params);\n}\n"),
+          .assembly = {},
+          .target = std::string(architecture.target)};
+}
+
+}  // namespace tilemul::cuda

@@ -1,0 +1,60 @@
+// The Machine of formats/portable/types.hpp, on a GPU.
+#pragma once
+
+#include "cuda/device/ptx/math.cuh"
+#include "cuda/device/ptx/memory.cuh"
+#include "formats/portable/matrix.hpp"
+
+namespace tilemul::device {
+
+struct Gpu {
+  template <class T>
+  static __forceinline__ T load(const char* address) {
+    return ptx::load_global(reinterpret_cast<const T*>(address));
+  }
+
+  template <class T>
+  static __forceinline__ void store(char* address, T value) {
+    ptx::store_global(reinterpret_cast<T*>(address), value);
+  }
+
+  template <class T>
+  static __forceinline__ void raise(T* address, T value) {
+    ptx::raise_global(address, value);
+  }
+
+  static __forceinline__ float widen_float16(uint32 bits) {
+    return ptx::widen_float16(static_cast<uint16>(bits));
+  }
+
+  static __forceinline__ uint32 narrow_pair(formats::Type type, float low, float high) {
+    using formats::Type;
+    if (type == Type::float16) return ptx::pack_float16(low, high);
+    if (type == Type::bfloat16) return ptx::pack_bfloat16(low, high);
+    if (type == Type::float8_e4m3fn) return ptx::pack_float8<Element::float8_e4m3fn>(low, high);
+    if (type == Type::float8_e5m2) return ptx::pack_float8<Element::float8_e5m2>(low, high);
+    return ptx::pack_int8(low, high);
+  }
+
+  // A true division costs ten instructions, and many more for a zero. With a correctly rounded reciprocal,
+  // one correction by the exact remainder gives the same quotient. Tiny scales are raised first, so that the
+  // remainder can underflow only where the quotient rounds to zero in any 8-bit type.
+  class Divisor {
+   public:
+    __forceinline__ explicit Divisor(float scale = 1)
+        : boost_(scale < 0x1p-40F ? 0x1p64F : 1), scale_(scale * boost_), reciprocal_(1 / scale_) {}
+
+    [[nodiscard]] __forceinline__ float divide(float x) const {
+      const float dividend = x * boost_;
+      const float estimate = dividend * reciprocal_;
+      return ptx::fma(-ptx::fma(estimate, scale_, -dividend), reciprocal_, estimate);
+    }
+
+   private:
+    float boost_;
+    float scale_;
+    float reciprocal_;
+  };
+};
+
+}  // namespace tilemul::device

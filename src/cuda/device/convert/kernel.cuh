@@ -1,0 +1,63 @@
+// The one conversion kernel. A thread runs one item of a portable step. Only in finding maxima do threads
+// work together, each holding its patch in registers meanwhile, so that a matrix is read once.
+#pragma once
+
+#include "cuda/device/convert/gpu.cuh"
+#include "cuda/device/convert/maxima.cuh"
+#include "formats/portable/steps.hpp"
+
+namespace tilemul::device::convert {
+
+template <Kernel kernel>
+__forceinline__ Seat seat_of_thread() {
+  constexpr uint32 warp_columns = kernel.columns.threads / kernel.columns.lanes;
+  const uint32 thread =
+      ptx::block_index() % kernel.cluster_blocks * kernel.block_threads() + ptx::thread_index();
+  const uint32 warp = thread / warp_threads;
+  const uint32 lane = thread % warp_threads;
+  return {.row = warp / warp_columns * kernel.rows.lanes + lane / kernel.columns.lanes,
+          .column = warp % warp_columns * kernel.columns.lanes + lane % kernel.columns.lanes};
+}
+
+template <Kernel kernel>
+__forceinline__ formats::Item item_at(const KernelParams& params, Seat seat) {
+  const uint64 tile = params.first_tile + ptx::block_index() / kernel.cluster_blocks * params.tile_step;
+  const uint64 line = tile / params.tile_columns;
+  const uint64 batch = kernel.constants.batch_axes > 0 ? line / params.tile_rows : 0;
+  return {.batch_number = batch,
+          .row = static_cast<int64>((line - batch * params.tile_rows) * kernel.rows.threads + seat.row),
+          .column =
+              static_cast<int64>((tile - line * params.tile_columns) * kernel.columns.threads + seat.column)};
+}
+
+template <Kernel kernel>
+__forceinline__ void run_block(const KernelParams& params) {
+  constexpr formats::Constants constants = kernel.constants;
+  const Seat seat = seat_of_thread<kernel>();
+  const formats::Item item = item_at<kernel>(params, seat);
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+
+  if constexpr (kernel.finds_maxima()) {
+    formats::Cut row_cut = params.job.row_cut;
+    formats::Cut column_cut = params.job.column_cut;
+    if constexpr (kernel
+                      .in_one_pass()) {  // They have these values already. As constants they save divisions.
+      row_cut.patches = kernel.rows.span;
+      column_cut.patches = kernel.columns.span;
+    }
+    const formats::BlockPatch<Gpu> patch(constants, params.job, item, row_cut, column_cut, kernel.run_step);
+    const formats::Run maxima = joined_maxima<kernel>(patch.maxima(), patch.cells(), seat);
+    if constexpr (kernel.in_one_pass()) {
+      const formats::Run scales = patch.scales_for(maxima);
+      patch.store_scales(scales);
+      patch.encode(scales);
+    } else if (seat.row % kernel.rows.span == 0 && seat.column % kernel.columns.span == 0) {
+      patch.raise_maxima(maxima);
+    }
+  } else if (item.row < params.item_rows && item.column < params.item_columns) {
+    formats::run_item<Gpu, constants.step>(constants, params.job, item);
+  }
+}
+
+}  // namespace tilemul::device::convert

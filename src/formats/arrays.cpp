@@ -1,0 +1,139 @@
+// What the caller must allocate for each conversion. These functions also refuse bad options.
+#include "formats/arrays.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/checks.hpp"
+#include "core/dtype_set.hpp"
+#include "core/storage.hpp"
+
+namespace tilemul {
+namespace {
+
+constexpr auto prunings = std::to_array<std::string_view>(
+    {"magnitude", "largest_values_greedy", "largest_abs_values_greedy", "causal1122"});
+
+ArraySpec spec_of(DType dtype, const Axes& shape, const Axes& strides, const Axes& padded_shape) {
+  std::int64_t bytes = size_bytes(dtype);
+  for (const std::int64_t extent : padded_shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes))
+      fail(ErrorCode::out_of_memory, "an array of shape ", axes_text(shape),
+           " is more than any memory holds");
+  }
+  return {dtype, shape, strides, static_cast<std::size_t>(bytes)};
+}
+
+ArraySpec row_major(DType dtype, const Axes& shape) {
+  return spec_of(dtype, shape, contiguous_strides(shape), shape);
+}
+
+ArraySpec column_major(DType dtype, const Axes& shape) {
+  return spec_of(dtype, shape, swap_last_two(contiguous_strides(swap_last_two(shape))), shape);
+}
+
+// The leading axes continue the rows, so that a multiply can take them all as M.
+ArraySpec last_axis_outermost(DType dtype, const Axes& shape) {
+  const int last = shape.size() - 1;
+  Axes strides = contiguous_strides(formats::with_columns(shape, 1));
+  strides[last] = strides[0] * std::max<std::int64_t>(shape[0], 1);
+  return spec_of(dtype, shape, strides, shape);
+}
+
+ArraySpec aligned_rows(DType dtype, const Axes& matrix, std::int64_t length) {
+  const Axes padded = formats::with_columns(matrix, round_up(length, unit_bytes / size_bytes(dtype)));
+  return spec_of(dtype, formats::with_columns(matrix, length), contiguous_strides(padded), padded);
+}
+
+void check_ragged(const Axes& shape, const Quantization& quantization) {
+  const View& offsets = *quantization.offsets;
+  require_dtype("offsets", offsets.dtype, {DType::int32, DType::int64});
+  if (offsets.shape.size() != 1 || offsets.shape[0] < 0 || shape.size() != 2) {
+    fail(ErrorCode::invalid_argument, "offsets has shape ", axes_text(offsets.shape), " and x has shape ",
+         axes_text(shape), ", but offsets must have one axis, and x must then have two");
+  }
+}
+
+}  // namespace
+
+void formats::check_matrix_shape(const char* subject, const Axes& shape) {
+  if (shape.size() < 2 || std::ranges::min(shape) < 0 || std::ranges::max(shape) > max_span_bytes) {
+    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(shape),
+         ", but needs at least two axes, none negative; give a vector a leading axis of 1");
+  }
+  static_cast<void>(contiguous_strides(shape));  // Refuses a shape that 64 bits cannot count.
+}
+
+std::int64_t formats::group_size_of(const Packing& packing) {
+  if (packing.group_size) return *packing.group_size;
+  return packing.format == PackedFormat::mxfp4 ? 32 : packing.format == PackedFormat::nvfp4 ? 16 : 128;
+}
+
+ArraySpec scale_array(const Axes& shape, const Quantization& quantization, DType scale_dtype) {
+  formats::check_matrix_shape("x", shape);
+  const auto& [block, power_of_two, offsets, ragged_axis] = quantization;
+  Encoding encoding;
+  encoding.block = block;
+  encoding.scale = Layout{.dtype = scale_dtype};
+  check_encoding("result", DType::int8, encoding);
+  if (ragged_axis != -1 && (ragged_axis != -2 || !offsets)) {
+    fail(ErrorCode::invalid_argument, "ragged_axis is ", ragged_axis,
+         offsets ? ", but must be -1 or -2" : ", but there are no offsets; give them, or leave it out");
+  }
+
+  Axes blocks = formats::with_columns(shape, block_count(shape[shape.size() - 1], block.columns));
+  blocks[shape.size() - 2] = block_count(shape[shape.size() - 2], block.rows);
+  if (!offsets) return (block.rows == 1 ? last_axis_outermost : row_major)(scale_dtype, blocks);
+  check_ragged(shape, quantization);
+  blocks[2 + ragged_axis] = std::max<std::int64_t>(blocks[2 + ragged_axis], 1);
+  return (ragged_axis == -1 ? column_major : row_major)(scale_dtype,
+                                                        {offsets->shape[0], blocks[0], blocks[1]});
+}
+
+PackedArrays<ArraySpec> packed_arrays(const Axes& shape, DType dtype, const Packing& packing) {
+  formats::check_matrix_shape("w", shape);
+  require_dtype("w", dtype, floats);
+  const PackedFormat format = packing.format;
+  if (!packing.symmetric && format != PackedFormat::int4 && format != PackedFormat::int8) {
+    fail(ErrorCode::invalid_argument, "symmetric is false, but the format ", name(format),
+         " has no zero points; use int4 or int8, or leave it true");
+  }
+  Encoding encoding;
+  encoding.storage = Storage::packed;
+  encoding.format = format;
+  encoding.block = {1, formats::group_size_of(packing)};
+  encoding.scale = Layout{.dtype = format == PackedFormat::mxfp4   ? DType::float8_e8m0fnu
+                                   : format == PackedFormat::nvfp4 ? DType::float8_e4m3fn
+                                                                   : dtype};
+  check_encoding("result", DType::uint8, encoding);
+
+  const std::int64_t columns = shape[shape.size() - 1];
+  const Axes groups = formats::with_columns(shape, block_count(columns, encoding.block.columns));
+  PackedArrays<ArraySpec> arrays{aligned_rows(DType::uint8, shape, code_bytes(format, columns)),
+                                 column_major(encoding.scale->dtype, groups)};
+  if (!packing.symmetric) arrays.zeros = column_major(DType::uint8, groups);
+  if (format == PackedFormat::nvfp4)
+    arrays.row_scale = row_major(DType::float32, formats::with_columns(shape, 1));
+  return arrays;
+}
+
+SparseArrays<ArraySpec> sparse_arrays(const Axes& shape, DType dtype) {
+  formats::check_matrix_shape("w", shape);
+  require_dtype("w", dtype, floats | eight_bits);
+  const std::int64_t columns = shape[shape.size() - 1];
+  return {aligned_rows(dtype, shape, kept_columns(dtype, columns)),
+          aligned_rows(DType::uint8, shape, position_bytes(dtype, columns))};
+}
+
+std::string_view name(Pruning algorithm) {
+  const auto index = static_cast<std::size_t>(algorithm);
+  if (index >= prunings.size())
+    fail(ErrorCode::invalid_argument, index, " is not a value of tilemul::Pruning");
+  return prunings[index];
+}
+
+Pruning parse_pruning(std::string_view text) {
+  return static_cast<Pruning>(index_of(text, prunings, "algorithm"));
+}
+
+}  // namespace tilemul

@@ -1,0 +1,210 @@
+// The jobs that make or expand a Scaled or a Packed.
+#include <utility>
+
+#include "core/check_operand.hpp"
+#include "core/checks.hpp"
+#include "core/dtype_set.hpp"
+#include "core/storage.hpp"
+#include "formats/arrays.hpp"
+#include "formats/call.hpp"
+#include "formats/jobs.hpp"
+#include "formats/matrix.hpp"
+
+namespace tilemul::formats {
+namespace {
+
+// Whether it is better read, or can only be read, as its transpose.
+bool is_turned(const Operand& operand) {
+  if (const auto* packed = std::get_if<Packed>(&operand)) return packed->is_transposed;
+  if (const auto* sparse = std::get_if<Sparse>(&operand)) return sparse->is_transposed;
+  const auto* scaled = std::get_if<Scaled>(&operand);
+  const Axes& strides = (scaled != nullptr ? scaled->data : std::get<View>(operand)).strides;
+  return strides[strides.size() - 2] == 1 && strides[strides.size() - 1] != 1;
+}
+
+std::vector<std::optional<View>> parts_of(const Operand& operand) {
+  if (const auto* scaled = std::get_if<Scaled>(&operand)) return {scaled->data, scaled->scale};
+  if (const auto* packed = std::get_if<Packed>(&operand))
+    return {packed->codes, packed->scale, packed->zeros, packed->row_scale, packed->order};
+  if (const auto* sparse = std::get_if<Sparse>(&operand))
+    return {sparse->values, sparse->positions, sparse->scale};
+  return {std::get<View>(operand)};
+}
+
+// Where each row has its own scales, leading axes that continue the rows can join them, and so fill patches.
+void merge_batches_into_rows(Job& job) {
+  Params& params = job.params;
+  int64& rows = params.matrix.rows;
+  const auto arrays = {&params.dense, &params.matrix.data, &params.matrix.scale};
+  for (uint8& axes = job.constants.batch_axes; axes > 0; --axes) {
+    int64& extent = params.batch_shape[axes - 1];
+    const auto continues = [&](const Array* array) {
+      return array->batch_strides[axes - 1] == rows * array->row_stride;
+    };
+    if (rows > 1 && extent > 1 && !std::ranges::all_of(arrays, continues)) return;
+    for (Array* array : arrays) {
+      if (rows == 1) array->row_stride = array->batch_strides[axes - 1];
+    }
+    rows *= std::exchange(extent, 1);
+  }
+}
+
+Cut cut_of(Blocks blocks, std::int64_t length, std::int64_t block, std::int64_t scales) {
+  constexpr std::int64_t ragged_piece = 128;
+  if (block == whole_axis || block > length)
+    block = blocks == Blocks::ragged && scales == 1 ? ragged_piece : length;
+  block = std::max<std::int64_t>(block, 1);
+  return {length, block, scales, divide_up(block, run_length)};
+}
+
+// Along a ragged axis the caller chooses how many blocks a group may have.
+Axes expected_scale_shape(const Axes& x, const Quantization& quantization, const View& scale) {
+  Axes expected = scale_array(x, quantization, scale.dtype).shape;
+  if (const int axis = 3 + quantization.ragged_axis; quantization.offsets && scale.shape.size() == 3)
+    expected[axis] = std::clamp<std::int64_t>(scale.shape[axis], 1, expected[axis]);
+  return expected;
+}
+
+Job codes_job(Call& call, PackedFormat format, const View& codes, const View& packed, Array bytes) {
+  require_dtype("codes", codes.dtype, {DType::uint8});
+  require_dtype("packed", packed.dtype, {DType::uint8});
+  const auto is_aligned = [](int64 stride) { return stride % unit_bytes == 0; };
+  if (!is_empty(packed) &&
+      !(bytes.column_stride == 1 && alignment_of(bytes.data) >= unit_bytes && is_aligned(bytes.row_stride) &&
+        std::ranges::all_of(bytes.batch_strides, is_aligned))) {
+    fail(ErrorCode::invalid_argument, "packed has strides ", axes_text(packed.strides),
+         ", but each of its rows must be contiguous and start at a multiple of ", unit_bytes, " bytes");
+  }
+  call.job.constants.matrix = {.arrangement = Arrangement::packed, .element = code_type(format)};
+  call.job.params.matrix.data = in_words(bytes);
+  return call.job;
+}
+
+Axes packed_shape(const Axes& codes, PackedFormat format) {
+  static_cast<void>(name(format));  // Refuses a number that is no enumerator.
+  return with_columns(codes, code_bytes(format, codes[codes.size() - 1]));
+}
+
+}  // namespace
+
+Job fill_job(const MutableView& view, uint32 bits) {
+  Job job = Call("out", view).job;
+  if (job.constants.dense_by_columns) job = Call("out", view.transposed()).job;
+  job.params.fill_bits = bits;
+  return job.doing(Step::fill);
+}
+
+Job to_dense_job(const Operand& operand, const MutableView& out) {
+  check_operand("operand", operand);
+  check_matrix_shape("operand", operand.shape());
+  require_shape("out", out.shape, operand.shape());
+  check_view("out", out, {operand.device(), "operand"});
+  const auto* sparse = std::get_if<Sparse>(&operand);
+  require_dtype("out", out.dtype,
+                sparse && !sparse->scale ? floats | DTypeSet{sparse->values.dtype} : floats);
+  if (const auto* view = std::get_if<View>(&operand))
+    require_dtype("operand", view->dtype, floats | eight_bits);
+
+  const bool turned = is_turned(operand);
+  Call call("out", turned ? out.transposed() : out);
+  call.describe("operand", turned ? operand.transposed() : operand);
+  if (!is_empty(out)) check_distinct("out", footprint_of(out));
+  for (const std::optional<View>& part : parts_of(operand)) {
+    if (part && !is_empty(*part) && !is_empty(out))
+      check_apart("out", footprint_of(out), "operand", footprint_of(*part));
+  }
+  return call.job;
+}
+
+Job quantize_job(const View& x, const Quantization& quantization, const MutableView& data,
+                 const MutableView& scale) {
+  require_dtype("x", x.dtype, floats);
+  require_dtype("data", data.dtype, eight_bits);
+  Call call("x", x);
+  const Axes scale_shape = expected_scale_shape(x.shape, quantization, scale);
+  Constants& constants = call.job.constants;
+  Params& params = call.job.params;
+  Matrix& matrix = params.matrix;
+  Block block = quantization.block;
+  if (const std::optional<View>& offsets = quantization.offsets) {
+    constants.batch_axes = 1;
+    constants.offsets = type_of(offsets->dtype);
+    params.offsets = call.input("offsets", *offsets);
+    params.groups = params.batch_shape[0] = offsets->shape[0];
+    (quantization.ragged_axis == -1 ? constants.column_blocks : constants.row_blocks) = Blocks::ragged;
+  }
+  matrix.data = call.result("data", data, x.shape);
+  matrix.scale = call.result("scale", scale, scale_shape);
+  constants.matrix = {.element = type_of(data.dtype), .scale = type_of(scale.dtype)};
+  constants.power_of_two = quantization.power_of_two;
+
+  std::int64_t row_scales = scale_shape[scale_shape.size() - 2];
+  std::int64_t column_scales = scale_shape[scale_shape.size() - 1];
+  if (block.rows == 1 && !quantization.offsets) {
+    merge_batches_into_rows(call.job);
+    row_scales = matrix.rows;
+  }
+  // Runs are stored along the columns, so the whole job is turned if the data lies the other way.
+  if (lies_by_columns(matrix.data)) {
+    for (Array* array : {&params.dense, &matrix.data, &matrix.scale}) *array = transposed(*array);
+    std::swap(matrix.rows, matrix.columns);
+    std::swap(constants.row_blocks, constants.column_blocks);
+    std::swap(row_scales, column_scales);
+    block = block.transposed();
+  }
+  constants.dense_by_columns = lies_by_columns(params.dense);
+  if (block.columns == 1 && constants.column_blocks == Blocks::even) {
+    constants.column_blocks = Blocks::single;
+  } else if (block.rows == 1 && constants.row_blocks == Blocks::even) {
+    constants.row_blocks = Blocks::single;
+  }
+  params.row_cut = cut_of(constants.row_blocks, matrix.rows, block.rows, row_scales);
+  params.column_cut = cut_of(constants.column_blocks, matrix.columns, block.columns, column_scales);
+
+  params.maxima = {.row_stride = column_scales, .column_stride = 1};
+  int64 stride = row_scales * column_scales;
+  for (int axis = constants.batch_axes - 1; axis >= 0; --axis)
+    params.maxima.batch_strides[axis] = std::exchange(stride, stride * params.batch_shape[axis]);
+  return call.job;
+}
+
+Packed packed_of(const View& w, const Packing& packing, const PackedArrays<MutableView>& out) {
+  return {
+      packing.format, w.shape[w.shape.size() - 1], group_size_of(packing), out.codes, out.scale, out.zeros,
+      out.row_scale};
+}
+
+Job pack_job(const View& w, const Packing& packing, const PackedArrays<MutableView>& out) {
+  const PackedArrays<ArraySpec> specs = packed_arrays(w.shape, w.dtype, packing);
+  Call call("w", w);
+  call.result({"out", "codes"}, out.codes, specs.codes.shape);
+  call.result({"out", "scale"}, out.scale, specs.scale.shape);
+  const auto add = [&call](ArrayName subject, const auto& given, const auto& spec) {
+    if (given.has_value() != spec.has_value()) {
+      fail(ErrorCode::invalid_argument, subject, given ? " is given" : " is missing",
+           "; give the arrays that packed_arrays() describes for this packing");
+    }
+    if (given) call.result(subject, *given, spec->shape);
+  };
+  add({"out", "zeros"}, out.zeros, specs.zeros);
+  add({"out", "row_scale"}, out.row_scale, specs.row_scale);
+  call.describe("out", packed_of(w, packing, out));
+  call.job.params.column_cut.scales = out.scale.shape[out.scale.shape.size() - 1];
+  return call.job;
+}
+
+Job pack_codes_job(const View& codes, PackedFormat format, const MutableView& packed) {
+  Call call("codes", codes);
+  return codes_job(call, format, codes, packed,
+                   call.result("packed", packed, packed_shape(codes.shape, format)));
+}
+
+Job unpack_codes_job(const View& packed, PackedFormat format, const MutableView& codes) {
+  Call call("codes", codes);
+  require_shape("packed", packed.shape, packed_shape(codes.shape, format));
+  const Array bytes = call.input("packed", packed);
+  call.check_writable("codes", codes, true);
+  return codes_job(call, format, codes, packed, bytes);
+}
+
+}  // namespace tilemul::formats

@@ -1,0 +1,72 @@
+// Each step's loop over its items, and how many those are.
+#include "formats/host.hpp"
+
+#include <array>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "formats/portable/steps.hpp"
+
+namespace tilemul::formats {
+namespace {
+
+template <Step step>
+void run_step(const Job& job, int64 first, int64 end) {
+  const ItemGrid grid = items_of(job);
+  const int64 line = first / grid.columns;
+  Item item{static_cast<uint64>(line / grid.rows), line % grid.rows, first % grid.columns};
+  for (int64 number = first; number < end; ++number) {
+    run_item<Host, step>(job.constants, job.params, item);
+    if (++item.column < grid.columns) continue;
+    item.column = 0;
+    if (++item.row == grid.rows) item = {item.batch_number + 1, 0, 0};
+  }
+}
+
+template <std::size_t... steps>
+constexpr auto loops_of(std::index_sequence<steps...> /*all*/) {
+  return std::array{&run_step<static_cast<Step>(steps)>...};
+}
+
+}  // namespace
+
+ItemGrid items_of(const Job& job) {
+  const Constants& constants = job.constants;
+  const Params& params = job.params;
+  const Matrix& matrix = params.matrix;
+  int64 batches = 1;
+  for (const int64 extent : params.batch_shape) batches *= extent;
+  const int64 runs = divide_up(matrix.columns, run_length);
+  switch (constants.step) {
+    case Step::fill:
+      return {batches, matrix.rows, matrix.columns};
+    case Step::measure_blocks:
+    case Step::encode_blocks:
+    case Step::quantize_blocks:
+      return {constants.offsets == Type::none ? batches : 1,
+              patch_count(constants.row_blocks, params.row_cut, params.groups),
+              patch_count(constants.column_blocks, params.column_cut, params.groups)};
+    case Step::choose_block_scales:
+      return {batches, params.row_cut.scales, params.column_cut.scales};
+    case Step::choose_row_scales:
+      return {batches, matrix.rows, 1};
+    case Step::choose_group_scales:
+      return {batches, matrix.rows, params.column_cut.scales};
+    case Step::encode_units:
+      return {batches, matrix.rows, divide_up(runs, unit_runs(constants.matrix.element))};
+    case Step::find_overfull_group:
+    case Step::keep_cells:
+      return {batches, divide_up(matrix.rows, run_length), runs};
+    case Step::expand:
+    case Step::find_wide_code:
+      break;
+  }
+  return {batches, matrix.rows, runs};
+}
+
+void run_items(const Job& job, int64 first, int64 end) {
+  static constexpr auto loops = loops_of(std::make_index_sequence<static_cast<int>(Step::keep_cells) + 1>());
+  loops[static_cast<std::size_t>(job.constants.step)](job, first, end);
+}
+
+}  // namespace tilemul::formats

@@ -1,0 +1,60 @@
+// The portable code on the host.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+
+#include "formats/converter.hpp"
+
+namespace tilemul::formats {
+
+// The Machine of portable/types.hpp.
+struct Host {
+  template <class T>
+  static T load(const char* address) {
+    T value;
+    std::memcpy(&value, address, sizeof value);
+    return value;
+  }
+
+  template <class T>
+  static void store(char* address, T value) {
+    std::memcpy(address, &value, sizeof value);
+  }
+
+  template <class T>
+  static void raise(T* address, T value) {
+    const std::atomic_ref<T> maximum(*address);
+    T seen = maximum.load(std::memory_order_relaxed);
+    while (seen < value && !maximum.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {
+    }
+  }
+
+  static float widen_float16(uint32 bits) {
+    constexpr FloatFormat half = float_format(Type::float16);
+    const uint32 magnitude = bits & low_bits(15);
+    const int exponent_shift = magnitude < half.largest_number ? float_bias - half.bias : 255 - 31;
+    uint32 wide = (magnitude << (float_mantissa_bits - half.mantissa_bits)) +
+                  (static_cast<uint32>(exponent_shift) << float_mantissa_bits);
+    if (magnitude >> half.mantissa_bits == 0) wide = bits_of(static_cast<float>(magnitude) * 0x1p-24F);
+    return float_from_bits(wide | (bits & sign_bit(Type::float16)) << 16);
+  }
+
+  static uint32 narrow_pair(Type type, float low, float high) {
+    return formats::narrow_pair(type, low, high);
+  }
+
+  class Divisor {
+   public:
+    explicit Divisor(float scale = 1) : scale_(scale) {}
+    [[nodiscard]] float divide(float x) const { return x / scale_; }
+
+   private:
+    float scale_;
+  };
+};
+
+// Runs the job's items from `first` up to `end`, in row-major order, on the calling thread.
+void run_items(const Job& job, int64 first, int64 end);
+
+}  // namespace tilemul::formats

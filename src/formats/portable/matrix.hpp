@@ -1,0 +1,163 @@
+// Reads any operand, plain, Scaled, Packed or Sparse, as the floats that it stands for. formats/matrix.hpp
+// makes the two structs from an operand.
+#pragma once
+
+#include "formats/portable/layouts.hpp"
+
+namespace tilemul::formats {
+
+enum class Arrangement : uint8 { plain, packed, sparse };
+
+// What a kernel is compiled for.
+struct MatrixFormat {
+  Arrangement arrangement = Arrangement::plain;
+  Type element = Type::none;  // Or the code.
+  Type scale = Type::none;
+  bool has_zeros = false;
+  bool has_row_scale = false;
+  bool has_order = false;
+  // Packed or Sparse only: the reader's rows are the stored columns, so a run is gathered from eight rows.
+  bool transposed = false;
+};
+
+// All of it is oriented as stored: codes, and groups of four, run along the columns.
+struct Matrix {
+  int64 rows = 0;
+  int64 columns = 0;
+  int64 block_rows = 1;  // A whole axis is its extent here, or 1 if it is empty.
+  int64 block_columns = 1;
+  Array data{};  // For codes, the strides count 16-bit words.
+  Array scale{};
+  Array zeros{};
+  Array row_scale{};
+  Array positions{};
+  const int32* order = nullptr;
+};
+
+// Under `order` it reads the stored columns, and unordered() says where each belongs.
+template <class Machine>
+class MatrixReader {
+ public:
+  TILEMUL_INLINE MatrixReader(const MatrixFormat& format, const Matrix& matrix, const Batch& batch)
+      : format_(format), matrix_(matrix), batch_(batch) {}
+
+  // Eight elements of a row, with zeros past its end. Unless the matrix is plain, `column` is a multiple
+  // of 8.
+  [[nodiscard]] TILEMUL_INLINE Floats read_run(int64 row, int64 column) const {
+    if (!format_.transposed) return read_stored_run(row, column);
+    Floats floats;
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) {
+      if (column + i < matrix_.rows) floats.values[i] = read(row, column + i);
+    }
+    return floats;
+  }
+
+  [[nodiscard]] TILEMUL_INLINE float read(int64 row, int64 column) const {
+    return format_.transposed ? read_stored(column, row) : read_stored(row, column);
+  }
+
+  // The matrix's own column for a stored one. It is in range whatever `order` holds.
+  [[nodiscard]] TILEMUL_INLINE int64 unordered(int64 stored_column) const {
+    if (!format_.has_order) return stored_column;
+    const auto* entry = reinterpret_cast<const char*>(matrix_.order + stored_column);
+    return clamped<int64>(Machine::template load<int32>(entry), 0, matrix_.columns - 1);
+  }
+
+  // A stored run before any scale: the elements' bits, or a byte for each code.
+  [[nodiscard]] TILEMUL_INLINE Run stored_bits(int64 row, int64 column) const {
+    const int count = count_before(column, matrix_.columns);
+    if (format_.arrangement == Arrangement::plain)
+      return Plane<Machine>(matrix_.data, format_.element, batch_).load_run(row, column, count);
+    Run run{.bits = larger(bits_in(format_.element), 8)};
+    if (count == 0) return run;
+    if (format_.arrangement == Arrangement::packed) {
+      const Run unit = words().load_run(row, first_word(column), run_length);
+#pragma unroll
+      for (int i = 0; i < run_length; ++i) run.put(i, code_in_word(format_.element, unit[i], field(column)));
+    } else {
+      const SparseRun sparse = sparse_run(row, column);
+#pragma unroll
+      for (int i = 0; i < run_length; ++i) run.put(i, expand_column(format_.element, sparse, i));
+    }
+    return run;
+  }
+
+ private:
+  struct Factors {
+    float zero = 0;
+    float scale = 1;
+    float row_scale = 1;
+  };
+
+  [[nodiscard]] TILEMUL_INLINE Plane<Machine> words() const { return {matrix_.data, Type::float16, batch_}; }
+  [[nodiscard]] TILEMUL_INLINE int field(int64 column) const {
+    return static_cast<int>(column >> 3) & (unit_runs(format_.element) - 1);
+  }
+  [[nodiscard]] TILEMUL_INLINE int64 first_word(int64 column) const {
+    return (column >> (bits_in(format_.element) == 4 ? 5 : 4)) * run_length;
+  }
+
+  [[nodiscard]] TILEMUL_INLINE SparseRun sparse_run(int64 row, int64 column) const {
+    return SparsePlanes<Machine>(matrix_.data, matrix_.positions, format_.element, batch_)
+        .load(row, column, count_before(column, matrix_.columns));
+  }
+
+  [[nodiscard]] TILEMUL_INLINE float number(const Array& array, Type type, int64 row, int64 column) const {
+    return widen<Machine>(type, Plane<Machine>(array, type, batch_).load(row, column));
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Factors factors(int64 block_row, int64 block_column) const {
+    Factors factors{.zero = static_cast<float>(middle_code(format_.element))};
+    if (format_.scale != Type::none)
+      factors.scale = number(matrix_.scale, format_.scale, block_row, block_column);
+    if (format_.has_zeros) factors.zero = number(matrix_.zeros, Type::uint8, block_row, block_column);
+    if (format_.has_row_scale) factors.row_scale = number(matrix_.row_scale, Type::float32, block_row, 0);
+    return factors;
+  }
+
+  [[nodiscard]] TILEMUL_INLINE float value(uint32 bits, const Factors& factors) const {
+    return (widen<Machine>(format_.element, bits) - factors.zero) * factors.scale * factors.row_scale;
+  }
+
+  [[nodiscard]] TILEMUL_INLINE float read_stored(int64 row, int64 column) const {
+    const int i = static_cast<int>(column) & (run_length - 1);
+    uint32 bits = 0;
+    if (format_.arrangement == Arrangement::plain) {
+      bits = Plane<Machine>(matrix_.data, format_.element, batch_).load(row, column);
+    } else if (format_.arrangement == Arrangement::packed) {
+      bits = code_in_word(format_.element, words().load(row, first_word(column) + i), field(column));
+    } else {
+      bits = expand_column(format_.element, sparse_run(row, column - i), i);
+    }
+    return value(bits, factors(row / matrix_.block_rows, column / matrix_.block_columns));
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Floats read_stored_run(int64 row, int64 column) const {
+    const int count = count_before(column, matrix_.columns);
+    Floats floats;
+    if (count == 0) return floats;
+    const Run run = stored_bits(row, column);
+    const int64 block_row = row / matrix_.block_rows;
+    int64 block = column / matrix_.block_columns;
+    int64 block_end = (block + 1) * matrix_.block_columns;
+    Factors current = factors(block_row, block);
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) {
+      if (i >= count) continue;
+      // The groups of the other arrangements end only where runs do.
+      if (format_.arrangement == Arrangement::plain && column + i == block_end) {
+        current = factors(block_row, ++block);
+        block_end += matrix_.block_columns;
+      }
+      floats.values[i] = value(run[i], current);
+    }
+    return floats;
+  }
+
+  MatrixFormat format_;
+  const Matrix& matrix_;
+  Batch batch_;
+};
+
+}  // namespace tilemul::formats

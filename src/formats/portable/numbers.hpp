@@ -1,0 +1,132 @@
+// Between floats and the bits of every narrower type, and the rule that chooses a scale.
+#pragma once
+
+#include "formats/portable/types.hpp"
+
+namespace tilemul::formats {
+
+inline constexpr uint32 float_magnitude_bits = 0x7fffffff;
+inline constexpr uint32 float_infinity_bits = 0x7f800000;
+inline constexpr int float_mantissa_bits = 23;
+inline constexpr int float_bias = 127;
+
+// A type with a sign, an exponent and a mantissa.
+struct FloatFormat {
+  int mantissa_bits;
+  int bias;
+  uint32 largest_finite;  // As bits.
+  uint32 largest_number;  // Infinity, where the type has it. Above this is NaN.
+};
+
+constexpr FloatFormat float_format(Type type) {
+  if (type == Type::float16) return {10, 15, 0x7bff, 0x7c00};
+  if (type == Type::bfloat16) return {7, 127, 0x7f7f, 0x7f80};
+  if (type == Type::float8_e4m3fn) return {3, 7, 0x7e, 0x7e};
+  if (type == Type::float8_e5m2) return {2, 15, 0x7b, 0x7c};
+  if (type == Type::float4_e2m1fn) return {1, 1, 7, 7};
+  return {float_mantissa_bits, float_bias, float_infinity_bits - 1, float_infinity_bits};
+}
+
+constexpr uint32 sign_bit(Type type) { return 1U << (bits_in(type) - 1); }
+
+// The one NaN that a conversion writes. A type without any gets zero.
+constexpr uint32 nan_bits(Type type) {
+  if (type == Type::float8_e8m0fnu) return 0xff;
+  return type == Type::float4_e2m1fn || type == Type::int8 ? 0 : sign_bit(type) - 1;
+}
+
+// The magnitude that a block's largest is scaled to. Unsigned codes count from their middle.
+constexpr float largest_value(Type type) {
+  if (type == Type::float8_e4m3fn) return 448;
+  if (type == Type::float8_e5m2) return 57344;
+  if (type == Type::float4_e2m1fn) return 6;
+  return static_cast<float>(sign_bit(type) - 1);
+}
+
+TILEMUL_INLINE bool is_nan(float x) { return (bits_of(x) & float_magnitude_bits) > float_infinity_bits; }
+TILEMUL_INLINE bool is_finite(float x) { return (bits_of(x) & float_magnitude_bits) < float_infinity_bits; }
+
+// Exact, for every type up to float32 but int32.
+template <class Machine>
+TILEMUL_INLINE float widen(Type type, uint32 bits) {
+  // The small floats are float16 with fewer bits, and another bias.
+  switch (type) {
+    case Type::float32:
+      return float_from_bits(bits);
+    case Type::bfloat16:
+      return float_from_bits(bits << 16);
+    case Type::float16:
+      return Machine::widen_float16(bits);
+    case Type::float8_e5m2:
+      return Machine::widen_float16(bits << 8);
+    case Type::float8_e4m3fn:
+      if ((bits & 0x7f) == 0x7f) return float_from_bits(float_magnitude_bits);
+      return Machine::widen_float16((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 0x1p8F;
+    case Type::float4_e2m1fn:
+      return Machine::widen_float16((bits & 8) << 12 | (bits & 7) << 9) * 0x1p14F;
+    case Type::float8_e8m0fnu:
+      if (bits == 0) return 0x1p-127F;
+      return float_from_bits(bits == 0xff ? float_magnitude_bits : bits << float_mantissa_bits);
+    case Type::int8:
+      return static_cast<float>(static_cast<int8>(bits));
+    default:
+      return static_cast<float>(bits);
+  }
+}
+
+// To nearest even, within limits of less than 2^22. NaN gives 0.
+TILEMUL_INLINE int32 nearest_integer(float x, int32 least, int32 most) {
+  constexpr float no_fraction = 0x1.8p23F;
+  if (is_nan(x)) return 0;
+  const float sum = clamped(x, static_cast<float>(least), static_cast<float>(most)) + no_fraction;
+  return static_cast<int32>(bits_of(sum) - bits_of(no_fraction));
+}
+
+// To nearest even, for int8 and the signed floats. Types of 8 bits or fewer saturate, even from infinity.
+TILEMUL_INLINE uint32 narrow(Type type, float x) {
+  if (is_nan(x)) return nan_bits(type);
+  if (type == Type::float32) return bits_of(x);
+  if (type == Type::int8) return static_cast<uint8>(nearest_integer(x, -128, 127));
+
+  const FloatFormat format = float_format(type);
+  const int dropped = float_mantissa_bits - format.mantissa_bits;
+  const uint32 magnitude = bits_of(x) & float_magnitude_bits;
+  const uint32 exponent_shift = static_cast<uint32>(float_bias - format.bias) << float_mantissa_bits;
+  const uint32 smallest_normal = exponent_shift + (1U << float_mantissa_bits);
+  uint32 code = (magnitude - exponent_shift + low_bits(dropped - 1) + (magnitude >> dropped & 1)) >> dropped;
+  if (magnitude < smallest_normal) {
+    // The last place of this float is the type's smallest subnormal, so the addition does the rounding.
+    const uint32 pivot = smallest_normal + (static_cast<uint32>(dropped) << float_mantissa_bits);
+    code = bits_of(float_from_bits(magnitude) + float_from_bits(pivot)) - pivot;
+  }
+  code = smaller(code, bits_in(type) <= 8 ? format.largest_finite : format.largest_number);
+  return code | (bits_of(x) >> 31) * sign_bit(type);
+}
+
+// Two elements of up to 16 bits, `low` first in memory.
+TILEMUL_INLINE uint32 narrow_pair(Type type, float low, float high) {
+  return narrow(type, low) | narrow(type, high) << bits_in(type);
+}
+
+TILEMUL_INLINE uint32 one_bits(Type type) {
+  return type == Type::float8_e8m0fnu ? float_bias : narrow(type, 1.0F);
+}
+
+// The bits of the scale that brings `range` down to `limit`. It is their float32 quotient, rounded up to the
+// scale's type so that nothing is clipped. A range of zero gives 1, and one that is not finite gives NaN.
+template <class Machine>
+TILEMUL_INLINE uint32 choose_scale(Type type, bool power_of_two, float range, float limit) {
+  if (!is_finite(range)) return nan_bits(type);
+  uint32 wanted = bits_of(range == 0 ? 1 : larger(range / limit, 0x1p-126F));
+  if (power_of_two || type == Type::float8_e8m0fnu)
+    wanted = (wanted + low_bits(float_mantissa_bits)) & float_infinity_bits;
+  if (type == Type::float32) return wanted;
+  if (type == Type::float8_e8m0fnu) return wanted >> float_mantissa_bits;
+
+  const FloatFormat format = float_format(type);
+  const uint32 nearest = narrow(type, float_from_bits(wanted));
+  const uint32 above = nearest + (widen<Machine>(type, nearest) < float_from_bits(wanted) ? 1 : 0);
+  return smaller(above, format.largest_finite & ~low_bits(power_of_two ? format.mantissa_bits : 0));
+}
+
+}  // namespace tilemul::formats

@@ -1,0 +1,132 @@
+// Making a Packed: first the scales, then the codes that are nearest under the scales as they were stored.
+#pragma once
+
+#include "formats/portable/job.hpp"
+
+namespace tilemul::formats {
+
+// Both bounds take in zero, and both are NaN if any weight is not finite.
+struct Range {
+  float least = 0;
+  float most = 0;
+
+  [[nodiscard]] TILEMUL_INLINE float magnitude() const { return larger(-least, most); }
+};
+
+// One row of weights, and of the Packed that is made from it.
+template <class Machine>
+class PackedRow {
+ public:
+  TILEMUL_INLINE PackedRow(const Constants& constants, const Params& params, const Item& item)
+      : dense_(constants.dense),
+        format_(constants.matrix),
+        params_(params),
+        batch_(batch_of(constants, params, item)),
+        row_(item.row) {}
+
+  // It leaves the row's largest group with the largest scale that float8_e4m3fn has.
+  TILEMUL_INLINE void choose_row_scale() const {
+    const float limit = largest_value(format_.element) * largest_value(format_.scale);
+    const float magnitude = range_of(0, params_.matrix.columns).magnitude();
+    plane(params_.matrix.row_scale, Type::float32)
+        .store(row_, 0, choose_scale<Machine>(Type::float32, false, magnitude, limit));
+  }
+
+  TILEMUL_INLINE void choose_group_scale(int64 group) const {
+    const int64 first = group * params_.matrix.block_columns;
+    const Range range =
+        range_of(first, smaller(first + params_.matrix.block_columns, params_.matrix.columns));
+    // The span between the bounds is halved, since it could overflow.
+    const float span = format_.has_zeros ? range.most / 2 - range.least / 2 : range.magnitude() / row_scale();
+    const float limit =
+        format_.has_zeros ? static_cast<float>(top_code()) / 2 : largest_value(format_.element);
+    const uint32 scale = choose_scale<Machine>(format_.scale, false, span, limit);
+    plane(params_.matrix.scale, format_.scale).store(row_, group, scale);
+    if (!format_.has_zeros) return;
+    const int32 zero = nearest_integer(-range.least / widen<Machine>(format_.scale, scale), 0, top_code());
+    plane(params_.matrix.zeros, Type::uint8).store(row_, group, zero);
+  }
+
+  // Codes past the last column are 0.
+  TILEMUL_INLINE void encode_unit(int64 index) const {
+    const int runs = unit_runs(format_.element);
+    Run unit{.bits = unit_word_bits};
+    for (int field = 0; field < runs; ++field) {
+      const int64 column = (index * runs + field) * run_length;
+      if (column >= params_.matrix.columns) break;
+      put_codes(format_.element, dense_ == Type::uint8 ? load(column) : nearest_codes(column), field, unit);
+    }
+    plane(params_.matrix.data, Type::float16).store_run(row_, index * run_length, unit, run_length);
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Run load(int64 column) const {
+    return plane(params_.dense, dense_).load_run(row_, column, count_before(column, params_.matrix.columns));
+  }
+
+ private:
+  [[nodiscard]] TILEMUL_INLINE Plane<Machine> plane(const Array& array, Type type) const {
+    return {array, type, batch_};
+  }
+
+  [[nodiscard]] TILEMUL_INLINE int32 top_code() const {
+    return static_cast<int32>(low_bits(bits_in(format_.element)));
+  }
+
+  [[nodiscard]] TILEMUL_INLINE float row_scale() const {
+    if (!format_.has_row_scale) return 1;
+    return float_from_bits(plane(params_.matrix.row_scale, Type::float32).load(row_, 0));
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Range range_of(int64 first, int64 end) const {
+    Range range;
+    bool finite = true;
+    for (int64 column = first; column < end; column += run_length) {
+      const Floats weights = widen<Machine>(dense_, load(column));
+#pragma unroll
+      for (const float weight : weights.values) {
+        range = {smaller(range.least, weight), larger(range.most, weight)};
+        finite = finite && is_finite(weight);
+      }
+    }
+    const float nan = float_from_bits(nan_bits(Type::float32));
+    return finite ? range : Range{nan, nan};
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Run nearest_codes(int64 column) const {
+    const int64 group = column / params_.matrix.block_columns;
+    const uint32 scale = plane(params_.matrix.scale, format_.scale).load(row_, group);
+    const float divisor = widen<Machine>(format_.scale, scale) * row_scale();
+    const uint32 middle = middle_code(format_.element);
+    const auto zero = static_cast<int32>(
+        format_.has_zeros ? plane(params_.matrix.zeros, Type::uint8).load(row_, group) : middle);
+    const Floats weights = widen<Machine>(dense_, load(column));
+    Run codes{.bits = 8};
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) {
+      if (column + i >= params_.matrix.columns) continue;
+      const float steps = weights.values[i] / divisor;
+      codes.put(i, middle == 0 ? narrow(format_.element, steps)
+                               : nearest_integer(steps, -zero, top_code() - zero) + zero);
+    }
+    return codes;
+  }
+
+  Type dense_;
+  MatrixFormat format_;
+  const Params& params_;
+  Batch batch_;
+  int64 row_;
+};
+
+template <class Machine>
+TILEMUL_INLINE void find_wide_code(const Constants& constants, const Params& params, const Item& item) {
+  const int64 column = item.column * run_length;
+  const Run codes = PackedRow<Machine>(constants, params, item).load(column);
+#pragma unroll
+  for (int i = 0; i < run_length; ++i) {
+    if (codes[i] > low_bits(bits_in(constants.matrix.element)))
+      report<Machine>(params, item, item.row, column + i);
+  }
+}
+
+}  // namespace tilemul::formats

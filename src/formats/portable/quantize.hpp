@@ -1,0 +1,237 @@
+// Quantising by blocks, one patch at a time. The three steps serve any block on any device; a GPU joins the
+// same pieces into one kernel wherever a block's patches fit its threads.
+#pragma once
+
+#include "formats/portable/job.hpp"
+
+namespace tilemul::formats {
+
+// A maximum is a float's bits, moved to the top of a word without their sign. As an unsigned number it
+// orders magnitudes, with NaN above them all. The bits below the element's own mean nothing.
+TILEMUL_INLINE uint32 magnitude_key(const Run& run, int i) {
+  return run.word_of(i) << (33 - run.bits - run.shift_of(i));
+}
+
+template <class Machine>
+TILEMUL_INLINE uint32 scale_for_maximum(const Constants& constants, uint32 key) {
+  const float maximum = widen<Machine>(constants.dense, key >> (33 - bits_in(constants.dense)));
+  return choose_scale<Machine>(constants.matrix.scale, constants.power_of_two, maximum,
+                               largest_value(constants.matrix.element));
+}
+
+// What one patch covers along one axis.
+struct Reach {
+  int64 first = 0;
+  int count = 0;  // Up to the end of its block.
+  int64 scale = 0;
+  int64 group = 0;
+  bool starts_block = true;
+};
+
+// How many patches an axis has.
+constexpr int64 patch_count(Blocks blocks, const Cut& cut, int64 groups) {
+  if (blocks == Blocks::single) return (cut.length + run_length - 1) / run_length;
+  return (blocks == Blocks::ragged ? cut.length / cut.block + groups + 1 : cut.scales) * cut.patches;
+}
+
+// Where a group starts, always within the axis. What the groups leave over counts as one more.
+template <class Machine>
+TILEMUL_INLINE int64 group_start(Type type, const Params& params, int64 length, int64 group) {
+  if (group == 0) return 0;
+  if (group > params.groups) return length;
+  const char* const at = Plane<Machine>(params.offsets, type, {}).address(0, group - 1);
+  const int64 end =
+      type == Type::int64 ? Machine::template load<int64>(at) : Machine::template load<int32>(at);
+  return clamped<int64>(end, 0, length);
+}
+
+template <class Machine>
+TILEMUL_INLINE Reach reach_of(Blocks blocks, const Cut& cut, int64 patch, Type offsets,
+                              const Params& params) {
+  if (blocks == Blocks::single) {
+    const int64 first = patch * run_length;
+    return {.first = first, .count = count_before(first, cut.length), .scale = first};
+  }
+  auto block = static_cast<int64>(static_cast<uint64>(patch) / static_cast<uint64>(cut.patches));
+  const int64 inside = (patch - block * cut.patches) * run_length;
+  int64 group = 0;
+  int64 start = 0;
+  int64 end = cut.length;
+  if (blocks == Blocks::ragged) {
+    // Numbering a group's blocks from start / cut.block + group leaves room for all, with no prefix sum.
+    for (int64 beyond = params.groups + 1; beyond - group > 1;) {
+      const int64 middle = (group + beyond) / 2;
+      const int64 its_start = group_start<Machine>(offsets, params, cut.length, middle);
+      if (its_start < (block - middle + 1) * cut.block) {
+        group = middle;
+        start = its_start;
+      } else {
+        beyond = middle;
+      }
+    }
+    end = group_start<Machine>(offsets, params, cut.length, group + 1);
+    block -= start / cut.block + group;
+  }
+  start += block * cut.block;
+  return {.first = start + inside,
+          .count = count_before(start + inside, smaller(end, start + cut.block)),
+          .scale = smaller(block, cut.scales - 1),
+          .group = group,
+          .starts_block = inside == 0};
+}
+
+// A loaded patch. It has eight cells, each with a scale, if its rows or its columns are single blocks; else
+// one. Maxima and scales come as a Run, with an element for each cell.
+template <class Machine>
+class BlockPatch {
+ public:
+  // Unless run_step is 0, the patch is eight runs of one row, as in Area, and item.row is that row.
+  TILEMUL_INLINE BlockPatch(const Constants& constants, const Params& params, const Item& item,
+                            const Cut& row_cut, const Cut& column_cut, int run_step = 0)
+      : constants_(constants),
+        params_(params),
+        batch_(batch_of(constants, params, item)),
+        cell_in_each_row_(constants.row_blocks == Blocks::single && run_step == 0),
+        cell_in_each_column_(constants.column_blocks == Blocks::single),
+        rows_(run_step == 0
+                  ? reach_of<Machine>(constants.row_blocks, row_cut, item.row, constants.offsets, params)
+                  : Reach{item.row, count_before(item.row, row_cut.length), item.row}),
+        columns_(
+            reach_of<Machine>(constants.column_blocks, column_cut, item.column, constants.offsets, params)),
+        area_{rows_.first, columns_.first, rows_.count, columns_.count, run_step},
+        has_scales_(rows_.count > 0 && columns_.count > 0) {
+    if (constants.offsets != Type::none) {
+      batch_.index[0] = rows_.group + columns_.group;
+      has_scales_ = has_scales_ && batch_.index[0] < params.groups;
+    }
+    // What no group covers is read as zeros, with a scale of 1.
+    Area source = area_;
+    if (!has_scales_) source.rows = 0;
+    patch_ =
+        Plane<Machine>(params.dense, constants.dense, batch_).load_patch(source, constants.dense_by_columns);
+  }
+
+  [[nodiscard]] TILEMUL_INLINE int cells() const {
+    return cell_in_each_row_ || cell_in_each_column_ ? run_length : 1;
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Run maxima() const {
+    Run maxima;
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) {
+#pragma unroll
+      for (int j = 0; j < run_length; ++j) {
+        uint32& maximum = maxima.words[cell(i, j)];
+        maximum = larger(maximum, magnitude_key(patch_.runs[i], j));
+      }
+    }
+    return maxima;
+  }
+
+  TILEMUL_INLINE void raise_maxima(const Run& maxima) const {
+    const Plane<Machine> plane(params_.maxima, Type::int32, batch_);
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) {
+      if (i >= cells() || i >= cells_inside()) continue;
+      char* const at = cell_in_each_row_ ? plane.address(rows_.scale + i, columns_.scale)
+                                         : plane.address(rows_.scale, columns_.scale + i);
+      Machine::raise(reinterpret_cast<uint32*>(at), maxima[i]);
+    }
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Run scales_for(const Run& maxima) const {
+    Run scales{.bits = bits_in(constants_.matrix.scale)};
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) {
+      if (i < cells()) scales.put(i, scale_for_maximum<Machine>(constants_, maxima[i]));
+    }
+    return scales;
+  }
+
+  // Only a block's first patch stores its scale.
+  TILEMUL_INLINE void store_scales(const Run& scales) const {
+    if (!rows_.starts_block || !columns_.starts_block) return;
+    const Area at = scale_area();
+    scale_plane().store_run(at.row, at.column, scales, at.columns);
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Run load_scales() const {
+    const Area at = scale_area();
+    return scale_plane().load_run(at.row, at.column, at.columns, one_bits(constants_.matrix.scale));
+  }
+
+  TILEMUL_INLINE void encode(const Run& scales) const {
+    const MatrixFormat& format = constants_.matrix;
+    using Divisor = typename Machine::Divisor;
+    Divisor divisors[run_length];
+    const Plane<Machine> data(params_.matrix.data, format.element, batch_);
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) {
+      const Area at = area_.run(i);
+      if (at.columns <= 0) return;
+      Floats floats = widen<Machine>(constants_.dense, patch_.runs[i]);
+#pragma unroll
+      for (int j = 0; j < run_length; ++j) {
+        // Each divisor is made at its first use, to spare registers.
+        if ((i == 0 || cell_in_each_row_) && (j == 0 || cell_in_each_column_))
+          divisors[j] = Divisor(widen<Machine>(format.scale, cell_in_each_row_ ? scales[i] : scales[j]));
+        if (j > 0 && !cell_in_each_column_) divisors[j] = divisors[0];
+        floats.values[j] = divisors[j].divide(floats.values[j]);
+      }
+      data.store_run(at.row, at.column, narrow<Machine>(format.element, floats), at.columns);
+    }
+  }
+
+ private:
+  [[nodiscard]] TILEMUL_INLINE int cell(int row, int column) const {
+    return cell_in_each_row_ ? row : cell_in_each_column_ ? column : 0;
+  }
+
+  [[nodiscard]] TILEMUL_INLINE int cells_inside() const {
+    return has_scales_ ? smaller(cells(), cell_in_each_row_ ? rows_.count : columns_.count) : 0;
+  }
+
+  // These two are turned so that the cells' scales are a run.
+  [[nodiscard]] TILEMUL_INLINE Plane<Machine> scale_plane() const {
+    return Plane<Machine>(params_.matrix.scale, constants_.matrix.scale, batch_)
+        .transposed(cell_in_each_row_);
+  }
+
+  [[nodiscard]] TILEMUL_INLINE Area scale_area() const {
+    if (cell_in_each_row_) return {columns_.scale, rows_.scale, 1, cells_inside()};
+    return {rows_.scale, columns_.scale, 1, cells_inside()};
+  }
+
+  Constants constants_;
+  const Params& params_;
+  Batch batch_;
+  bool cell_in_each_row_;
+  bool cell_in_each_column_;
+  Reach rows_;
+  Reach columns_;
+  Area area_;
+  bool has_scales_;
+  Patch patch_;
+};
+
+template <class Machine>
+TILEMUL_INLINE void measure_blocks(const Constants& constants, const Params& params, const Item& item) {
+  const BlockPatch<Machine> patch(constants, params, item, params.row_cut, params.column_cut);
+  patch.raise_maxima(patch.maxima());
+}
+
+template <class Machine>
+TILEMUL_INLINE void choose_block_scales(const Constants& constants, const Params& params, const Item& item) {
+  const Batch batch = batch_of(constants, params, item);
+  const uint32 maximum = Plane<Machine>(params.maxima, Type::int32, batch).load(item.row, item.column);
+  Plane<Machine>(params.matrix.scale, constants.matrix.scale, batch)
+      .store(item.row, item.column, scale_for_maximum<Machine>(constants, maximum));
+}
+
+template <class Machine>
+TILEMUL_INLINE void encode_blocks(const Constants& constants, const Params& params, const Item& item) {
+  const BlockPatch<Machine> patch(constants, params, item, params.row_cut, params.column_cut);
+  patch.encode(patch.load_scales());
+}
+
+}  // namespace tilemul::formats

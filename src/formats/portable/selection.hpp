@@ -1,0 +1,158 @@
+// The pruning algorithms: which cells of a patch each keeps.
+//
+// NaN ranks above every number, whatever its sign, so that pruning does not hide it. The two zeros rank
+// alike. Between equals the earlier row wins, and then the earlier column.
+#pragma once
+
+#include "formats/portable/job.hpp"
+
+namespace tilemul::formats {
+
+// Bit 8 * row + column is set where that cell of a patch is kept.
+using Cells = uint64;
+
+inline constexpr int tile_side = 4;
+
+constexpr bool ranks_by_magnitude(Rule rule) {
+  return rule != Rule::largest_values_greedy && rule != Rule::causal1122;
+}
+
+// Stands for the cells beyond a matrix's edge. They come after their equals, so they never displace a real
+// one.
+constexpr uint32 lowest_ranked(Rule rule, Type type) {
+  if (ranks_by_magnitude(rule)) return 0;
+  return sign_bit(type) | (type == Type::int8 ? 0 : float_format(type).largest_number);
+}
+
+constexpr int32 rank_of(Rule rule, Type type, uint32 bits) {
+  if (type == Type::int8) {
+    const int32 value = static_cast<int8>(bits);  // NOLINT(bugprone-signed-char-misuse)
+    return ranks_by_magnitude(rule) && value < 0 ? -value : value;
+  }
+  const auto magnitude = static_cast<int32>(bits & ~sign_bit(type));
+  const bool negative = bits - sign_bit(type) <= float_format(type).largest_number;
+  return negative && !ranks_by_magnitude(rule) ? -magnitude : magnitude;
+}
+
+// Batcher's odd-even merge sort, for 4 or 16 keys.
+template <int keys>
+struct SortingNetwork {
+  static constexpr int size = keys == 4 ? 5 : 63;
+
+  constexpr SortingNetwork() {
+    int count = 0;
+    for (int sorted = 1; sorted < keys; sorted *= 2) {
+      for (int gap = sorted; gap > 0; gap /= 2) {
+        for (int i = gap % sorted; i + gap < keys; ++i) {
+          if ((i - gap % sorted) / gap % 2 != 0 || i / (2 * sorted) != (i + gap) / (2 * sorted)) continue;
+          low[count] = static_cast<uint8>(i);
+          high[count++] = static_cast<uint8>(i + gap);
+        }
+      }
+    }
+  }
+
+  uint8 low[size] = {};
+  uint8 high[size] = {};
+};
+
+// Decides one 4x4 tile. A cell's key is its negated rank, then a bit for its row and a bit for its column,
+// and then its place among the Cells. So sorting alone gives the order of visits, and all that a visit needs.
+template <class Key>
+class TileChooser {
+ public:
+  TILEMUL_INLINE TileChooser(Rule rule, Type type, const Patch& patch, int top, int left)
+      : rule_(rule), type_(type), patch_(patch), top_(top), left_(left) {}
+
+  [[nodiscard]] TILEMUL_INLINE uint32 choose() {
+    if (rule_ == Rule::largest_values_greedy || rule_ == Rule::largest_abs_values_greedy) {
+      visit_in_order<tile_side>(0);
+      return kept_;
+    }
+#pragma unroll
+    for (int row = 0; row < tile_side; ++row) {
+      if (rule_ == Rule::magnitude) {
+        keep_largest(row);
+      } else {
+        if (row < 2) used_once_ |= row_bit(row);  // Which leaves it a quota of one.
+        visit_in_order<1>(row);
+      }
+    }
+    return kept_;
+  }
+
+ private:
+  static constexpr uint32 place_bits = 0x1f;
+  static constexpr uint32 line_bits = 0x1fe0;
+  static constexpr uint32 row_bit(int row) { return 0x200U << row; }
+  static constexpr uint32 cell_bit(Key key) { return 1U << (static_cast<uint32>(key) & place_bits); }
+
+  [[nodiscard]] TILEMUL_INLINE Key key(int row, int column) const {
+    const Key rank = rank_of(rule_, type_, patch_.runs[top_ + row][left_ + column]);
+    return rank * -0x10000 + static_cast<Key>(row_bit(row) | 0x20U << column | (run_length * row + column));
+  }
+
+  template <int count>
+  TILEMUL_INLINE void sort_cells(int first_row, Key (&keys)[count]) const {
+    constexpr SortingNetwork<count> network;
+#pragma unroll
+    for (int i = 0; i < count; ++i) keys[i] = key(first_row + i / tile_side, i % tile_side);
+#pragma unroll
+    for (int i = 0; i < network.size; ++i) {
+      const Key low = keys[network.low[i]];
+      const Key high = keys[network.high[i]];
+      keys[network.low[i]] = smaller(low, high);
+      keys[network.high[i]] = larger(low, high);
+    }
+  }
+
+  TILEMUL_INLINE void keep_largest(int row) {
+    if (group_columns(type_) == 2) {
+      kept_ |= cell_bit(smaller(key(row, 0), key(row, 1))) | cell_bit(smaller(key(row, 2), key(row, 3)));
+    } else {
+      Key keys[tile_side];
+      sort_cells(row, keys);
+      kept_ |= cell_bit(keys[0]) | cell_bit(keys[1]);
+    }
+  }
+
+  // Keeps each cell, from the highest rank down, unless its row or its column is full.
+  template <int rows>
+  TILEMUL_INLINE void visit_in_order(int first_row) {
+    Key keys[rows * tile_side];
+    sort_cells(first_row, keys);
+#pragma unroll
+    for (const Key cell : keys) {
+      const auto bits = static_cast<uint32>(cell);
+      if ((used_twice_ & bits) != 0) continue;
+      used_twice_ |= used_once_ & bits;
+      used_once_ |= bits & line_bits;
+      kept_ |= cell_bit(cell);
+    }
+  }
+
+  Rule rule_;
+  Type type_;
+  const Patch& patch_;
+  int top_;
+  int left_;
+  uint32 used_once_ = 0;  // Rows and columns, by their bits in a key.
+  uint32 used_twice_ = 0;
+  uint32 kept_ = 0;
+};
+
+// For one of the four algorithms.
+TILEMUL_INLINE Cells choose_cells(Rule rule, Type type, const Patch& patch) {
+  Cells cells = 0;
+#pragma unroll
+  for (int tile = 0; tile < 4; ++tile) {
+    const int top = tile / 2 * tile_side;
+    const int left = tile % 2 * tile_side;
+    const Cells kept = type == Type::float32 ? TileChooser<int64>(rule, type, patch, top, left).choose()
+                                             : TileChooser<int32>(rule, type, patch, top, left).choose();
+    cells |= kept << (run_length * top + left);
+  }
+  return cells;
+}
+
+}  // namespace tilemul::formats

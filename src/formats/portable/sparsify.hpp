@@ -1,0 +1,130 @@
+// Pruning, compressing and applying a mask. They differ only in the Rule that says which cells are kept.
+#pragma once
+
+#include "formats/portable/selection.hpp"
+
+namespace tilemul::formats {
+
+constexpr uint32 row_of(Cells cells, int row) {
+  return static_cast<uint32>(cells >> run_length * row) & 0xff;
+}
+
+// Exchanges the off-diagonal corners of squares of 2, then 4, then 8.
+constexpr Cells transposed(Cells cells) {
+  const auto exchange = [&cells](Cells corners, int distance) {
+    const Cells differing = (cells ^ cells >> distance) & corners;
+    cells ^= differing ^ differing << distance;
+  };
+  exchange(0x00AA'00AA'00AA'00AA, 7);
+  exchange(0x0000'CCCC'0000'CCCC, 14);
+  exchange(0x0000'0000'F0F0'F0F0, 28);
+  return cells;
+}
+
+// With zero bits wherever `kept` has no bit.
+TILEMUL_INLINE Run masked(Run run, uint32 kept) {
+  const int per_word = 32 / run.bits;
+  // The first product moves bit i to the foot of element i, and the second fills that element.
+  const uint32 spread = run.bits == 8 ? 0x204081 : run.bits == 16 ? 0x8001 : 1;
+  const uint32 feet = ~0U / low_bits(run.bits);
+#pragma unroll
+  for (int word = 0; word < run_length; ++word) {
+    if (word * per_word >= run_length) continue;
+    run.words[word] &= ((kept >> word * per_word & low_bits(per_word)) * spread & feet) * low_bits(run.bits);
+  }
+  return run;
+}
+
+// A loaded patch, and the cells that it keeps. Those are all inside the matrix.
+template <class Machine>
+struct PrunedPatch {
+  TILEMUL_INLINE PrunedPatch(const Constants& constants, const Params& params, const Item& item)
+      : batch(batch_of(constants, params, item)),
+        area{item.row * run_length, item.column * run_length,
+             count_before(item.row * run_length, params.matrix.rows),
+             count_before(item.column * run_length, params.matrix.columns)},
+        patch(Plane<Machine>(params.dense, constants.dense, batch)
+                  .load_patch(area, constants.dense_by_columns,
+                              lowest_ranked(constants.rule, constants.dense))) {
+    if (constants.rule == Rule::saved_mask) {
+      const Plane<Machine> mask(params.mask, Type::uint8, batch);
+#pragma unroll
+      for (int i = 0; i < run_length; ++i) {
+        if (i < area.rows) cells |= Cells{mask.load(area.row + i, item.column)} << run_length * i;
+      }
+    } else if (constants.rule == Rule::non_zeros) {
+#pragma unroll
+      for (int i = 0; i < run_length * run_length; ++i) {
+        const uint32 bits = patch.runs[i / run_length][i % run_length];
+        if (rank_of(Rule::magnitude, constants.dense, bits) != 0) cells |= Cells{1} << i;
+      }
+    } else {
+      cells = choose_cells(constants.rule, constants.dense, patch);
+    }
+    const Cells first_column =
+        0x0101'0101'0101'0101ULL >> run_length * (run_length - smaller(area.rows, run_length));
+    cells &= first_column * low_bits(smaller(area.columns, run_length));
+  }
+
+  Batch batch;
+  Area area;
+  Patch patch;
+  Cells cells = 0;
+};
+
+template <class Machine>
+TILEMUL_INLINE void store_compressed(const SparsePlanes<Machine>& planes, Type type, const Area& area,
+                                     const Patch& patch, Cells cells) {
+#pragma unroll
+  for (int i = 0; i < run_length; ++i) {
+    if (i >= area.rows) continue;
+    planes.store(area.row + i, area.column, compress_run(type, patch.runs[i], row_of(cells, i)),
+                 area.columns);
+  }
+}
+
+template <class Machine>
+TILEMUL_INLINE void keep_cells(const Constants& constants, const Params& params, const Item& item) {
+  auto [batch, area, patch, cells] = PrunedPatch<Machine>(constants, params, item);
+  const Type type = constants.dense;
+#pragma unroll
+  for (int i = 0; i < run_length; ++i) {
+    patch.runs[i] = masked(patch.runs[i], row_of(cells, i));
+    if (i >= area.rows) continue;
+    if (constants.writes_pruned)
+      Plane<Machine>(params.pruned, type, batch)
+          .store_run(area.row + i, area.column, patch.runs[i], area.columns);
+    if (constants.writes_mask)
+      Plane<Machine>(params.mask, Type::uint8, batch).store(area.row + i, item.column, row_of(cells, i));
+  }
+  if (constants.writes_matrix)
+    store_compressed<Machine>({params.matrix.data, params.matrix.positions, type, batch}, type, area, patch,
+                              cells);
+  if (constants.writes_transposed) {
+    store_compressed<Machine>({params.transposed_values, params.transposed_positions, type, batch}, type,
+                              area.transposed(), patch.transposed(), transposed(cells));
+  }
+}
+
+// Reports the first cell of each group that keeps more than half. The extra bit is set if it runs down a
+// column.
+template <class Machine>
+TILEMUL_INLINE void find_overfull_group(const Constants& constants, const Params& params, const Item& item) {
+  const PrunedPatch<Machine> pruned(constants, params, item);
+  const int length = group_columns(constants.dense);
+  for (int down = 0; down < 2; ++down) {
+    if (!(down == 0 ? constants.writes_matrix : constants.writes_transposed)) continue;
+    const Cells cells = down == 0 ? pruned.cells : transposed(pruned.cells);
+    for (int first = 0; first < run_length * run_length; first += length) {
+      uint32 surplus = static_cast<uint32>(cells >> first) & low_bits(length);
+      for (int kept = 0; kept < length / 2; ++kept) surplus &= surplus - 1;
+      if (surplus == 0) continue;
+      const int line = first / run_length;
+      const int place = first % run_length;
+      report<Machine>(params, item, pruned.area.row + (down == 0 ? line : place),
+                      pruned.area.column + (down == 0 ? place : line), down != 0);
+    }
+  }
+}
+
+}  // namespace tilemul::formats

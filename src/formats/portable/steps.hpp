@@ -1,0 +1,58 @@
+// Runs one item of any step.
+#pragma once
+
+#include "formats/portable/pack.hpp"
+#include "formats/portable/quantize.hpp"
+#include "formats/portable/sparsify.hpp"
+
+namespace tilemul::formats {
+
+// Without a scale, an element that keeps its type keeps its bits, and a code becomes a byte.
+template <class Machine>
+TILEMUL_INLINE void expand(const Constants& constants, const Params& params, const Item& item) {
+  const MatrixFormat& format = constants.matrix;
+  const Batch batch = batch_of(constants, params, item);
+  const MatrixReader<Machine> reader(format, params.matrix, batch);
+  const Plane<Machine> dense(params.dense, constants.dense, batch);
+  const int64 column = item.column * run_length;
+  const int count = count_before(column, params.matrix.columns);
+  const bool copies =
+      format.scale == Type::none && (format.element == constants.dense || constants.dense == Type::uint8);
+  const Run run = copies ? reader.stored_bits(item.row, column)
+                         : narrow<Machine>(constants.dense, reader.read_run(item.row, column));
+  if (!format.has_order) return dense.store_run(item.row, column, run, count);
+#pragma unroll
+  for (int i = 0; i < run_length; ++i) {
+    if (i < count) dense.store(item.row, reader.unordered(column + i), run[i]);
+  }
+}
+
+template <class Machine, Step step>
+TILEMUL_INLINE void run_item(const Constants& constants, const Params& params, const Item& item) {
+  if constexpr (step == Step::expand) {
+    expand<Machine>(constants, params, item);
+  } else if constexpr (step == Step::fill) {
+    Plane<Machine>(params.dense, constants.dense, batch_of(constants, params, item))
+        .store(item.row, item.column, params.fill_bits);
+  } else if constexpr (step == Step::measure_blocks) {
+    measure_blocks<Machine>(constants, params, item);
+  } else if constexpr (step == Step::choose_block_scales) {
+    choose_block_scales<Machine>(constants, params, item);
+  } else if constexpr (step == Step::encode_blocks) {
+    encode_blocks<Machine>(constants, params, item);
+  } else if constexpr (step == Step::choose_row_scales) {
+    PackedRow<Machine>(constants, params, item).choose_row_scale();
+  } else if constexpr (step == Step::choose_group_scales) {
+    PackedRow<Machine>(constants, params, item).choose_group_scale(item.column);
+  } else if constexpr (step == Step::encode_units) {
+    PackedRow<Machine>(constants, params, item).encode_unit(item.column);
+  } else if constexpr (step == Step::find_wide_code) {
+    find_wide_code<Machine>(constants, params, item);
+  } else if constexpr (step == Step::find_overfull_group) {
+    find_overfull_group<Machine>(constants, params, item);
+  } else {
+    keep_cells<Machine>(constants, params, item);
+  }
+}
+
+}  // namespace tilemul::formats

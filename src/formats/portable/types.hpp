@@ -1,0 +1,72 @@
+// The vocabulary of formats/portable. This folder defines each layout and each rounding rule once: the host
+// compiler and NVRTC build the same text, so it includes no standard header.
+//
+// Types and other constants are ordinary arguments. The host reads them at run time; a kernel passes constant
+// expressions, and inlining folds them away. What differs between the two comes from a `Machine`, which has
+//
+//   load<T>(address), store(address, value), raise(address, value)   the last is an atomic maximum
+//   widen_float16(bits), narrow_pair(type, low, high)                as numbers.hpp defines them
+//   Divisor(scale).divide(x)                                         x / scale, for rounding to 8 bits
+#pragma once
+
+#ifdef __CUDACC_RTC__
+#define TILEMUL_INLINE __forceinline__
+#else
+#define TILEMUL_INLINE inline
+#endif
+
+namespace tilemul::formats {
+
+// Of an element in memory, or of a Packed's code.
+enum class Type : unsigned char {
+  none,
+  float32,
+  float16,
+  bfloat16,
+  float8_e4m3fn,
+  float8_e5m2,
+  float8_e8m0fnu,
+  float4_e2m1fn,
+  int8,
+  uint8,
+  uint4,
+  int32,
+  int64
+};
+
+using int8 = signed char;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using int32 = int;
+using uint32 = unsigned int;
+using int64 = long long;
+using uint64 = unsigned long long;
+
+constexpr int bits_in(Type type) {
+  if (type == Type::int64) return 64;
+  if (type == Type::float32 || type == Type::int32) return 32;
+  if (type == Type::float16 || type == Type::bfloat16) return 16;
+  return type == Type::float4_e2m1fn || type == Type::uint4 ? 4 : 8;
+}
+
+constexpr uint32 low_bits(int count) { return count >= 32 ? ~0U : (1U << count) - 1; }
+
+template <class T>
+constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+constexpr T larger(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+constexpr T clamped(T value, T least, T most) {
+  return smaller(larger(value, least), most);
+}
+
+TILEMUL_INLINE float float_from_bits(uint32 bits) { return __builtin_bit_cast(float, bits); }
+TILEMUL_INLINE uint32 bits_of(float value) { return __builtin_bit_cast(uint32, value); }
+
+}  // namespace tilemul::formats

@@ -1,0 +1,101 @@
+// The kernels whose speed matters compile through NVRTC, for Hopper and for Ampere, with all that they hold
+// in registers. No GPU is needed.
+#include "cuda/convert/plan.hpp"
+#include "formats/jobs.hpp"
+#include "formats/workbench.hpp"
+
+namespace tilemul::test {
+namespace {
+
+using enum DType;
+using formats::Job;
+using formats::Step;
+
+const Axes shape{8192, 8192};
+
+MutableView array(int region, DType dtype, const Axes& extents = shape) {
+  return {address(region), dtype, extents, Device::cuda()};
+}
+
+MutableView array(int region, const ArraySpec& spec) { return spec.at(address(region), Device::cuda()); }
+
+Job quantize_job(Block block, bool transposed, DType input = bfloat16, DType data = float8_e4m3fn) {
+  const View x = array(1, input);
+  return formats::quantize_job(transposed ? x.transposed() : x, {block}, array(2, data),
+                               array(3, scale_array(shape, {block})))
+      .doing(Step::quantize_blocks);
+}
+
+Job prune_job(Pruning algorithm) {
+  const auto [values, positions] = sparse_arrays(shape, bfloat16);
+  Pruned out{.compressed = {{array(2, values), array(3, positions)}}, .mask = array(4, uint8, {8192, 1024})};
+  if (algorithm != Pruning::magnitude) out.transposed = {array(5, values), array(6, positions)};
+  return formats::prune_job(array(1, bfloat16), algorithm, out);
+}
+
+Job pack_job(Step step) {
+  const auto specs = packed_arrays(shape, bfloat16, {});
+  return formats::pack_job(array(1, bfloat16), {}, {array(2, specs.codes), array(3, specs.scale)})
+      .doing(step);
+}
+
+struct Variant {
+  const char* name;
+  Job (*job)();
+  int compute_capability = 90;
+};
+
+void PrintTo(const Variant& variant, std::ostream* stream) { *stream << variant.name; }
+
+class Conversion : public testing::TestWithParam<Variant> {};
+
+TEST_P(Conversion, CompilesWithoutSpills) {
+  const Job job = GetParam().job();
+  const cuda::Architecture& architecture = *cuda::find_architecture(GetParam().compute_capability);
+  const auto plan = job.constants.step == Step::quantize_blocks ? cuda::plan_one_pass(job, architecture)
+                                                                : cuda::plan_step(job);
+  ASSERT_TRUE(plan.has_value());
+  const std::string log =
+      cuda::make_nvrtc_compiler()->compile(cuda::conversion_program(plan->kernel, architecture), {}).log;
+  EXPECT_TRUE(mentions(log, {" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"}));
+  EXPECT_EQ(log.find("warning"), std::string::npos) << log;
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Nvrtc, Conversion,
+    testing::Values(Variant{"measure", [] { return quantize_job({}, false).doing(Step::measure_blocks); }},
+                    Variant{"encode_transposed",
+                            [] { return quantize_job({}, true).doing(Step::encode_blocks); }},
+                    Variant{"row",
+                            [] {
+                              return quantize_job({1, whole_axis}, false, float16, int8);
+                            }},
+                    Variant{"row_transposed",
+                            [] {
+                              return quantize_job({1, whole_axis}, true);
+                            }},
+                    Variant{"1x128",
+                            [] {
+                              return quantize_job({1, 128}, false);
+                            }},
+                    Variant{"1x128_transposed",
+                            [] {
+                              return quantize_job({1, 128}, true);
+                            }},
+                    Variant{"128x1_float32",
+                            [] {
+                              return quantize_job({128, 1}, false, float32);
+                            }},
+                    Variant{"128x128_on_ampere",
+                            [] {
+                              return quantize_job({128, 128}, false);
+                            },
+                            80},
+                    Variant{"magnitude", [] { return prune_job(Pruning::magnitude); }},
+                    Variant{"greedy", [] { return prune_job(Pruning::largest_values_greedy); }},
+                    Variant{"pack_on_ampere", [] { return pack_job(Step::encode_units); }, 80},
+                    Variant{"unpack", [] { return pack_job(Step::expand); }}),
+    testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace tilemul::test
