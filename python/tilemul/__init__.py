@@ -7,6 +7,19 @@ from tilemul import _native
 from tilemul._config import config
 from tilemul._explanation import Candidate, Explanation, Refusal
 from tilemul._native import devices, explain, linear, matmul
+from tilemul._operands import Packed, Scaled, Sparse
 
-__all__ = ["Candidate", "Explanation", "Refusal", "config", "devices", "explain", "linear", "matmul"]
+__all__ = [
+    "Candidate",
+    "Explanation",
+    "Packed",
+    "Refusal",
+    "Scaled",
+    "Sparse",
+    "config",
+    "devices",
+    "explain",
+    "linear",
+    "matmul",
+]
 __version__: str = _native.version
