@@ -5,7 +5,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
-  binding/call.cpp binding/config.cpp binding/framework.cpp binding/module.cpp binding/torch.cpp)
+  binding/arguments.cpp binding/arrays.cpp binding/call.cpp binding/config.cpp binding/convert.cpp
+  binding/framework.cpp binding/many.cpp binding/module.cpp binding/torch.cpp)
 if(TARGET nanobind-static)
   target_compile_options(nanobind-static PRIVATE -w) # Its own sources do not meet our warning flags.
 endif()

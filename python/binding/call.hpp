@@ -1,10 +1,10 @@
-// One multiply as Python asked for it: its arguments turned into views and options, and the ways to go on.
+// One multiply as Python asked for it: its arguments turned into operands and options, and the ways to go on.
 #pragma once
 
-#include <array>
+#include <optional>
 #include <string>
 
-#include "framework.hpp"
+#include "arrays.hpp"
 #include "tilemul/matmul.hpp"
 #include "tilemul/plan.hpp"
 
@@ -12,27 +12,42 @@ namespace tilemul::python {
 
 // None means that a keyword was not given.
 struct Keywords {
-  nb::handle bias;
-  nb::handle c;
-  nb::handle alpha;
-  nb::handle beta;
-  nb::handle activation;
-  nb::handle gate_layout;
-  nb::handle out;
-  nb::handle out_dtype;
-  nb::handle out_scale;
-  nb::handle reduction;
-  nb::handle tf32;
-  nb::handle kernel;
+  nb::handle bias = Py_None;
+  nb::handle c = Py_None;
+  nb::handle alpha = Py_None;
+  nb::handle beta = Py_None;
+  nb::handle activation = Py_None;
+  nb::handle gate_layout = Py_None;
+  nb::handle out = Py_None;
+  nb::handle out_dtype = Py_None;
+  nb::handle out_scale = Py_None;
+  nb::handle reduction = Py_None;
+  nb::handle tf32 = Py_None;
+  nb::handle fast_accum = Py_None;
+  nb::handle kernel = Py_None;
 };
 
-enum class Verb : std::uint8_t { matmul, linear };
+struct GroupKeywords {
+  nb::handle offsets = Py_None;
+  nb::handle counts = Py_None;
+  nb::handle rows = Py_None;
+  nb::handle row_weights = Py_None;
+};
+
+struct Verb {
+  bool is_linear = false;
+  bool is_grouped = false;  // Any of the group keywords makes it so, too.
+
+  [[nodiscard]] const char* left_name() const { return is_linear ? "x" : "a"; }
+  [[nodiscard]] const char* right_name() const { return is_linear ? "w" : "b"; }
+};
 
 // Lives within one Python call, and borrows that call's references. The GIL is released while the library
 // plans or runs.
 class Call {
  public:
-  Call(Verb verb, nb::handle left, nb::handle right, const Keywords& keywords);
+  Call(Arrays& arrays, Verb verb, nb::handle left, nb::handle right, const Keywords& keywords,
+       const GroupKeywords& group_keywords = {});
 
   // Returns the result, which is `out` if that was given.
   [[nodiscard]] nb::object run();
@@ -42,25 +57,31 @@ class Call {
   // Compiles and caches the plan, runs nothing, and returns the kernel's name.
   [[nodiscard]] std::string prepare();
 
+  // For a caller that runs the multiply itself: the first allocates the result, and the second returns it.
+  [[nodiscard]] Multiply begin();
+  [[nodiscard]] nb::object finish();
+
  private:
-  [[nodiscard]] MutableView borrow(Argument array, Access access = Access::read);
-  [[nodiscard]] View borrow_right(Verb verb, nb::handle right);
+  [[nodiscard]] Operand borrow_weight(nb::handle weight);
+  [[nodiscard]] std::optional<Groups> to_groups(Verb verb, const GroupKeywords& keywords);
   [[nodiscard]] Scalar to_scalar(Argument argument);
   [[nodiscard]] Options to_options(const Keywords& keywords);
+  [[nodiscard]] Axes shape_of_result() const;
+  [[nodiscard]] DType dtype_of_result() const;
   [[nodiscard]] MutableView borrow_out();
   [[nodiscard]] MutableView out_for_planning();
-  [[nodiscard]] DType dtype_of_result() const;
+  [[nodiscard]] MutableView out_for_running();
+  [[nodiscard]] Description describe(const MutableView& out) const;
   [[nodiscard]] Workspace take_workspace(std::size_t bytes);  // Called without the GIL.
 
-  Argument left_;
+  Arrays& arrays_;
   nb::handle out_;
   nb::handle out_dtype_;
-  const Framework& framework_;
-  std::array<nb::object, 8> owners_;  // Both operands, bias, c, two scalars, the result and the workspace.
-  std::size_t owner_count_ = 0;
-  View a_;
-  View b_;
+  Operand a_;
+  Operand b_;
+  std::optional<Groups> groups_;
   Options options_;
+  nb::object result_;
   nb::object workspace_;
 };
 

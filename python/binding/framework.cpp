@@ -39,6 +39,8 @@ class AdaptedFramework final : public Framework {
   explicit AdaptedFramework(nb::handle adapter)
       : export_(adapter.attr("export")),
         empty_(adapter.attr("empty")),
+        empty_column_major_(adapter.attr("empty_column_major")),
+        zeros_(adapter.attr("zeros")),
         current_stream_(adapter.attr("current_stream")),
         finish_(adapter.attr("finish")) {}
 
@@ -53,9 +55,15 @@ class AdaptedFramework final : public Framework {
     return {view, std::move(capsule)};
   }
 
-  [[nodiscard]] nb::object empty(nb::handle like, Device /*device*/, const Axes& shape,
+  [[nodiscard]] nb::object empty(nb::handle like, Device /*device*/, const Axes& shape, const Axes& strides,
                                  DType dtype) const override {
-    return empty_(like, to_tuple(shape), to_str(name(dtype)));
+    const int last = shape.size() - 1;
+    const bool is_column_major = last > 0 && strides[last] > 1;
+    return (is_column_major ? empty_column_major_ : empty_)(like, to_tuple(shape), to_str(name(dtype)));
+  }
+
+  [[nodiscard]] nb::object zeros(nb::handle like, const Axes& shape, DType dtype) const override {
+    return zeros_(like, to_tuple(shape), to_str(name(dtype)));
   }
 
   [[nodiscard]] Stream current_stream(Device gpu) const override {
@@ -67,6 +75,8 @@ class AdaptedFramework final : public Framework {
  private:
   nb::object export_;
   nb::object empty_;
+  nb::object empty_column_major_;
+  nb::object zeros_;
   nb::object current_stream_;
   nb::object finish_;
 };
@@ -105,7 +115,7 @@ MutableView to_view(const dlpack::Tensor& tensor, Argument array, std::optional<
   if (!dtype) dtype = dlpack::dtype_of(tensor);
   if (!dtype) {
     fail(ErrorCode::invalid_type, array.name, " has dtype ", attribute_text(array.value, "dtype"),
-         "; convert it to float64, float32, float16, bfloat16 or int8");
+         "; convert it to float64, float32, float16, bfloat16, float8_e4m3fn, float8_e5m2 or int8");
   }
   const std::optional<Device> device = dlpack::device_of(tensor);
   if (!device) {

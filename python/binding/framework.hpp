@@ -38,10 +38,14 @@ class Framework {
 
   [[nodiscard]] virtual Borrowed borrow(Argument array, Access access) const = 0;
 
-  // A dense row-major array on `device`, which is where `like` lives. Its memory may be reused in stream
-  // order once the last reference is dropped.
+  // An array on `device`, which is where `like` lives. It has row-major `strides` if those are asked for, and
+  // others as nearly as the framework can. Its memory may be reused in stream order once the last reference
+  // is dropped.
   [[nodiscard]] virtual nb::object empty(nb::handle like, Device device, const Axes& shape,
-                                         DType dtype) const = 0;
+                                         const Axes& strides, DType dtype) const = 0;
+
+  // A dense row-major array where `like` lives.
+  [[nodiscard]] virtual nb::object zeros(nb::handle like, const Axes& shape, DType dtype) const = 0;
 
   [[nodiscard]] virtual Stream current_stream(Device gpu) const = 0;
 

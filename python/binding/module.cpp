@@ -3,6 +3,8 @@
 
 #include "call.hpp"
 #include "config.hpp"
+#include "convert.hpp"
+#include "many.hpp"
 #include "tilemul/error.hpp"
 #include "tilemul/version.hpp"
 
@@ -13,9 +15,9 @@ using namespace nb::literals;
 
 constexpr const char* matmul_doc = R"(Return activation(alpha * a @ b + beta * c + bias) * out_scale.
 
-The operands are NumPy, PyTorch, CuPy or JAX arrays, and are not copied. Leading axes are batches and
-broadcast. The result is of the same kind and on the same device, computed in float32 or wider and rounded
-once. On a GPU the work is queued on the framework's current stream.
+The operands are NumPy, PyTorch, CuPy or JAX arrays, or Scaled, Packed or Sparse operands that hold them, and
+are not copied. Leading axes are batches and broadcast. The result is of the same kind and on the same device,
+computed in float32 or wider and rounded once. On a GPU the work is queued on the framework's current stream.
 
 bias, c: arrays that broadcast against a @ b. c may be out itself.
 alpha, out_scale: numbers, or one-element arrays on the operands' device.
@@ -26,6 +28,7 @@ out, out_dtype: the array to write to, or the dtype of a new one.
 reduction: "deterministic", "batch_invariant" or "reduced_precision"; or PyTorch's allow_reduced_precision,
     alone or paired with allow_splitk.
 tf32: permits rounding float32 inputs to tf32.
+fast_accum: permits FP8 sums to stay in the tensor cores' short accumulator for all of K.
 kernel: forces a kernel, by a name from explain().
 )";
 
@@ -34,10 +37,39 @@ constexpr const char* linear_doc = R"(Return activation(alpha * x @ w.T + beta *
 w is [N, K], and x has any leading axes. The keywords are those of matmul().
 )";
 
+constexpr const char* grouped_matmul_doc = R"(Return one product for each group.
+
+offsets, int32 or int64 [G], holds where each group ends. With s = slice(offsets[g - 1], offsets[g]):
+
+    a          b          result     given
+    [T, K]     [G, K, N]  [T, N]     offsets   result[s] = a[s] @ b[g]
+    [G, M, K]  [K, T]     [M, T]     offsets   result[:, s] = a[g] @ b[:, s]
+    [M, T]     [T, N]     [G, M, N]  offsets   result[g] = a[:, s] @ b[s]
+    [G, M, K]  [G, K, N]  [G, M, N]  counts    result[g, :counts[g]] = a[g, :counts[g]] @ b[g]
+    [G, M, K]  [G, K, N]  [G, M, N]  neither   result[g] = a[g] @ b[g]
+
+What no group covers is zero. The indices are read on the device, when the kernel runs.
+
+rows: in the first form, row t of the result takes row rows[t] of a.
+row_weights: in the first and fourth forms, multiplies each row of the result before it is rounded.
+bias: with two axes, one line for each group.
+The other keywords are those of matmul().
+)";
+
+constexpr const char* grouped_linear_doc =
+    "grouped_matmul(x, w.mT, ...), for the weights of G experts, of shape [G, N, K].";
+
+constexpr const char* matmul_many_doc = R"(Return the list of matmul(a, b, **keywords) for each (a, b) in pairs.
+
+The products are independent and on one device. A GPU runs those that can share a kernel in one launch.
+An entry (a, b, {"bias": ..., "out": ...}) has keywords of its own, which override the shared ones.
+)";
+
 constexpr const char* explain_doc =
     R"(Say which kernel matmul() would run with these arguments, and why others were passed over.
 
-Compiles nothing and touches no element. For linear(x, w), pass x and w.T.
+Compiles nothing and touches no element. For linear(x, w), pass x and w.mT. With offsets or counts it
+explains grouped_matmul().
 )";
 
 constexpr const char* prepare_doc =
@@ -93,30 +125,35 @@ nb::object explain(Call& call) {
 
 auto optional(const char* keyword) { return nb::arg(keyword).none() = nb::none(); }
 
-// `leading` describes the two operands and the bias, which is positional only for linear().
-template <class... Leading>
+// `leading` describes the arguments up to the bias, which differ in which of them are positional.
+template <class... GroupHandles, class... Leading>
 void define(nb::module_& module, const char* function, Verb verb, nb::object (*action)(Call&),
             const char* doc, const Leading&... leading) {
   using nb::handle;
   module.def(
       function,
-      [verb, action](handle left, handle right, handle bias, handle c, handle alpha, handle beta,
-                     handle activation, handle gate_layout, handle out, handle out_dtype, handle out_scale,
-                     handle reduction, handle tf32, handle kernel) {
-        Call call(verb, left, right,
+      [verb, action](handle left, handle right, GroupHandles... groups, handle bias, handle c, handle alpha,
+                     handle beta, handle activation, handle gate_layout, handle out, handle out_dtype,
+                     handle out_scale, handle reduction, handle tf32, handle fast_accum, handle kernel) {
+        Arrays arrays({verb.left_name(), left});
+        Call call(arrays, verb, left, right,
                   {bias, c, alpha, beta, activation, gate_layout, out, out_dtype, out_scale, reduction, tf32,
-                   kernel});
+                   fast_accum, kernel},
+                  {groups...});
         return action(call);
       },
       leading..., optional("c"), optional("alpha"), optional("beta"), optional("activation"),
       optional("gate_layout"), optional("out"), optional("out_dtype"), optional("out_scale"),
-      optional("reduction"), optional("tf32"), optional("kernel"), doc);
+      optional("reduction"), optional("tf32"), optional("fast_accum"), optional("kernel"), doc);
 }
 
-void define_like_matmul(nb::module_& module, const char* function, nb::object (*action)(Call&),
+void define_with_groups(nb::module_& module, const char* function, Verb verb, nb::object (*action)(Call&),
                         const char* doc) {
-  define(module, function, Verb::matmul, action, doc, "a"_a.none(), "b"_a.none(), nb::kw_only(),
-         optional("bias"));
+  using nb::handle;
+  define<handle, handle, handle, handle>(module, function, verb, action, doc, nb::arg(verb.left_name()).none(),
+                                         nb::arg(verb.right_name()).none(), optional("offsets"), nb::kw_only(),
+                                         optional("counts"), optional("rows"), optional("row_weights"),
+                                         optional("bias"));
 }
 
 nb::dict devices() {
@@ -128,13 +165,18 @@ nb::dict devices() {
 void define_module(nb::module_& module) {
   nb::register_exception_translator(translate);
   module.attr("version") = to_str(version());
-  define_like_matmul(module, "matmul", run, matmul_doc);
-  define_like_matmul(module, "explain", explain, explain_doc);
-  define_like_matmul(module, "prepare", prepare, prepare_doc);
-  define(module, "linear", Verb::linear, run, linear_doc, "x"_a.none(), "w"_a.none(), optional("bias"),
+  define(module, "matmul", {}, run, matmul_doc, "a"_a.none(), "b"_a.none(), nb::kw_only(), optional("bias"));
+  define(module, "linear", {.is_linear = true}, run, linear_doc, "x"_a.none(), "w"_a.none(), optional("bias"),
          nb::kw_only());
+  define_with_groups(module, "grouped_matmul", {.is_grouped = true}, run, grouped_matmul_doc);
+  define_with_groups(module, "grouped_linear", {.is_linear = true, .is_grouped = true}, run,
+                     grouped_linear_doc);
+  define_with_groups(module, "explain", {}, explain, explain_doc);
+  define_with_groups(module, "prepare", {}, prepare, prepare_doc);
+  module.def("matmul_many", matmul_many, "pairs"_a.none(), "keywords"_a, matmul_many_doc);
   module.def("devices", devices, devices_doc);
   define_config(module);
+  define_conversions(module);
 }
 
 }  // namespace

@@ -65,14 +65,19 @@ class Torch final : public Framework {
   // DLPack's own allocator would give a tensor whose storage is foreign to PyTorch, on which
   // record_stream() silently does nothing. The functions that compiled models allocate with give an ordinary
   // tensor at half the cost of new_empty(), but only on the current device.
-  [[nodiscard]] nb::object empty(nb::handle like, Device device, const Axes& shape,
+  [[nodiscard]] nb::object empty(nb::handle like, Device device, const Axes& shape, const Axes& strides,
                                  DType dtype) const override {
     const bool on_cpu = device.kind == DeviceKind::cpu;
     const nb::object& direct = on_cpu ? empty_on_cpu_ : empty_on_current_gpu_;
     if (!direct.is_none() && (on_cpu || is_current(device))) {
-      return direct(to_tuple(shape), to_tuple(contiguous_strides(shape)), dtype_object(dtype));
+      return direct(to_tuple(shape), to_tuple(strides), dtype_object(dtype));
     }
-    return like.attr("new_empty")(to_tuple(shape), nb::arg("dtype") = dtype_object(dtype));
+    return like.attr("new_empty_strided")(to_tuple(shape), to_tuple(strides),
+                                          nb::arg("dtype") = dtype_object(dtype));
+  }
+
+  [[nodiscard]] nb::object zeros(nb::handle like, const Axes& shape, DType dtype) const override {
+    return like.attr("new_zeros")(to_tuple(shape), nb::arg("dtype") = dtype_object(dtype));
   }
 
   [[nodiscard]] Stream current_stream(Device gpu) const override {

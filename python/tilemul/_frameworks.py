@@ -12,6 +12,9 @@ from typing import Any
 Shape = tuple[int, ...]
 Exported = tuple[object, str | None]  # A DLPack capsule, and the true dtype of one that crosses as integers.
 
+# NumPy cannot export the types of ml_dtypes, so they cross as these.
+_ML_DTYPES = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8", "float8_e8m0fnu": "uint8"}
+
 
 class Adapter(ABC):
     """The Python half of the binding's Framework."""
@@ -24,6 +27,14 @@ class Adapter(ABC):
     def empty(self, like: Any, shape: Shape, dtype: str) -> Any:
         """Allocate a dense array where `like` lives."""
 
+    def empty_column_major(self, like: Any, shape: Shape, dtype: str) -> Any:
+        return self.empty(like, (*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
+
+    def zeros(self, like: Any, shape: Shape, dtype: str) -> Any:
+        array = self.empty(like, shape, dtype)
+        array[...] = 0
+        return array
+
     def current_stream(self, gpu_index: int) -> int:
         """The handle of the stream that work on this GPU belongs on."""
         return 0
@@ -33,26 +44,26 @@ class Adapter(ABC):
 
 
 def _numpy_dtype(name: str) -> Any:
-    if name != "bfloat16":
+    if name not in _ML_DTYPES:
         return name
     try:
         import ml_dtypes
     except ImportError:
-        raise TypeError("NumPy has no bfloat16 of its own; pip install ml_dtypes") from None
-    return ml_dtypes.bfloat16
+        raise TypeError(f"NumPy has no {name} of its own; pip install ml_dtypes") from None
+    return getattr(ml_dtypes, name)
 
 
 def _export_numpy_style(array: Any, name: str, stream: int | None) -> Exported:
     dtype = array.dtype
-    disguised = dtype.type.__name__ == "bfloat16" and dtype.isnative
+    disguise = _ML_DTYPES.get(dtype.type.__name__) if dtype.isnative else None
     try:
-        capsule = (array.view("uint16") if disguised else array).__dlpack__(stream=stream, max_version=(1, 0))
+        capsule = (array.view(disguise) if disguise else array).__dlpack__(stream=stream, max_version=(1, 0))
     except BufferError as error:
         raise TypeError(
             f"{name}, of dtype {dtype} and strides {array.strides}, cannot be shared ({error}); "
             "copy it with astype() to float64, float32, float16, bfloat16 or int8"
         ) from None
-    return capsule, "bfloat16" if disguised else None
+    return capsule, dtype.type.__name__ if disguise else None
 
 
 class NumPy(Adapter):
@@ -113,6 +124,9 @@ class Jax(Adapter):
             self._allocators[device] = jax.jit(jax.numpy.zeros, static_argnums=(0, 1), out_shardings=sharding)
         return self._allocators[device](shape, dtype)
 
+    # JAX's arrays are always row-major, and these start as zeros.
+    empty_column_major = zeros = empty
+
     def finish(self, result: Any) -> None:
         (device,) = result.devices()
         if device.platform != "cpu":
@@ -165,6 +179,14 @@ def identify(value: object, name: str) -> str | None:
 def make_adapter(library: str) -> Adapter:
     adapters: dict[str, type[NumPy | CuPy | Jax]] = {"numpy": NumPy, "cupy": CuPy, "jax": Jax}
     return adapters[library]()
+
+
+def view_as_bytes(array: Any) -> Any:
+    return array.view(sys.modules["torch"].uint8 if _is_instance(array, "torch", "Tensor") else "uint8")
+
+
+def to_float64(array: Any) -> Any:
+    return array.double() if _is_instance(array, "torch", "Tensor") else array.astype("float64")
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,11 +1,14 @@
+from collections.abc import Sequence
 from typing import Any, Literal, Protocol, SupportsFloat, TypeAlias, TypedDict, TypeVar, Unpack
 
 from tilemul._explanation import Explanation
+from tilemul._operands import Operand, Packed
 
 class _Array(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 _ArrayT = TypeVar("_ArrayT", bound=_Array)
+_Input: TypeAlias = _Array | Operand
 _Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu", "swiglu_clamped"]
 _Reduction: TypeAlias = Literal["deterministic", "batch_invariant", "reduced_precision"]
 
@@ -20,16 +23,53 @@ class _Keywords(TypedDict, total=False):
     out_scale: SupportsFloat | _Array | None
     reduction: _Reduction | bool | tuple[bool, bool] | None
     tf32: bool | None
+    fast_accum: bool | None
     kernel: str | None
 
+class _GroupKeywords(_Keywords, total=False):
+    counts: _Array | None
+    rows: _Array | None
+    row_weights: _Array | None
+    bias: _Array | None
+
+class _SharedKeywords(_Keywords, total=False):
+    bias: _Array | None
+
+# An operand hides the type of its arrays, so the result's is known only if one side is dense.
 def matmul(
-    a: _ArrayT, b: _ArrayT, *, bias: _Array | None = None, **keywords: Unpack[_Keywords]
+    a: _ArrayT | Operand, b: _ArrayT | Operand, *, bias: _Array | None = None, **keywords: Unpack[_Keywords]
 ) -> _ArrayT: ...
-def linear(x: _ArrayT, w: _ArrayT, bias: _Array | None = None, **keywords: Unpack[_Keywords]) -> _ArrayT: ...
+def linear(
+    x: _ArrayT | Operand, w: _ArrayT | Operand, bias: _Array | None = None, **keywords: Unpack[_Keywords]
+) -> _ArrayT: ...
+def grouped_matmul(
+    a: _ArrayT | Operand, b: _ArrayT | Operand, offsets: _ArrayT | None = None, **keywords: Unpack[_GroupKeywords]
+) -> _ArrayT: ...
+def grouped_linear(
+    x: _ArrayT | Operand, w: _ArrayT | Operand, offsets: _ArrayT | None = None, **keywords: Unpack[_GroupKeywords]
+) -> _ArrayT: ...
+def matmul_many(
+    pairs: Sequence[tuple[_Input, _Input] | tuple[_Input, _Input, _SharedKeywords]],
+    **keywords: Unpack[_SharedKeywords],
+) -> list[Any]: ...
 def explain(
-    a: _Array, b: _Array, *, bias: _Array | None = None, **keywords: Unpack[_Keywords]
+    a: _Input, b: _Input, offsets: _Array | None = None, **keywords: Unpack[_GroupKeywords]
 ) -> Explanation: ...
-def prepare(a: _Array, b: _Array, *, bias: _Array | None = None, **keywords: Unpack[_Keywords]) -> str: ...
+def prepare(a: _Input, b: _Input, offsets: _Array | None = None, **keywords: Unpack[_GroupKeywords]) -> str: ...
+def check(operand: _Input) -> None: ...
+def to_dense(operand: Operand, dtype: object) -> list[Any]: ...
+def quantize(
+    x: _Array, dtype: object, block: tuple[int, int], scale_dtype: object, power_of_two: bool,
+    offsets: _Array | None, ragged_axis: int,
+) -> list[Any]: ...
+def pack(w: _Array, format: str, group_size: int | None, symmetric: bool) -> tuple[int, list[Any]]: ...
+def pack_codes(codes: _Array, format: str) -> list[Any]: ...
+def unpack_codes(operand: Packed) -> list[Any]: ...
+def compress(w: _Array) -> list[Any]: ...
+def prune(
+    w: _Array, algorithm: str | None, mask: _Array | None, *, dense: bool = False, compressed: bool = False,
+    transposed: bool = False, new_mask: bool = False,
+) -> list[Any]: ...
 def devices() -> dict[str, str]: ...
 def setting_names() -> list[str]: ...
 def get_setting(name: str, /) -> Any: ...

@@ -8,14 +8,15 @@ import dataclasses
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from tilemul import _native
-from tilemul._frameworks import dtype_name
+from tilemul._frameworks import dtype_name, to_float64
 
 Array = Any
 Block = tuple[int, int]
 Index = int | slice
+PackedFormat = Literal["int4", "int8", "float8_e4m3fn", "mxfp4", "nvfp4"]
 
 
 def _to_block(block: Any) -> Block:
@@ -83,7 +84,9 @@ class Operand:
 
     def to_dense(self, dtype: object = "float32") -> Array:
         """The matrix that this stands for, computed in float32 and rounded once."""
-        return _native.to_dense(self, dtype)
+        if dtype is not None and dtype_name(dtype) == "float64":
+            return to_float64(self.to_dense("float32"))
+        return _native.to_dense(self, dtype)[0]
 
     def __getitem__(self, key: Index | tuple[Index, ...]) -> Self:
         """Select along the leading axes, with integers and slices: experts[3], or experts[8:16]."""
@@ -167,7 +170,7 @@ class Packed(_RowEncoded):
     where g = j // group_size. Stored column j is the matrix's column order[j].
     """
 
-    format: str  # "int4", "int8", "float8_e4m3fn", "mxfp4" or "nvfp4".
+    format: PackedFormat
     columns: int  # K.
     group_size: int  # -1 is the whole row.
     codes: Array  # uint8 [..., N, a multiple of 16].
@@ -183,7 +186,7 @@ class Packed(_RowEncoded):
     def from_codes(
         codes: Array,
         scale: Array,
-        format: str,
+        format: PackedFormat,
         group_size: int,
         *,
         zeros: Array | None = None,
@@ -191,14 +194,14 @@ class Packed(_RowEncoded):
         order: Array | None = None,
     ) -> "Packed":
         """Pack `codes`, uint8 [..., N, K] with one code in each element. The other arrays are not copied."""
-        packed = _native.pack_codes(codes, format)
+        (packed,) = _native.pack_codes(codes, format)
         weights = Packed(format, codes.shape[-1], group_size, packed, scale, zeros, row_scale, order)
         _native.check(weights)
         return weights
 
     def to_codes(self) -> Array:
         """The `codes` that from_codes() takes: uint8 [..., N, K], in stored order."""
-        return _native.unpack_codes(self)
+        return _native.unpack_codes(self)[0]
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

@@ -1,0 +1,27 @@
+// Python values as the library's scalars and names. Only their types are checked here.
+#pragma once
+
+#include <string_view>
+
+#include "framework.hpp"
+#include "tilemul/operand.hpp"
+#include "tilemul/options.hpp"
+
+namespace tilemul::python {
+
+[[noreturn]] void refuse_type(Argument argument, std::string_view wanted);
+
+[[nodiscard]] bool is_array(Argument argument);
+
+// The text belongs to the Python string.
+[[nodiscard]] std::string_view to_text(Argument argument);
+[[nodiscard]] bool to_flag(Argument argument);
+[[nodiscard]] std::int64_t to_integer(Argument argument);
+[[nodiscard]] double to_number(Argument argument);
+[[nodiscard]] DType to_dtype(Argument argument);
+[[nodiscard]] Block to_block(Argument argument);
+
+// A mode's name, or PyTorch's allow_reduced_precision alone or paired with allow_splitk.
+[[nodiscard]] Reduction to_reduction(Argument argument);
+
+}  // namespace tilemul::python

@@ -1,0 +1,174 @@
+// Reads the fields of _operands.py's classes without running any Python, as a decode step needs.
+#include "arrays.hpp"
+
+#include <string>
+#include <utility>
+
+#include "arguments.hpp"
+#include "core/storage.hpp"
+#include "core/text.hpp"
+
+namespace tilemul::python {
+namespace {
+
+struct FieldName {
+  explicit FieldName(const char* name) : text(name), interned(PyUnicode_InternFromString(name)) {}
+
+  const char* text;
+  nb::handle interned;
+};
+
+// Never destroyed, because static destructors run after the interpreter's end.
+struct Classes {
+  nb::object module = nb::module_::import_("tilemul._operands");
+  nb::object scaled = module.attr("Scaled");
+  nb::object packed = module.attr("Packed");
+  nb::object sparse = module.attr("Sparse");
+  FieldName block{"block"};
+  FieldName codes{"codes"};
+  FieldName columns{"columns"};
+  FieldName data{"data"};
+  FieldName format{"format"};
+  FieldName group_size{"group_size"};
+  FieldName is_transposed{"is_transposed"};
+  FieldName order{"order"};
+  FieldName positions{"positions"};
+  FieldName row_scale{"row_scale"};
+  FieldName scale{"scale"};
+  FieldName values{"values"};
+  FieldName zeros{"zeros"};
+};
+
+const Classes& classes() {
+  static const Classes* known = nullptr;  // Not initialised in place: an import may let another thread in.
+  if (known == nullptr) known = new Classes;
+  return *known;
+}
+
+bool is_instance(nb::handle value, nb::handle type) {
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+}
+
+// One field of an operand, which errors call "w.scale". The operand is frozen, and so keeps the value alive.
+class Field {
+ public:
+  Field(Argument operand, const FieldName& field)
+      : name_(concat(operand.name, '.', field.text)), value_(nb::getattr(operand.value, field.interned)) {}
+
+  operator Argument() const { return {name_.c_str(), value_}; }  // NOLINT(google-explicit-constructor)
+
+ private:
+  std::string name_;
+  nb::object value_;
+};
+
+nb::object first_array_of(Argument operand) {
+  const Classes& known = classes();
+  if (is_instance(operand.value, known.scaled)) return nb::getattr(operand.value, known.data.interned);
+  if (is_instance(operand.value, known.packed)) return nb::getattr(operand.value, known.codes.interned);
+  if (is_instance(operand.value, known.sparse)) return nb::getattr(operand.value, known.values.interned);
+  return nb::borrow(operand.value);
+}
+
+const Framework& required_framework(Argument array) {
+  const Framework* framework = framework_of(array);
+  if (framework == nullptr) refuse_type(array, "a NumPy, PyTorch, CuPy or JAX array");
+  return *framework;
+}
+
+// Any other width is left for the library to refuse.
+void drop_padding(View& view, std::int64_t width) {
+  const int last = view.shape.size() - 1;
+  if (last >= 0 && view.shape[last] == padded_width(width, view.dtype)) view.shape[last] = width;
+}
+
+}  // namespace
+
+std::int64_t padded_width(std::int64_t width, DType dtype) {
+  return round_up(width, unit_bytes / size_bytes(dtype));
+}
+
+Arrays::Arrays(Argument first)
+    : first_name_(first.name),
+      first_array_(first_array_of(first)),
+      framework_(required_framework({first.name, first_array_})) {}
+
+MutableView Arrays::borrow(Argument array, Access access) {
+  if (Py_TYPE(array.value.ptr()) != Py_TYPE(first_array_.ptr()) && framework_of(array) != &framework_) {
+    refuse_type(array, concat("an array of the same library as ", first_name_, " (", type_text(first_array_),
+                              "), such as one from its from_dlpack()"));
+  }
+  Borrowed borrowed = framework_.borrow(array, access);
+  if (borrowed.owner.is_valid()) owners_.push_back(std::move(borrowed.owner));
+  return borrowed.view;
+}
+
+std::optional<View> Arrays::borrow_unless_none(Argument array) {
+  if (array.value.is_none()) return std::nullopt;
+  return borrow(array);
+}
+
+Operand Arrays::borrow_operand(Argument operand) {
+  if (Py_TYPE(operand.value.ptr()) != Py_TYPE(first_array_.ptr())) {
+    if (is_instance(operand.value, classes().scaled)) return borrow_scaled(operand);
+    if (is_instance(operand.value, classes().packed)) return borrow_packed(operand);
+    if (is_instance(operand.value, classes().sparse)) return borrow_sparse(operand);
+  }
+  return View(borrow(operand));
+}
+
+Scaled Arrays::borrow_scaled(Argument operand) {
+  const Classes& fields = classes();
+  return {.data = borrow(Field(operand, fields.data)),
+          .scale = borrow(Field(operand, fields.scale)),
+          .block = to_block(Field(operand, fields.block))};
+}
+
+Packed Arrays::borrow_packed(Argument operand) {
+  const Classes& fields = classes();
+  return {.format = parse_packed_format(to_text(Field(operand, fields.format))),
+          .columns = to_integer(Field(operand, fields.columns)),
+          .group_size = to_integer(Field(operand, fields.group_size)),
+          .codes = borrow(Field(operand, fields.codes)),
+          .scale = borrow(Field(operand, fields.scale)),
+          .zeros = borrow_unless_none(Field(operand, fields.zeros)),
+          .row_scale = borrow_unless_none(Field(operand, fields.row_scale)),
+          .order = borrow_unless_none(Field(operand, fields.order)),
+          .is_transposed = to_flag(Field(operand, fields.is_transposed))};
+}
+
+Sparse Arrays::borrow_sparse(Argument operand) {
+  const Classes& fields = classes();
+  Sparse sparse{.columns = to_integer(Field(operand, fields.columns)),
+                .values = borrow(Field(operand, fields.values)),
+                .positions = borrow(Field(operand, fields.positions)),
+                .scale = borrow_unless_none(Field(operand, fields.scale)),
+                .block = to_block(Field(operand, fields.block)),
+                .is_transposed = to_flag(Field(operand, fields.is_transposed))};
+  drop_padding(sparse.values, kept_columns(sparse.values.dtype, sparse.columns));
+  drop_padding(sparse.positions, position_bytes(sparse.values.dtype, sparse.columns));
+  return sparse;
+}
+
+Allocation Arrays::adopt(nb::object fresh) {
+  const MutableView view = borrow({"the result", fresh}, Access::initialize);
+  return {std::move(fresh), view};
+}
+
+Allocation Arrays::allocate(Device device, const Axes& shape, DType dtype) {
+  return allocate_preferring(device, shape, contiguous_strides(shape), dtype);
+}
+
+Allocation Arrays::allocate_preferring(Device device, const Axes& shape, const Axes& strides, DType dtype) {
+  return adopt(framework_.empty(first_array_, device, shape, strides, dtype));
+}
+
+Allocation Arrays::allocate_zeros(const Axes& shape, DType dtype) {
+  return adopt(framework_.zeros(first_array_, shape, dtype));
+}
+
+Stream Arrays::current_stream(Device device) const {
+  return device.kind == DeviceKind::cpu ? Stream() : framework_.current_stream(device);
+}
+
+}  // namespace tilemul::python

@@ -1,0 +1,54 @@
+// The arrays of one Python call, which all belong to one framework, as views and operands.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "framework.hpp"
+#include "tilemul/operand.hpp"
+
+namespace tilemul::python {
+
+// A new array, and its memory.
+struct Allocation {
+  nb::object array;
+  MutableView view;
+};
+
+// In Python a Sparse operand's rows are padded to 16 bytes, so that any framework can hold and copy them.
+[[nodiscard]] std::int64_t padded_width(std::int64_t width, DType dtype);
+
+// Lives within one Python call, and keeps every view that it gave out valid until then.
+class Arrays {
+ public:
+  // `first` is an array or an operand, and decides the framework.
+  explicit Arrays(Argument first);
+
+  [[nodiscard]] MutableView borrow(Argument array, Access access = Access::read);
+  [[nodiscard]] std::optional<View> borrow_unless_none(Argument array);
+
+  // A dense array, or one of the classes of _operands.py.
+  [[nodiscard]] Operand borrow_operand(Argument operand);
+
+  // `device` is that of the first array.
+  [[nodiscard]] Allocation allocate(Device device, const Axes& shape, DType dtype);
+  [[nodiscard]] Allocation allocate_preferring(Device device, const Axes& shape, const Axes& strides,
+                                               DType dtype);
+  [[nodiscard]] Allocation allocate_zeros(const Axes& shape, DType dtype);
+
+  [[nodiscard]] Stream current_stream(Device device) const;
+  void finish(nb::handle result, Access access) const { framework_.finish(result, access); }
+
+ private:
+  [[nodiscard]] Allocation adopt(nb::object fresh);
+  [[nodiscard]] Scaled borrow_scaled(Argument operand);
+  [[nodiscard]] Packed borrow_packed(Argument operand);
+  [[nodiscard]] Sparse borrow_sparse(Argument operand);
+
+  const char* first_name_;
+  nb::object first_array_;
+  const Framework& framework_;
+  std::vector<nb::object> owners_;  // Stays empty for PyTorch, whose tensors are borrowed as they are.
+};
+
+}  // namespace tilemul::python

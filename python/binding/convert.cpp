@@ -1,0 +1,198 @@
+// Each conversion allocates its results with the input's framework, queues the work on that framework's
+// stream, and returns bare arrays. _convert.py makes operands of them, and has the documentation.
+#include "convert.hpp"
+
+#include <utility>
+#include <vector>
+
+#include "arguments.hpp"
+#include "arrays.hpp"
+#include "core/check_operand.hpp"
+#include "core/storage.hpp"
+#include "core/text.hpp"
+#include "tilemul/convert.hpp"
+
+namespace tilemul::python {
+namespace {
+
+Axes with_last(Axes shape, std::int64_t extent) {
+  shape[shape.size() - 1] = extent;
+  return shape;
+}
+
+std::int64_t last_of(const Axes& shape) { return shape[shape.size() - 1]; }
+
+// One input, and the results in the order in which they were added.
+class Conversion {
+ public:
+  explicit Conversion(Argument source)
+      : arrays(source), operand(arrays.borrow_operand(source)), source_(source) {}
+
+  [[nodiscard]] const View& matrix() const {
+    const View* dense = std::get_if<View>(&operand);
+    if (dense == nullptr) refuse_type(source_, "a dense array, such as its to_dense()");
+    if (dense->shape.size() < 2) {
+      fail(ErrorCode::invalid_argument, source_.name, " has shape ", axes_text(dense->shape),
+           "; give it at least two axes");
+    }
+    return *dense;
+  }
+
+  MutableView add(const Axes& shape, DType dtype) {
+    return keep(arrays.allocate(operand.device(), shape, dtype));
+  }
+
+  MutableView add_preferring(const Axes& shape, const Axes& strides, DType dtype) {
+    return keep(arrays.allocate_preferring(operand.device(), shape, strides, dtype));
+  }
+
+  MutableView add(const ArraySpec& spec) { return add_preferring(spec.shape, spec.strides, spec.dtype); }
+
+  // The array has rows of whole units. The view leaves out their padding, which is zero.
+  MutableView add_padded(const ArraySpec& spec) {
+    const Axes padded = with_last(spec.shape, padded_width(last_of(spec.shape), spec.dtype));
+    if (padded == spec.shape) return add(spec.shape, spec.dtype);
+    MutableView view = keep(arrays.allocate_zeros(padded, spec.dtype));
+    view.shape = spec.shape;
+    return view;
+  }
+
+  SparseArrays<MutableView> add_sparse(const Axes& shape, DType dtype) {
+    const SparseArrays<ArraySpec> specs = sparse_arrays(shape, dtype);
+    return {add_padded(specs.values), add_padded(specs.positions)};
+  }
+
+  // Calls work(stream) without the GIL.
+  template <class Work>
+  nb::list run(const Work& work) {
+    const Stream stream = arrays.current_stream(operand.device());
+    {
+      const nb::gil_scoped_release unlocked;
+      work(stream);
+    }
+    for (const nb::handle result : results_) arrays.finish(result, Access::initialize);
+    return results_;
+  }
+
+  Arrays arrays;
+  const Operand operand;
+
+ private:
+  MutableView keep(const Allocation& fresh) {
+    results_.append(fresh.array);
+    return fresh.view;
+  }
+
+  Argument source_;
+  nb::list results_;
+};
+
+void check(nb::handle operand) {
+  const Argument argument{"operand", operand};
+  check_operand(argument.name, Arrays(argument).borrow_operand(argument));
+}
+
+nb::list expand(nb::handle operand, nb::handle dtype) {
+  Conversion conversion({"operand", operand});
+  check_operand("operand", conversion.operand);  // Before its shape decides how much is allocated.
+  const MutableView out = conversion.add(conversion.operand.shape(), to_dtype({"dtype", dtype}));
+  return conversion.run([&](Stream stream) { to_dense(conversion.operand, out, stream); });
+}
+
+nb::list quantize_array(nb::handle x, nb::handle dtype, nb::handle block, nb::handle scale_dtype,
+                        nb::handle power_of_two, nb::handle offsets, int ragged_axis) {
+  Conversion conversion({"x", x});
+  const View& matrix = conversion.matrix();
+  const Quantization quantization{.block = to_block({"block", block}),
+                                  .power_of_two = to_flag({"power_of_two", power_of_two}),
+                                  .offsets = conversion.arrays.borrow_unless_none({"offsets", offsets}),
+                                  .ragged_axis = ragged_axis};
+  const ArraySpec scales = scale_array(matrix.shape, quantization, to_dtype({"scale_dtype", scale_dtype}));
+  // A multiply wants K contiguous.
+  const Axes strides = ragged_axis == -2 ? swap_last_two(contiguous_strides(swap_last_two(matrix.shape)))
+                                         : contiguous_strides(matrix.shape);
+  const MutableView data = conversion.add_preferring(matrix.shape, strides, to_dtype({"dtype", dtype}));
+  const MutableView scale = conversion.add(scales);
+  return conversion.run([&](Stream stream) { quantize(matrix, quantization, data, scale, stream); });
+}
+
+// The group size that was used, then codes, scale, and whichever of zeros and row_scale the format has.
+nb::tuple pack_array(nb::handle w, nb::handle format, nb::handle group_size, nb::handle symmetric) {
+  Conversion conversion({"w", w});
+  const View& matrix = conversion.matrix();
+  Packing packing{.format = parse_packed_format(to_text({"format", format})),
+                  .symmetric = to_flag({"symmetric", symmetric})};
+  if (!group_size.is_none()) packing.group_size = to_integer({"group_size", group_size});
+  const PackedArrays<ArraySpec> specs = packed_arrays(matrix.shape, matrix.dtype, packing);
+  PackedArrays<MutableView> out{conversion.add_padded(specs.codes), conversion.add(specs.scale)};
+  if (specs.zeros) out.zeros = conversion.add(*specs.zeros);
+  if (specs.row_scale) out.row_scale = conversion.add(*specs.row_scale);
+  std::int64_t used = 0;
+  const nb::list arrays =
+      conversion.run([&](Stream stream) { used = pack(matrix, packing, out, stream).group_size; });
+  return nb::make_tuple(used, arrays);
+}
+
+nb::list pack_code_array(nb::handle codes, nb::handle format_name) {
+  Conversion conversion({"codes", codes});
+  const View& matrix = conversion.matrix();
+  const PackedFormat format = parse_packed_format(to_text({"format", format_name}));
+  const MutableView packed =
+      conversion.add(with_last(matrix.shape, code_bytes(format, last_of(matrix.shape))), DType::uint8);
+  return conversion.run([&](Stream stream) { pack_codes(matrix, format, packed, stream); });
+}
+
+nb::list unpack_code_array(nb::handle weights) {
+  Conversion conversion({"operand", weights});
+  check_operand("operand", conversion.operand);
+  const auto& packed = std::get<Packed>(conversion.operand);
+  const MutableView codes = conversion.add(with_last(packed.codes.shape, packed.columns), DType::uint8);
+  return conversion.run([&](Stream stream) { unpack_codes(packed.codes, packed.format, codes, stream); });
+}
+
+nb::list compress_array(nb::handle w) {
+  Conversion conversion({"w", w});
+  const View& matrix = conversion.matrix();
+  const SparseArrays<MutableView> out = conversion.add_sparse(matrix.shape, matrix.dtype);
+  return conversion.run([&](Stream stream) { compress(matrix, out, stream); });
+}
+
+// By `mask` if there is one, else by `algorithm`. The results are in the order of the flags.
+nb::list prune_array(nb::handle w, nb::handle algorithm, nb::handle mask, bool dense, bool compressed,
+                     bool transposed, bool new_mask) {
+  Conversion conversion({"w", w});
+  const View& matrix = conversion.matrix();
+  const std::optional<View> saved = conversion.arrays.borrow_unless_none({"mask", mask});
+  const Pruning pruning = saved ? Pruning{} : parse_pruning(to_text({"algorithm", algorithm}));
+  Pruned out;
+  if (dense) out.dense = conversion.add(matrix.shape, matrix.dtype);
+  if (compressed) out.compressed = conversion.add_sparse(matrix.shape, matrix.dtype);
+  if (transposed) out.transposed = conversion.add_sparse(swap_last_two(matrix.shape), matrix.dtype);
+  if (new_mask) {
+    out.mask = conversion.add(with_last(matrix.shape, divide_up(last_of(matrix.shape), 8)), DType::uint8);
+  }
+  return conversion.run([&](Stream stream) {
+    saved ? apply_mask(matrix, *saved, out, stream) : prune(matrix, pruning, out, stream);
+  });
+}
+
+// None passes too, so that it is refused by the argument's name.
+auto any(const char* name) { return nb::arg(name).none(); }
+
+}  // namespace
+
+void define_conversions(nb::module_& module) {
+  module.def("check", check, any("operand"));
+  module.def("to_dense", expand, any("operand"), any("dtype"));
+  module.def("quantize", quantize_array, any("x"), any("dtype"), any("block"), any("scale_dtype"),
+             any("power_of_two"), any("offsets"), nb::arg("ragged_axis"));
+  module.def("pack", pack_array, any("w"), any("format"), any("group_size"), any("symmetric"));
+  module.def("pack_codes", pack_code_array, any("codes"), any("format"));
+  module.def("unpack_codes", unpack_code_array, any("operand"));
+  module.def("compress", compress_array, any("w"));
+  module.def("prune", prune_array, any("w"), any("algorithm"), any("mask"), nb::kw_only(),
+             nb::arg("dense") = false, nb::arg("compressed") = false, nb::arg("transposed") = false,
+             nb::arg("new_mask") = false);
+}
+
+}  // namespace tilemul::python
