@@ -62,7 +62,8 @@ Block to_block(Argument argument) {
   PyObject* value = argument.value.ptr();
   if ((!PyTuple_Check(value) && !PyList_Check(value)) || PySequence_Fast_GET_SIZE(value) != 2) {
     fail(ErrorCode::invalid_type, argument.name, " is ", nb::repr(argument.value).c_str(),
-         "; pass the extent that one scale covers as two integers, such as (1, 128), with -1 for a whole axis");
+         "; pass the extent that one scale covers as two integers, such as (1, 128), with -1 for a whole "
+         "axis");
   }
   const nb::object rows = nb::borrow(PySequence_Fast_GET_ITEM(value, 0));
   const nb::object columns = nb::borrow(PySequence_Fast_GET_ITEM(value, 1));

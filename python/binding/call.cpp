@@ -140,7 +140,8 @@ Workspace Call::take_workspace(std::size_t bytes) {
 Explanation Call::explain() {
   const MutableView out = out_for_planning();
   const nb::gil_scoped_release unlocked;
-  return groups_ ? tilemul::explain(a_, b_, *groups_, out, options_) : tilemul::explain(a_, b_, out, options_);
+  return groups_ ? tilemul::explain(a_, b_, *groups_, out, options_)
+                 : tilemul::explain(a_, b_, out, options_);
 }
 
 std::string Call::prepare() {

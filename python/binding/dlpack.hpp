@@ -67,11 +67,11 @@ struct ExchangeTable {
     DType dtype;
   };
   static constexpr Row rows[] = {
-      {NumberKind::brain_float, 16, DType::bfloat16}, {NumberKind::ieee_float, 16, DType::float16},
-      {NumberKind::ieee_float, 32, DType::float32},   {NumberKind::ieee_float, 64, DType::float64},
-      {NumberKind::signed_integer, 8, DType::int8},   {NumberKind::signed_integer, 32, DType::int32},
-      {NumberKind::signed_integer, 64, DType::int64}, {NumberKind::unsigned_integer, 8, DType::uint8},
-      {NumberKind::float8_e4m3fn, 8, DType::float8_e4m3fn}, {NumberKind::float8_e5m2, 8, DType::float8_e5m2},
+      {NumberKind::brain_float, 16, DType::bfloat16},        {NumberKind::ieee_float, 16, DType::float16},
+      {NumberKind::ieee_float, 32, DType::float32},          {NumberKind::ieee_float, 64, DType::float64},
+      {NumberKind::signed_integer, 8, DType::int8},          {NumberKind::signed_integer, 32, DType::int32},
+      {NumberKind::signed_integer, 64, DType::int64},        {NumberKind::unsigned_integer, 8, DType::uint8},
+      {NumberKind::float8_e4m3fn, 8, DType::float8_e4m3fn},  {NumberKind::float8_e5m2, 8, DType::float8_e5m2},
       {NumberKind::float8_e8m0fnu, 8, DType::float8_e8m0fnu}};
   for (const Row& row : rows) {
     if (row.kind == tensor.kind && row.bits == tensor.bits && tensor.lanes == 1) return row.dtype;

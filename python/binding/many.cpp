@@ -14,13 +14,13 @@ namespace {
 
 void assign(Keywords& keywords, const nb::dict& given) {
   static constexpr auto names = std::to_array<std::string_view>(
-      {"bias", "c", "alpha", "beta", "activation", "gate_layout", "out", "out_dtype", "out_scale", "reduction",
-       "tf32", "fast_accum", "kernel"});
-  auto& [bias, c, alpha, beta, activation, gate_layout, out, out_dtype, out_scale, reduction, tf32, fast_accum,
-         kernel] = keywords;
-  const std::array<nb::handle*, names.size()> slots{&bias,      &c,    &alpha,      &beta,      &activation,
-                                                    &gate_layout, &out, &out_dtype, &out_scale, &reduction,
-                                                    &tf32,      &fast_accum, &kernel};
+      {"bias", "c", "alpha", "beta", "activation", "gate_layout", "out", "out_dtype", "out_scale",
+       "reduction", "tf32", "fast_accum", "kernel"});
+  auto& [bias, c, alpha, beta, activation, gate_layout, out, out_dtype, out_scale, reduction, tf32,
+         fast_accum, kernel] = keywords;
+  const std::array<nb::handle*, names.size()> slots{
+      &bias,      &c,         &alpha,     &beta, &activation, &gate_layout, &out,
+      &out_dtype, &out_scale, &reduction, &tf32, &fast_accum, &kernel};
   for (const auto [key, value] : given) {
     *slots.at(index_of(to_text({"a keyword", key}), names, "keyword")) = value;
   }

@@ -59,7 +59,8 @@ The other keywords are those of matmul().
 constexpr const char* grouped_linear_doc =
     "grouped_matmul(x, w.mT, ...), for the weights of G experts, of shape [G, N, K].";
 
-constexpr const char* matmul_many_doc = R"(Return the list of matmul(a, b, **keywords) for each (a, b) in pairs.
+constexpr const char* matmul_many_doc =
+    R"(Return the list of matmul(a, b, **keywords) for each (a, b) in pairs.
 
 The products are independent and on one device. A GPU runs those that can share a kernel in one launch.
 An entry (a, b, {"bias": ..., "out": ...}) has keywords of its own, which override the shared ones.
@@ -150,10 +151,10 @@ void define(nb::module_& module, const char* function, Verb verb, nb::object (*a
 void define_with_groups(nb::module_& module, const char* function, Verb verb, nb::object (*action)(Call&),
                         const char* doc) {
   using nb::handle;
-  define<handle, handle, handle, handle>(module, function, verb, action, doc, nb::arg(verb.left_name()).none(),
-                                         nb::arg(verb.right_name()).none(), optional("offsets"), nb::kw_only(),
-                                         optional("counts"), optional("rows"), optional("row_weights"),
-                                         optional("bias"));
+  define<handle, handle, handle, handle>(module, function, verb, action, doc,
+                                         nb::arg(verb.left_name()).none(), nb::arg(verb.right_name()).none(),
+                                         optional("offsets"), nb::kw_only(), optional("counts"),
+                                         optional("rows"), optional("row_weights"), optional("bias"));
 }
 
 nb::dict devices() {

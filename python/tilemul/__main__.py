@@ -1,5 +1,5 @@
 """`python -m tilemul`, which is the same as the `tilemul` command."""
 
-from tilemul._cli import app
+from tilemul.cli import app
 
 app(prog_name="tilemul")

@@ -118,7 +118,9 @@ def prune_and_compress(w: Array, algorithm: Algorithm | None = None, *, mask: Ar
     mask: in place of an algorithm, the mask that a tile algorithm gave earlier.
     """
     if mask is not None and algorithm is not None:
-        raise ValueError(f"algorithm is {algorithm!r}, but mask already says which cells to keep; pass only one")
+        raise ValueError(
+            f"algorithm is {algorithm!r}, but mask already says which cells to keep; pass only one"
+        )
     chosen = "largest_abs_values_greedy" if algorithm is None else algorithm
     both = chosen != "magnitude"
     values, positions, *others = _native.prune(

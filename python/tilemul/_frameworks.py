@@ -13,7 +13,12 @@ Shape = tuple[int, ...]
 Exported = tuple[object, str | None]  # A DLPack capsule, and the true dtype of one that crosses as integers.
 
 # NumPy cannot export the types of ml_dtypes, so they cross as these.
-_ML_DTYPES = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8", "float8_e8m0fnu": "uint8"}
+_ML_DTYPES = {
+    "bfloat16": "uint16",
+    "float8_e4m3fn": "uint8",
+    "float8_e5m2": "uint8",
+    "float8_e8m0fnu": "uint8",
+}
 
 
 class Adapter(ABC):

@@ -43,10 +43,16 @@ def linear(
     x: _ArrayT | Operand, w: _ArrayT | Operand, bias: _Array | None = None, **keywords: Unpack[_Keywords]
 ) -> _ArrayT: ...
 def grouped_matmul(
-    a: _ArrayT | Operand, b: _ArrayT | Operand, offsets: _ArrayT | None = None, **keywords: Unpack[_GroupKeywords]
+    a: _ArrayT | Operand,
+    b: _ArrayT | Operand,
+    offsets: _ArrayT | None = None,
+    **keywords: Unpack[_GroupKeywords],
 ) -> _ArrayT: ...
 def grouped_linear(
-    x: _ArrayT | Operand, w: _ArrayT | Operand, offsets: _ArrayT | None = None, **keywords: Unpack[_GroupKeywords]
+    x: _ArrayT | Operand,
+    w: _ArrayT | Operand,
+    offsets: _ArrayT | None = None,
+    **keywords: Unpack[_GroupKeywords],
 ) -> _ArrayT: ...
 def matmul_many(
     pairs: Sequence[tuple[_Input, _Input] | tuple[_Input, _Input, _SharedKeywords]],
@@ -55,20 +61,33 @@ def matmul_many(
 def explain(
     a: _Input, b: _Input, offsets: _Array | None = None, **keywords: Unpack[_GroupKeywords]
 ) -> Explanation: ...
-def prepare(a: _Input, b: _Input, offsets: _Array | None = None, **keywords: Unpack[_GroupKeywords]) -> str: ...
+def prepare(
+    a: _Input, b: _Input, offsets: _Array | None = None, **keywords: Unpack[_GroupKeywords]
+) -> str: ...
 def check(operand: _Input) -> None: ...
 def to_dense(operand: Operand, dtype: object) -> list[Any]: ...
 def quantize(
-    x: _Array, dtype: object, block: tuple[int, int], scale_dtype: object, power_of_two: bool,
-    offsets: _Array | None, ragged_axis: int,
+    x: _Array,
+    dtype: object,
+    block: tuple[int, int],
+    scale_dtype: object,
+    power_of_two: bool,
+    offsets: _Array | None,
+    ragged_axis: int,
 ) -> list[Any]: ...
 def pack(w: _Array, format: str, group_size: int | None, symmetric: bool) -> tuple[int, list[Any]]: ...
 def pack_codes(codes: _Array, format: str) -> list[Any]: ...
 def unpack_codes(operand: Packed) -> list[Any]: ...
 def compress(w: _Array) -> list[Any]: ...
 def prune(
-    w: _Array, algorithm: str | None, mask: _Array | None, *, dense: bool = False, compressed: bool = False,
-    transposed: bool = False, new_mask: bool = False,
+    w: _Array,
+    algorithm: str | None,
+    mask: _Array | None,
+    *,
+    dense: bool = False,
+    compressed: bool = False,
+    transposed: bool = False,
+    new_mask: bool = False,
 ) -> list[Any]: ...
 def devices() -> dict[str, str]: ...
 def setting_names() -> list[str]: ...

@@ -2,16 +2,19 @@
 
 import json
 import statistics
+from dataclasses import replace
 from typing import get_args
 
 import pytest
 from typer.testing import CliRunner
 
 import tilemul as tm
-from tilemul._cli import app
 from tilemul.bench import cases, machines, timing
-from tilemul.bench.check import Checker
-from tilemul.bench.operands import NumPyLibrary, Operands
+from tilemul.bench.check import fault_of
+from tilemul.bench.formats import FORMATS
+from tilemul.bench.libraries import NumPyLibrary, TorchLibrary
+from tilemul.bench.operands import Operands
+from tilemul.cli import app
 
 
 @pytest.fixture(autouse=True)
@@ -46,11 +49,39 @@ def test_summary_follows_from_the_results():
         "--dtype int8",
         "--dtype bf16 --layout tn --activation swiglu --bias",
         "--dtype bf16 --reduction batch_invariant --baseline plain",
+        "--format fp8-row --fast-accum --bias --activation gelu",
+        "--format int4-weights --baseline plain",
+        "--experts 5",
+        "--experts 5 --gradient",
+        "--experts 5 --format fp8-block --activation swiglu",
+        *(f"--format {name}" for name in FORMATS),
     ],
 )
 def test_variants(device, options):
-    (result,) = bench(f"--device {device} --shape 24x40x64 {options}")["result"]
+    (result,) = bench(f"--device {device} --sample-ms 0.1 --shape 24x48x64 {options}")["result"]
     assert result["baseline_fault"] is None
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("torch")
+@pytest.mark.parametrize("name", ["sparse", "sparse-fp8 --fast-accum"])
+def test_cusparselt_computes_the_same_product(name):
+    (result,) = bench(f"--shape 128x256x512 --baseline cusparselt --format {name}")["result"]
+    assert result["baseline_fault"] is None
+
+
+@pytest.mark.usefixtures("torch")
+def test_only_live_experts_count_as_traffic():
+    (result,) = bench("--device cpu --sample-ms 0.1 --shape 1x16x32 --experts 7")["result"]
+    assert result["weight_bytes"] == pytest.approx(16 * 32 * 2)
+
+
+@pytest.mark.parametrize("count", [2, 3, 8, 9])
+def test_copies_are_equal_and_apart(torch, count):
+    array = torch.randn(5, 8)[:, :7].T
+    copies = TorchLibrary("cpu").copies(array, count)
+    assert all(torch.equal(copy, array) and copy.stride() == array.stride() for copy in copies)
+    assert len({copy.data_ptr() for copy in copies}) == count
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch):
@@ -61,23 +92,40 @@ def test_a_wrong_result_is_not_timed(monkeypatch):
     assert "wrong" in records["failure"][0]["reason"]
 
 
+def fault_after_damage(operands, damage):
+    """The undamaged result must pass. Then its last element is damaged."""
+    _, ours = operands.fill().ours(operands.case)
+    assert fault_of(ours, operands, most_rows=16) is None
+
+    def damaged(weights):
+        result = ours.multiply(weights)
+        result[(-1,) * result.ndim] += damage
+        return result
+
+    return fault_of(replace(ours, multiply=damaged), operands, most_rows=16)
+
+
 @pytest.mark.parametrize("layout", get_args(cases.Layout))
 @pytest.mark.parametrize(("damage", "message"), [(0.01, "[99, 39]"), (float("nan"), "not written")])
 def test_the_check_finds_one_bad_element(layout, damage, message):
-    case = cases.Case(100, 40, 256, cases.Variant("f32", layout))
-    operands = Operands(NumPyLibrary(), case, copies=1).fill()
-    assert (operands.a.flags.c_contiguous, operands.weights[0].flags.c_contiguous) == tuple(
-        letter == "n" for letter in layout
-    )
+    operands = Operands(NumPyLibrary(), cases.Case(100, 40, 256, cases.Variant("f32", layout)))
+    assert [operands.a.flags.c_contiguous, operands.b.flags.c_contiguous] == [each == "n" for each in layout]
+    assert message in fault_after_damage(operands, damage)
 
-    def damaged(copy):
-        result = operands.ours(case)(copy)
-        result[-1, -1] += damage
-        return result
 
-    checker = Checker(operands, most_rows=16)
-    assert checker.fault(operands.ours(case), case) is None
-    assert message in checker.fault(damaged, case)
+@pytest.mark.usefixtures("torch")
+@pytest.mark.parametrize(
+    ("options", "groups", "place"),
+    [
+        ({"format": "fp8-row", "fast_accum": True}, 0, "[99, 39]"),
+        ({"format": "int4-weights"}, 0, "[99, 39]"),
+        ({"format": "fp8-block"}, 3, "[99, 39]"),
+        ({"gradient": True}, 3, "[2, 39, 255]"),
+    ],
+)
+def test_the_looser_bounds_still_find_one(options, groups, place):
+    operands = Operands(TorchLibrary("cpu"), cases.Case(100, 40, 256, cases.Variant(**options), groups))
+    assert place in fault_after_damage(operands, 0.1)
 
 
 def test_contenders_alternate_and_get_their_medians():
@@ -96,6 +144,10 @@ def test_contenders_alternate_and_get_their_medians():
         ("--shape 3x4", "MxNxK"),
         ("--suite decod", "decode"),
         ("--suite all --dtype fp16", "their own options"),
+        ("--shape 8x8x8 --gradient", "--experts"),
+        ("--shape 8x8x8 --fast-accum", "fp8-row"),
+        ("--shape 8x8x8 --baseline cusparselt", "--format sparse"),
+        ("--suite scaled --device cpu", "for a GPU"),
         ("--rounds 2", "--rounds"),
         ("--device cuda:99", "choose from"),
     ],

@@ -1,16 +1,21 @@
-"""What can be measured: one case, and the named suites of cases."""
+"""What can be measured: a case, and a group of cases that differ only in their shapes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+import math
+import random
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal
 
-Shape = tuple[int, int, int]  # M, N, K
+from tilemul.bench.formats import FORMATS
+
+Shape = tuple[int, ...]  # M, N and K, and for a grouped multiply also G.
 
 # How x and w are stored, in the letters of row-major BLAS: "nt" is x @ w.T, with x [M, K] and w [N, K].
 Layout = Literal["nt", "nn", "tn", "tt"]
 Precision = Literal["bf16", "fp16", "tf32", "int8", "f32", "f64"]
 # "plain" is tilemul itself with none of the case's options, which shows what those options cost.
-Baseline = Literal["peer", "plain"]
+Baseline = Literal["peer", "plain", "cusparselt"]
 
 DTYPE_NAMES: dict[Precision, str] = {
     "bf16": "bfloat16",
@@ -30,11 +35,33 @@ class Variant:
 
     precision: Precision = "bf16"
     layout: Layout = "nt"
+    format: str | None = (
+        None  # A key of FORMATS. `precision` is then that of the dense arrays and the result.
+    )
+    gradient: bool = False  # Of the experts' weights, dy.T @ x, in place of the forward product.
+    fast_accum: bool = False
     reduction: str = "deterministic"
     activation: str | None = None
     bias: bool = False
     kernel: str | None = None
     baseline: Baseline = "peer"
+
+    def __post_init__(self) -> None:
+        if self.format and self.dtype in ("int8", "float64"):
+            raise ValueError(
+                f"--format {self.format} cannot be made from {self.precision}; choose --dtype bf16"
+            )
+        if self.fast_accum and not self.is_8_bit:
+            raise ValueError("--fast-accum is for FP8 sums; add a format such as --format fp8-row")
+        if self.gradient and (self.format or self.has_epilogue or self.layout != "nt"):
+            raise ValueError("--gradient takes no --format, --layout, --bias or --activation")
+        if self.baseline == "cusparselt" and self.format not in ("sparse", "sparse-fp8"):
+            raise ValueError("--baseline cusparselt needs --format sparse or sparse-fp8")
+
+    @property
+    def is_8_bit(self) -> bool:
+        """Whether x is quantised as well as w."""
+        return self.format is not None and FORMATS[self.format].of_x is not None
 
     @property
     def dtype(self) -> str:
@@ -49,7 +76,7 @@ class Variant:
         return self.bias or self.activation is not None
 
     def plain(self) -> "Variant":
-        return Variant(self.precision, self.layout)
+        return Variant(self.precision, self.layout, gradient=self.gradient)
 
     def keywords(self, bias: Any) -> dict[str, Any]:
         """The keywords of matmul(), given the array to use if there is a bias."""
@@ -58,50 +85,82 @@ class Variant:
             "activation": self.activation,
             "reduction": self.reduction,
             "tf32": self.precision == "tf32",
+            "fast_accum": self.fast_accum,
             "kernel": self.kernel,
         }
 
     def __str__(self) -> str:
         words = [
-            self.precision,
+            self.format,
+            (self.precision != "bf16" or not self.format) and self.precision,
+            self.gradient and "gradient",
+            self.fast_accum and "fast_accum",
             self.layout != "nt" and self.layout,
             self.reduction != "deterministic" and self.reduction,
             self.bias and "bias",
             self.activation,
-            self.baseline == "plain" and "vs plain",
+            self.baseline != "peer" and f"vs {self.baseline}",
         ]
         return " ".join(word for word in words if word)
 
 
+@cache
+def _share_out(rows: int, groups: int) -> tuple[int, ...]:
+    """As unevenly as a router does: each row picks a group, by odds drawn from Dirichlet(2)."""
+    generator = random.Random(0)
+    odds = [generator.gammavariate(2, 1) for _ in range(groups)]
+    picks = Counter(generator.choices(range(groups), odds, k=rows))
+    return tuple(picks[group] for group in range(groups))
+
+
 @dataclass(frozen=True)
 class Case:
-    m: int
+    m: int  # Of all groups together.
     n: int  # Of w. A gated activation's result has half as many columns.
     k: int
-    variant: Variant = field(default_factory=Variant)
+    variant: Variant
+    groups: int = 0  # 0 is not grouped.
+
+    def __post_init__(self) -> None:
+        if self.variant.gradient and not self.groups:
+            raise ValueError("--gradient is for experts; use --suite experts, or add --experts to --shape")
+        # PyTorch meets a column-major x with an assertion on the device, which ends the run.
+        if self.groups and (self.variant.layout[0] == "t" or self.variant.baseline == "cusparselt"):
+            raise ValueError("experts have no peer for --layout tn or tt, or in cuSPARSELt")
 
     @property
-    def out_columns(self) -> int:
-        return self.n // 2 if self.variant.activation in GATED_ACTIVATIONS else self.n
+    def group_rows(self) -> tuple[int, ...]:
+        return _share_out(self.m, self.groups)
+
+    @property
+    def live_share(self) -> float:
+        """The share of the weights that has to be read: an expert without rows is not."""
+        return sum(rows > 0 for rows in self.group_rows) / self.groups if self.groups else 1
+
+    @property
+    def out_shape(self) -> tuple[int, ...]:
+        if self.variant.gradient:
+            return self.groups, self.n, self.k
+        return self.m, self.n // 2 if self.variant.activation in GATED_ACTIVATIONS else self.n
+
+    @property
+    def out_bytes(self) -> int:
+        return math.prod(self.out_shape) * ELEMENT_BYTES[self.variant.out_dtype]
 
     @property
     def operations(self) -> int:
         return 2 * self.m * self.n * self.k
 
-    @property
-    def weight_bytes(self) -> int:
-        return self.n * self.k * ELEMENT_BYTES[self.variant.dtype]
-
-    @property
-    def least_traffic_bytes(self) -> int:
-        x_bytes = self.m * self.k * ELEMENT_BYTES[self.variant.dtype]
-        return x_bytes + self.weight_bytes + self.m * self.out_columns * ELEMENT_BYTES[self.variant.out_dtype]
-
     def plain(self) -> "Case":
         return replace(self, variant=self.variant.plain())
 
+    def in_format(self, name: str | None) -> "Case":
+        """The case as a peer with another format computes it."""
+        fast_accum = self.variant.fast_accum and name is not None
+        return replace(self, variant=replace(self.variant, format=name, fast_accum=fast_accum))
+
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}"
+        return f"{self.m}x{self.n}x{self.k}" + (f"/{self.groups}" if self.groups else "")
 
 
 @dataclass(frozen=True)
@@ -114,77 +173,7 @@ class Group:
 
     @property
     def cases(self) -> list[Case]:
-        return [Case(*shape, self.variant) for shape in self.shapes]
+        return [Case(m, n, k, self.variant, *groups) for m, n, k, *groups in self.shapes]
 
     def __str__(self) -> str:
         return f"{self.suite} {self.variant}"
-
-
-def _layers(rows: Iterable[int], layers: Iterable[tuple[int, int]]) -> tuple[Shape, ...]:
-    return tuple((m, n, k) for m in rows for n, k in layers)
-
-
-def _cubes(*sizes: int) -> tuple[Shape, ...]:
-    return tuple((size, size, size) for size in sizes)
-
-
-# (N, K) of Llama-3-8B's four layers and two of DeepSeek-V3's.
-_LAYERS = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (2112, 7168), (7168, 2048)]
-_OTHER_LAYERS = [
-    *[(10240, 8192), (8192, 28672)],  # Llama-3-70B
-    *[(1280, 8192), (8192, 3584)],  # The same, split over eight GPUs
-    *[(5120, 2048), (2048, 768)],  # Qwen3-30B-A3B
-    *[(24576, 1536), (576, 7168)],  # DeepSeek-V3's attention
-    *[(5760, 2880), (2880, 4096)],  # gpt-oss-20b
-    *[(3072, 768), (768, 3072)],  # GPT-2
-]
-
-SUITES: dict[str, tuple[Shape, ...]] = {
-    "quick": ((1, 4096, 4096), (16, 4096, 4096), (256, 1024, 1024), (1024, 1024, 1024)),
-    "decode": _layers([1, 16], _LAYERS),
-    "middle": _layers([64, 128, 256], _LAYERS),
-    "large": _layers([512, 2048, 8192], _LAYERS) + _cubes(1024, 2048, 4096, 8192),
-    "awkward": (
-        (4096, 50257, 768),
-        (4096, 768, 50257),
-        (4097, 4097, 4097),
-        (128, 128, 262144),
-        (1000, 2880, 2880),
-    ),
-    "models-decode": _layers([3, 17], _OTHER_LAYERS),
-    "models-middle": _layers([65, 200], _OTHER_LAYERS),
-    "models-large": _layers([1000, 4096], _OTHER_LAYERS),
-    "cubes": _cubes(256, 512, 1024, 2048, 4096),
-    "skinny": _layers([1, 4, 16], [(4096, 4096)]),
-}
-SUITE_FAMILIES = {"models": ("models-decode", "models-middle", "models-large")}
-
-
-def suite_group(suite: str, variant: Variant) -> Group:
-    return Group(suite, variant, SUITES[suite])
-
-
-def all_gpu_groups() -> list[Group]:
-    """One group for each claim that is made about speed on a GPU."""
-    main_suites = ("decode", "middle", "large")
-    other_layouts: tuple[Layout, ...] = ("nn", "tn", "tt")
-    return [
-        *(suite_group(suite, Variant()) for suite in (*main_suites, "awkward")),
-        Group("layer", Variant(activation="swiglu"), ((8192, 28672, 4096),)),
-        Group("cube", Variant("tf32"), _cubes(4096)),
-        Group("cube", Variant("int8"), _cubes(4096)),
-        suite_group("large", Variant(activation="gelu", bias=True, baseline="plain")),
-        *(suite_group(s, Variant(reduction="batch_invariant", baseline="plain")) for s in main_suites),
-        suite_group("large", Variant("fp16")),
-        *(suite_group("large", Variant(layout=layout)) for layout in other_layouts),
-    ]
-
-
-def all_cpu_groups() -> list[Group]:
-    """One group for each claim that is made about speed on a CPU."""
-    on_cubes: tuple[Precision, ...] = ("f32", "f64", "bf16", "int8")
-    on_skinny: tuple[Precision, ...] = ("f32", "bf16")
-    return [
-        *(suite_group("cubes", Variant(precision)) for precision in on_cubes),
-        *(suite_group("skinny", Variant(precision)) for precision in on_skinny),
-    ]

@@ -13,26 +13,30 @@ from threadpoolctl import threadpool_limits
 import tilemul as tm
 from tilemul.bench import timing
 from tilemul.bench.cases import Case, Precision, Variant
-from tilemul.bench.operands import Library, NumPyLibrary, Operands, TorchLibrary
+from tilemul.bench.formats import FORMATS
+from tilemul.bench.libraries import Library, NumPyLibrary, TorchLibrary
+from tilemul.bench.operands import Operands
+from tilemul.bench.peers import peer_of
 from tilemul.bench.timing import Contender
 
 
 class Machine(ABC):
     default_precision: Precision
     checked_rows: int
+    sample_seconds: float
 
     def __init__(self, device: str, model: str) -> None:
         self.device = device
         self.model = model
 
     @abstractmethod
-    def library(self, variant: Variant) -> Library: ...
+    def library(self, case: Case) -> Library: ...
 
     @abstractmethod
     def time(self, contenders: Sequence[Contender], copies: int, rounds: int) -> list[float]: ...
 
     @abstractmethod
-    def peak_operations_per_second(self, precision: Precision) -> float: ...
+    def peak_operations_per_second(self, variant: Variant) -> float: ...
 
     @abstractmethod
     def measure_bandwidth(self) -> float: ...
@@ -41,10 +45,14 @@ class Machine(ABC):
     def bytes_per_second(self) -> float:
         return self.measure_bandwidth()
 
-    def roofline_seconds(self, case: Case) -> float:
+    def is_lost(self) -> bool:
+        """Whether a fault has left the device unusable for the rest of this process."""
+        return False
+
+    def roofline_seconds(self, case: Case, traffic_bytes: float) -> float:
         return max(
-            case.least_traffic_bytes / self.bytes_per_second,
-            case.operations / self.peak_operations_per_second(case.variant.precision),
+            traffic_bytes / self.bytes_per_second,
+            case.operations / self.peak_operations_per_second(case.variant),
         )
 
 
@@ -53,6 +61,7 @@ class Gpu(Machine):
 
     default_precision = "bf16"
     checked_rows = 512
+    sample_seconds = 5e-3
 
     def __init__(self, device: str, model: str) -> None:
         super().__init__(device, model)
@@ -63,18 +72,27 @@ class Gpu(Machine):
         self._cuda = torch.cuda
         self._properties = torch.cuda.get_device_properties(device)
 
-    def library(self, variant: Variant) -> Library:
+    def library(self, case: Case) -> Library:
         return self._library
+
+    def is_lost(self) -> bool:
+        try:
+            self._cuda.synchronize()
+        except RuntimeError:
+            return True
+        return False
 
     def time(self, contenders: Sequence[Contender], copies: int, rounds: int) -> list[float]:
         # What dead graphs allocated stays reserved, and cannot be reclaimed in the middle of a capture.
         if self._cuda.memory_reserved() > self._properties.total_memory / 2:
             self._cuda.empty_cache()
-        return timing.time_on_gpu(contenders, copies, rounds)
+        return timing.time_on_gpu(contenders, copies, rounds, self.sample_seconds)
 
-    def peak_operations_per_second(self, precision: Precision) -> float:
+    def peak_operations_per_second(self, variant: Variant) -> float:
         datasheet_sms, datasheet_bf16 = 132, 989e12
-        relative = {"bf16": 1, "fp16": 1, "tf32": 1 / 2, "int8": 2}.get(precision, 67 / 989)
+        relative = {"bf16": 1, "fp16": 1, "tf32": 1 / 2, "int8": 2}.get(variant.precision, 67 / 989)
+        if variant.format:
+            relative *= FORMATS[variant.format].peak_ratio
         return float(datasheet_bf16 * relative * self._properties.multi_processor_count / datasheet_sms)
 
     def measure_bandwidth(self) -> float:
@@ -88,6 +106,7 @@ class Cpu(Machine):
 
     default_precision = "f32"
     checked_rows = 32
+    sample_seconds = 20e-3
     peak_shape = (1152, 1152, 1024)  # Whole tiles for any usual micro-kernel.
 
     def __init__(self, device: str, model: str, threads: int | None) -> None:
@@ -97,9 +116,12 @@ class Cpu(Machine):
         threadpool_limits(self._threads)
         self._peaks: dict[Precision, float] = {}
 
-    def library(self, variant: Variant) -> Library:
+    def library(self, case: Case) -> Library:
         # PyTorch's float32 and float64 go to MKL, which is slow on other makers' processors.
-        if variant.dtype in ("float32", "float64") and not variant.has_epilogue:
+        variant = case.variant
+        if variant.dtype in ("float32", "float64") and not (
+            variant.has_epilogue or variant.format or case.groups
+        ):
             return NumPyLibrary()
         library = TorchLibrary("cpu")
         import torch
@@ -108,17 +130,19 @@ class Cpu(Machine):
         return library
 
     def time(self, contenders: Sequence[Contender], copies: int, rounds: int) -> list[float]:
-        return timing.time_on_cpu(contenders, copies, rounds)
+        return timing.time_on_cpu(contenders, copies, rounds, self.sample_seconds)
 
     def _least_seconds(self, contenders: Sequence[Contender], rounds: int) -> float:
         """A limit is the best that was ever seen; a median would sink whenever the machine is busy."""
         return min(min(self.time(contenders, 1, rounds=1)) for _ in range(rounds))
 
-    def peak_operations_per_second(self, precision: Precision) -> float:
+    def peak_operations_per_second(self, variant: Variant) -> float:
+        precision = "int8" if variant.format == "int8-row" else variant.precision
         if precision not in self._peaks:
             case = Case(*self.peak_shape, Variant(precision))
-            operands = Operands(self.library(case.variant), case, copies=1).fill()
-            seconds = self._least_seconds([operands.ours(case), operands.peer()], rounds=3)
+            operands = Operands(self.library(case), case).fill()
+            (_, ours), peer = operands.ours(case), peer_of(case, operands.library).enter(operands)
+            seconds = self._least_seconds([ours, peer], rounds=3)
             self._peaks[precision] = case.operations / seconds
         return self._peaks[precision]
 

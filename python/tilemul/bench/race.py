@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tilemul.bench.cases import Case
-from tilemul.bench.check import Checker
+from tilemul.bench.check import fault_of
 from tilemul.bench.machines import Gpu, Machine
 from tilemul.bench.operands import Operands
+from tilemul.bench.peers import peer_of
 from tilemul.bench.timing import copies_for
 
 # What tilemul and the peers raise when they refuse a case or fail on it.
@@ -24,6 +25,7 @@ class Result:
     seconds: float
     baseline_seconds: float
     roofline_seconds: float
+    weight_bytes: float  # Of the weights that had to be read, or of their gradient.
     baseline_fault: str | None  # A peer that misses our error bound is still timed, with this remark.
 
     @property
@@ -46,10 +48,10 @@ def compile_ahead(machine: Machine, cases: Iterable[Case], advance: Callable[[],
 
     def compile_one(case: Case) -> None:
         with suppress(*_FAILURES):
-            operands = Operands(machine.library(case.variant), case, copies=1)
-            operands.prepare(case)
+            operands = Operands(machine.library(case), case)
+            operands.ours(case)
             if case.variant.baseline == "plain":
-                operands.prepare(case.plain())
+                operands.ours(case.plain())
         advance()
 
     with ThreadPoolExecutor(min(16, len(os.sched_getaffinity(0)))) as pool:
@@ -57,28 +59,38 @@ def compile_ahead(machine: Machine, cases: Iterable[Case], advance: Callable[[],
 
 
 def race(machine: Machine, case: Case, rounds: int) -> Result | Failure:
+    variant, library = case.variant, machine.library(case)
+
+    def count_copies(weight_bytes: int) -> int:
+        # A gradient's b is no weight. It is the result that sweeps the caches.
+        swept_bytes = max(weight_bytes, case.out_bytes) if variant.gradient else weight_bytes
+        return copies_for(swept_bytes, case.m, on_gpu=isinstance(machine, Gpu))
+
+    culprit = "setting up"
     try:
-        return _race(machine, case, rounds)
-    except _FAILURES as error:
-        return Failure(case, f"{type(error).__name__}: {error}")
+        operands = Operands(library, case, count_copies).fill()
+        kernel, ours = operands.ours(case)
+        culprit = kernel
+        if fault := fault_of(ours, operands, machine.checked_rows):
+            return Failure(case, f"{kernel}: {fault}")
 
-
-def _race(machine: Machine, case: Case, rounds: int) -> Result | Failure:
-    library = machine.library(case.variant)
-    copies = copies_for(case.weight_bytes, case.m, on_gpu=isinstance(machine, Gpu))
-    operands = Operands(library, case, copies).fill()
-    checker = Checker(operands, machine.checked_rows)
-    kernel, ours = operands.prepare(case), operands.ours(case)
-    if fault := checker.fault(ours, case):
-        return Failure(case, f"{kernel}: {fault}")
-
-    with library.matching(case.variant):
-        if case.variant.baseline == "plain":
-            name, baseline = operands.prepare(case.plain()), operands.ours(case.plain())
-            if fault := checker.fault(baseline, case.plain()):
+        culprit = "the baseline"
+        with library.matching(variant):
+            if variant.baseline == "plain":
+                name, baseline = operands.ours(case.plain())
+            else:
+                name, enter = peer_of(case, library)
+                baseline = enter(operands)
+            fault = fault_of(baseline, operands, machine.checked_rows)
+            if fault and variant.baseline == "plain":
                 return Failure(case, f"{name}: {fault}")
-        else:
-            name, baseline = library.peer_name(case.variant), operands.peer()
-            fault = checker.fault(baseline, case, fused=False)
-        seconds, baseline_seconds = machine.time([ours, baseline], len(operands.weights), rounds)
-    return Result(case, kernel, name, seconds, baseline_seconds, machine.roofline_seconds(case), fault)
+            culprit = f"timing {kernel}"
+            copies = max(len(ours.copies), len(baseline.copies))
+            seconds, baseline_seconds = machine.time([ours, baseline], copies, rounds)
+    except _FAILURES as error:
+        return Failure(case, f"{culprit}: {type(error).__name__}: {error}")
+
+    b_bytes = ours.b.nbytes * (1 if variant.gradient else case.live_share)
+    roofline_seconds = machine.roofline_seconds(case, ours.a.nbytes + b_bytes + case.out_bytes)
+    weight_bytes = case.out_bytes if variant.gradient else b_bytes
+    return Result(case, kernel, name, seconds, baseline_seconds, roofline_seconds, weight_bytes, fault)

@@ -4,6 +4,7 @@ With JSON, standard output gets one record a line, and the text for people goes 
 """
 
 import json
+import math
 import statistics
 from dataclasses import asdict
 from typing import Any
@@ -19,7 +20,12 @@ from tilemul.bench.machines import Machine
 from tilemul.bench.race import Failure, Result
 
 RECORD_VERSION = 1
-_ROW = "{:>18} {:>10} {:>11} {:>7} {:>8} {:>8}  {}"
+_STREAMING_ROWS = 128  # Up to here, the time is that of reading the weights.
+_CAPTION = (
+    "Speedup is the baseline's time over ours. Bandwidth is the share that the weights take, "
+    "in the cases with the fewest rows: the geometric mean, then the least and the most."
+)
+_ROW = "{:>20} {:>10} {:>11} {:>7} {:>8} {:>8}  {}"
 
 
 class Report:
@@ -29,10 +35,9 @@ class Report:
             self.console.width = 130
         self.failures = 0
         self._as_json = as_json
-        self._summary = Table(
-            "suite", box=box.SIMPLE_HEAD, caption="Speedup is the baseline's time over ours."
-        )
-        for title in ("cases", "speedup (geomean)", "worst", "at", "roofline"):
+        self._bytes_per_second = math.nan
+        self._summary = Table("suite", box=box.SIMPLE_HEAD, caption=_CAPTION)
+        for title in ("cases", "geomean", "worst", "at", "roofline", "bandwidth"):
             self._summary.add_column(title, justify="right")
 
     def _say(self, text: str, style: str | None = None) -> None:
@@ -43,12 +48,14 @@ class Report:
             print(json.dumps({"version": RECORD_VERSION, "kind": kind, **fields}), flush=True)
 
     def _record_case(self, kind: str, group: Group, case: Case, **fields: Any) -> None:
-        self._record(
-            kind, suite=group.suite, m=case.m, n=case.n, k=case.k, options=asdict(case.variant), **fields
-        )
+        shape = {"m": case.m, "n": case.n, "k": case.k, "groups": case.groups}
+        self._record(kind, suite=group.suite, **shape, options=asdict(case.variant), **fields)
+
+    def _bandwidth_share(self, result: Result) -> float:
+        return result.weight_bytes / result.seconds / self._bytes_per_second
 
     def machine(self, machine: Machine) -> None:
-        bandwidth = machine.bytes_per_second
+        bandwidth = self._bytes_per_second = machine.bytes_per_second
         self._say(
             f"tilemul {tm.__version__} on {machine.device}: {machine.model}, {bandwidth / 1e9:.0f} GB/s"
         )
@@ -69,7 +76,7 @@ class Report:
     def outcome(self, group: Group, outcome: Result | Failure) -> None:
         case = outcome.case
         if isinstance(outcome, Failure):
-            self.failure(f"{case!s:>18}", outcome.reason)
+            self.failure(f"{case!s:>20}", outcome.reason)
             self._record_case("failure", group, case, reason=outcome.reason)
             return
         self._say(
@@ -84,9 +91,16 @@ class Report:
             )
         )
         if outcome.baseline_fault:
-            self._say(f"{'':>18} the baseline misses the error bound: {outcome.baseline_fault}", "yellow")
+            self._say(f"{'':>20} the baseline misses the error bound: {outcome.baseline_fault}", "yellow")
         figures = {key: value for key, value in vars(outcome).items() if key != "case"}
-        self._record_case("result", group, case, **figures, speedup=outcome.speedup)
+        self._record_case(
+            "result",
+            group,
+            case,
+            **figures,
+            speedup=outcome.speedup,
+            bandwidth_share=self._bandwidth_share(outcome),
+        )
 
     def failure(self, what: str, reason: str) -> None:
         self.failures += 1
@@ -94,7 +108,7 @@ class Report:
 
     def finish(self, group: Group, outcomes: list[Result | Failure]) -> None:
         results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
-        count = f"{len(results)}/{len(outcomes)}"
+        count = f"{len(results)}/{len(group.shapes)}"
         if not results:
             self._summary.add_row(str(group), count)
             return
@@ -102,19 +116,29 @@ class Report:
         share = statistics.geometric_mean(result.roofline_share for result in results)
         worst = min(results, key=lambda result: result.speedup)
         self._say(_ROW.format("geometric mean", "", "", f"{speedup:.3f}", "", f"{share:.0%}", ""), "bold")
+        fewest_rows = min(_STREAMING_ROWS, *(case.m for case in group.cases))
+        streams = [self._bandwidth_share(result) for result in results if result.case.m <= fewest_rows]
+        bandwidth = statistics.geometric_mean(streams) if streams else None
         self._summary.add_row(
-            str(group), count, f"{speedup:.3f}", f"{worst.speedup:.3f}", str(worst.case), f"{share:.0%}"
+            str(group),
+            count,
+            f"{speedup:.3f}",
+            f"{worst.speedup:.3f}",
+            str(worst.case),
+            f"{share:.0%}",
+            f"{bandwidth:.0%} ({min(streams):.0%}-{max(streams):.0%})" if streams else "",
         )
         self._record(
             "summary",
             suite=group.suite,
             options=asdict(group.variant),
-            cases=len(outcomes),
-            failures=len(outcomes) - len(results),
+            cases=len(group.shapes),
+            failures=len(group.shapes) - len(results),
             speedup=speedup,
             worst_speedup=worst.speedup,
             worst_shape=str(worst.case),
             roofline_share=share,
+            bandwidth_share=bandwidth,
         )
 
     def latency(self, latency: Latency) -> None:

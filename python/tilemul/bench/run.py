@@ -8,15 +8,16 @@ from rich.progress import MofNCompleteColumn, Progress
 from tilemul.bench import latency
 from tilemul.bench.cases import Group
 from tilemul.bench.machines import Machine
+from tilemul.bench.peers import peer_of
 from tilemul.bench.race import Failure, Result, compile_ahead, race
 from tilemul.bench.report import Report
 
 
 def run(machine: Machine, groups: list[Group], with_latency: bool, rounds: int, report: Report) -> None:
     baselines = [
-        machine.library(group.variant).peer_name(group.variant)
-        if group.variant.baseline == "peer"
-        else "tilemul's plain product"
+        "tilemul's plain product"
+        if group.variant.baseline == "plain"
+        else peer_of(group.cases[0], machine.library(group.cases[0])).name
         for group in groups
     ]
     report.machine(machine)
@@ -42,6 +43,12 @@ def run(machine: Machine, groups: list[Group], with_latency: bool, rounds: int, 
                 outcomes.append(race(machine, case, rounds))
                 report.outcome(group, outcomes[-1])
                 advance(racing)
+                if isinstance(outcomes[-1], Failure) and machine.is_lost():
+                    report.finish(group, outcomes)
+                    report.summary()
+                    raise RuntimeError(
+                        f"{machine.device} cannot be used after that fault, so the run ends here"
+                    )
             report.finish(group, outcomes)
     report.summary()
     if with_latency:

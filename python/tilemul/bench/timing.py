@@ -81,7 +81,7 @@ def _time_in_turn(steps: Sequence[Callable[[], object]]) -> list[float]:
 
 
 def time_on_gpu(
-    contenders: Sequence[Contender], copies: int, rounds: int = ROUNDS, sample_seconds: float = 5e-3
+    contenders: Sequence[Contender], copies: int, rounds: int, sample_seconds: float
 ) -> list[float]:
     """The median seconds of one call of each contender, from CUDA-graph replays on the current GPU."""
     import torch
@@ -123,7 +123,7 @@ def _await_idle_threads() -> None:
 
 
 def time_on_cpu(
-    contenders: Sequence[Contender], copies: int, rounds: int = ROUNDS, sample_seconds: float = 20e-3
+    contenders: Sequence[Contender], copies: int, rounds: int, sample_seconds: float
 ) -> list[float]:
     """The median seconds of one call of each contender, by the wall clock."""
     rotation = cycle(range(copies))

@@ -1,0 +1,20 @@
+"""The `tilemul` command: one module for each subcommand.
+
+None may import NumPy when it is loaded, since `bench` first puts the environment right for NumPy's BLAS.
+"""
+
+import typer
+
+from tilemul.cli.bench import bench
+from tilemul.cli.info import info
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def main() -> None:
+    """Matrix multiplies for neural networks."""
+
+
+for command in (info, bench):
+    app.command()(command)

@@ -1,0 +1,118 @@
+"""`tilemul bench`."""
+
+import os
+import re
+from typing import Annotated, Any, cast, get_args
+
+import typer
+
+from tilemul.bench import cases, timing
+from tilemul.bench.formats import FORMATS
+from tilemul.bench.suites import CLAIMS, SUITE_FAMILIES, SUITES, claimed_groups
+from tilemul.cli.options import choice
+
+_SELF_CONTAINED = (*CLAIMS, "latency", "all")
+_REDUCTIONS = ("deterministic", "batch_invariant", "reduced_precision")
+_ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", *cases.GATED_ACTIVATIONS)
+
+Names = list[str] | None
+
+
+def _parse_shape(text: str) -> cases.Shape:
+    if not re.fullmatch(r"[1-9]\d*x[1-9]\d*x[1-9]\d*", text):
+        raise typer.BadParameter(f"{text!r} is not MxNxK, such as 16x4096x4096", param_hint="--shape")
+    return tuple(map(int, text.split("x")))
+
+
+def _groups(suites: list[str], shapes: list[cases.Shape], variants: list[cases.Variant]) -> list[cases.Group]:
+    names = [name for suite in suites for name in SUITE_FAMILIES.get(suite, (suite,))]
+    named_shapes = [(name, SUITES[name]) for name in names if name in SUITES]
+    if shapes:
+        named_shapes.append(("shapes", tuple(shapes)))
+    return [
+        cases.Group(name, variant, its_shapes) for variant in variants for name, its_shapes in named_shapes
+    ]
+
+
+def bench(
+    suites: Annotated[
+        Names,
+        choice("--suite", (*SUITES, *SUITE_FAMILIES, *_SELF_CONTAINED), "What to race; may be repeated."),
+    ] = None,
+    shapes: Annotated[Names, typer.Option("--shape", help="MxNxK; may be repeated.")] = None,
+    experts: Annotated[
+        int | None, typer.Option(min=1, help="Share each --shape's rows among so many.")
+    ] = None,
+    dtypes: Annotated[
+        Names, choice("--dtype", get_args(cases.Precision), "Default: bf16, but f32 for dense on a CPU.")
+    ] = None,
+    formats: Annotated[Names, choice("--format", FORMATS, "Convert our operands from --dtype.")] = None,
+    layouts: Annotated[
+        Names, choice("--layout", get_args(cases.Layout), "Default: nt, which is x @ w.T.")
+    ] = None,
+    gradient: Annotated[bool, typer.Option("--gradient", help="Race the experts' weight gradient.")] = False,
+    fast_accum: Annotated[bool, typer.Option("--fast-accum", help="For both sides' FP8 sums.")] = False,
+    reduction: Annotated[str | None, choice("--reduction", _REDUCTIONS, "For both sides.")] = None,
+    activation: Annotated[
+        str | None, choice("--activation", _ACTIVATIONS, "Fused for us, separate for the peer.")
+    ] = None,
+    bias: Annotated[bool, typer.Option("--bias", help="Add a bias.")] = False,
+    kernel: Annotated[str | None, typer.Option(help="Force one of tilemul's kernels.")] = None,
+    baseline: Annotated[
+        str | None,
+        choice("--baseline", get_args(cases.Baseline), "plain is our dense product with no options."),
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the fastest.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="CPU threads, for both sides.")] = None,
+    rounds: Annotated[int, typer.Option(min=5, help="Each time is the median of this many.")] = timing.ROUNDS,
+    sample_ms: Annotated[
+        float | None, typer.Option(min=0.1, help="Of each side in a round. Default: 5 on a GPU, 20 on a CPU.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON lines; the table goes to stderr.")
+    ] = False,
+) -> None:
+    """Race tilemul against PyTorch's or NumPy's way to do the same, checking every result."""
+    if experts and not shapes:
+        raise typer.BadParameter("it applies to --shape; or use --suite experts", param_hint="--experts")
+    parsed_shapes = [_parse_shape(shape) + ((experts,) if experts else ()) for shape in shapes or []]
+    suites = suites or ([] if shapes else ["quick"])
+    given: dict[str, Any] = {
+        "gradient": gradient,
+        "fast_accum": fast_accum,
+        "reduction": reduction,
+        "activation": activation,
+        "bias": bias,
+        "kernel": kernel,
+        "baseline": baseline,
+    }
+    options = {key: value for key, value in given.items() if value}
+    if (options or dtypes or formats or layouts) and not shapes and set(suites) <= set(_SELF_CONTAINED):
+        raise typer.BadParameter(f"{', '.join(suites)}: these choose their own options", param_hint="--suite")
+
+    # These would hold OpenBLAS to an older processor's kernels, which is not a fair race.
+    for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(variable, None)
+    from tilemul.bench.machines import open_machine
+    from tilemul.bench.report import Report
+    from tilemul.bench.run import run
+
+    report = Report(as_json)
+    try:
+        machine = open_machine(device, threads)
+        if sample_ms:
+            machine.sample_seconds = sample_ms / 1e3
+        is_dense = not (formats or experts or "experts" in suites)
+        variants = [
+            cases.Variant(cast(cases.Precision, precision), cast(cases.Layout, layout), name, **options)
+            for precision in dtypes or [machine.default_precision if is_dense else "bf16"]
+            for name in formats or [None]
+            for layout in layouts or ["nt"]
+        ]
+        on_gpu = machine.device != "cpu"
+        groups = claimed_groups(suites, on_gpu) + _groups(suites, parsed_shapes, variants)
+        run(machine, groups, "latency" in suites or ("all" in suites and on_gpu), rounds, report)
+    except (ValueError, RuntimeError, ImportError) as error:
+        report.failure("The benchmark", str(error))
+    if report.failures:
+        raise typer.Exit(1)
