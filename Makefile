@@ -48,7 +48,7 @@ gpu: install-for-test
 	status=0; \
 	timeout 300 $(ctest) || status=1; \
 	timeout 180 $(pytest) || status=1; \
-	timeout 240 $(tilemul) bench --suite all --json > $(BUILD)/bench.jsonl || status=1; \
+	timeout 480 $(tilemul) bench --suite all --json > $(BUILD)/bench.jsonl || status=1; \
 	exit $$status
 
 lint: install-for-lint configure

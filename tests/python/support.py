@@ -6,9 +6,13 @@ import sys
 import textwrap
 from dataclasses import dataclass
 
-import ml_dtypes  # noqa: F401  Gives NumPy the name "bfloat16".
+import ml_dtypes  # noqa: F401  Gives NumPy the names of bfloat16 and FP8.
 import numpy as np
 import pytest
+
+import tilemul as tm
+
+KINDS = ("scaled", "packed", "sparse")
 
 
 def integers(*shape, seed=0, limit=2):
@@ -16,8 +20,30 @@ def integers(*shape, seed=0, limit=2):
     return np.random.default_rng([seed, *shape]).integers(-limit, limit + 1, shape).astype(np.float64)
 
 
+def two_of_four(*shape, seed=0, group=4):
+    """Whole numbers with half of each group of columns zero, at random places."""
+    ranks = (
+        np.random.default_rng([seed, *shape]).random((*shape[:-1], -(-shape[-1] // group), group)).argsort()
+    )
+    return integers(*shape, seed=seed) * (ranks < group // 2).reshape(*shape[:-1], -1)[..., : shape[-1]]
+
+
+def spread(scale, block, shape):
+    """One scale for each element of the last two axes of `shape`."""
+    for axis in (-2, -1):
+        extent = shape[axis] if block[axis] == -1 else block[axis]
+        scale = scale.take(np.arange(shape[axis]) // extent, axis)
+    return scale
+
+
 def rounded(values, dtype):
     return np.asarray(values).astype(dtype).astype(np.float64)
+
+
+def capture(torch, function):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, function()
 
 
 def run_python(code, **environment):
@@ -42,11 +68,47 @@ class Framework:
     def array(self, values, dtype="float16"):
         host = np.asarray(values).astype(dtype)
         if self.name == "torch":
-            wide = host.astype(np.float32) if dtype == "bfloat16" else host
-            return self.module.from_numpy(wide).to(self.dtype(dtype)).to(self.device)
+            bits = self.module.from_numpy(host.view(f"int{8 * host.itemsize}"))
+            return bits.view(self.dtype(dtype)).to(self.device)
         if self.name == "jax":
             return self.module.device_put(host, self.module.devices(self.device)[0])
         return self.module.asarray(host)
+
+    def scaled(self, shape, block, dtype="float8_e4m3fn", scale_dtype="float32", seed=0):
+        """A Scaled operand and its values. The scales are powers of two that vary from block to block."""
+        blocks = [
+            1 if step == -1 else -(-extent // step) for extent, step in zip(shape[-2:], block, strict=True)
+        ]
+        data, scale = integers(*shape, seed=seed), 2 ** integers(*shape[:-2], *blocks, seed=seed + 1)
+        operand = tm.Scaled(self.array(data, dtype), self.array(scale, scale_dtype), block)
+        return operand, data * spread(scale, block, shape)
+
+    def int4(self, *shape, group_size=32):
+        """A Packed operand with zero points, and its values."""
+        groups = (*shape[:-1], -(-shape[-1] // group_size))
+        codes, zeros, scale = (
+            integers(*shape, limit=7) + 8,
+            integers(*groups) + 8,
+            2 ** integers(*groups, seed=1),
+        )
+        operand = tm.Packed.from_codes(
+            self.array(codes, "uint8"),
+            self.array(scale),
+            "int4",
+            group_size,
+            zeros=self.array(zeros, "uint8"),
+        )
+        block = (1, group_size)
+        return operand, (codes - spread(zeros, block, shape)) * spread(scale, block, shape)
+
+    def weight(self, kind, *shape):
+        """A weight of one of KINDS that multiplies float16, and its values."""
+        if kind == "scaled":
+            return self.scaled(shape, (16, 32))
+        if kind == "packed":
+            return self.int4(*shape)
+        values = two_of_four(*shape)
+        return tm.compress(self.array(values)) if kind == "sparse" else self.array(values), values
 
     def dtype(self, name):
         """The framework's own object."""

@@ -1,5 +1,6 @@
 """The benchmark reports what it measured, and times nothing that is wrong. No test depends on a speed."""
 
+import csv
 import json
 import statistics
 from dataclasses import replace
@@ -9,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tilemul as tm
-from tilemul.bench import cases, machines, timing
+from tilemul.bench import cases, export, machines, timing
 from tilemul.bench.check import fault_of
 from tilemul.bench.formats import FORMATS
 from tilemul.bench.libraries import NumPyLibrary, TorchLibrary
@@ -128,6 +129,31 @@ def test_the_looser_bounds_still_find_one(options, groups, place):
     assert place in fault_after_damage(operands, 0.1)
 
 
+def test_the_csv_and_the_plot_hold_the_results(tmp_path):
+    pytest.importorskip("matplotlib")
+    table, plot = tmp_path / "a.csv", tmp_path / "a.svg"
+    records = bench(
+        f"--device cpu --sample-ms 0.1 --shape 3x40x64 --layout nt,nn --csv {table} --plot {plot}"
+    )
+    rows = list(csv.DictReader(table.read_text().splitlines()))
+    assert [float(row["speedup"]) for row in rows] == [result["speedup"] for result in records["result"]]
+    assert [row["layout"] for row in rows] == ["nt", "nn"]
+    assert "shapes f32 nn" in plot.read_text()
+    assert sorted(tmp_path.iterdir()) == [table, plot]
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r\n =1", "a;=1", "a\n=1"])
+def test_no_text_becomes_a_formula(tmp_path, text):
+    export.write_table(
+        [{"kind": "failure", "options": {"kernel": text}, "m": -1}], path := tmp_path / "a.csv"
+    )
+    lines = path.read_text().splitlines()
+    (row,) = csv.DictReader(lines)
+    assert row["m"] == "-1"
+    for cell in (row["kernel"], *lines[1].split(";")):
+        assert cell[0].isalpha() or cell[0] == "'"
+
+
 def test_contenders_alternate_and_get_their_medians():
     order = []
 
@@ -148,6 +174,8 @@ def test_contenders_alternate_and_get_their_medians():
         ("--shape 8x8x8 --fast-accum", "fp8-row"),
         ("--shape 8x8x8 --baseline cusparselt", "--format sparse"),
         ("--suite scaled --device cpu", "for a GPU"),
+        ("--csv no/such/folder.csv", "cannot be written"),
+        ("--plot speed.bmp", ".svg"),
         ("--rounds 2", "--rounds"),
         ("--device cuda:99", "choose from"),
     ],

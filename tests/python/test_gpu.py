@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tilemul as tm
-from support import integers, on
+from support import capture, integers, on
 
 pytestmark = pytest.mark.gpu
 
@@ -87,12 +87,6 @@ def test_jax_gets_a_finished_result(xp, torch):
     np.testing.assert_array_equal(np.asarray(tm.matmul(left, right, alpha=3)), 3 * a @ b)
 
 
-def capture(torch, function):
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        return graph, function()
-
-
 def check_replays(torch, graph, x, w, y):
     for _ in range(2):
         x.copy_(whole_numbers(torch, *x.shape))
@@ -147,22 +141,56 @@ def test_two_streams_share_a_plan_beside_a_kernel_that_holds_the_sms(torch, prod
     assert all(torch.equal(result, expected[alpha]) for alpha, result in results)
 
 
+def test_conversions_and_their_multiplies_can_be_captured(torch):
+    x, w = whole_numbers(torch, 64, 512), whole_numbers(torch, 256, 512)
+
+    def layers():
+        pruned = tm.prune_and_compress(w)
+        return [
+            tm.linear(tm.quantize(x, "float8_e4m3fn", (-1, -1)), tm.quantize(w, "float8_e4m3fn", (128, 128))),
+            *(tm.linear(x, tm.pack(w, name)) for name in ("int4", "nvfp4")),
+            tm.linear(x, pruned.sparse),
+            tm.compress(w, pruned.mask).to_dense(),
+            *tm.matmul_many([(x, w.T), (w, x.T)]),
+        ]
+
+    graph, results = capture(torch, layers)
+    for array in (x, w):
+        array.copy_(3 * whole_numbers(torch, *array.shape))
+    graph.replay()
+    assert all(map(torch.equal, results, layers()))
+
+
+def launched_grids(torch, function, trace):
+    """The blocks of each kernel that a warm call launches, and the call's result."""
+    function()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        result = function()
+        torch.cuda.synchronize()
+    profile.export_chrome_trace(str(trace))
+    events = json.loads(trace.read_text())["traceEvents"]
+    grids = [event["args"]["grid"][0] for event in events if event.get("cat") == "kernel"]
+    return grids or pytest.skip("the profiler sees no kernels on this machine"), result
+
+
 def test_max_sms_limits_the_grid(torch, tmp_path):
     x, w = whole_numbers(torch, 2048, 256), whole_numbers(torch, 4096, 256)
 
     def blocks(max_sms):
         with tm.config.patch(max_sms=max_sms):
-            tm.linear(x, w)
-            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-                y = tm.linear(x, w)
-                torch.cuda.synchronize()
+            grids, y = launched_grids(torch, lambda: tm.linear(x, w), tmp_path / f"{max_sms}.json")
         assert torch.equal(y, exact(x, w))
-        profile.export_chrome_trace(str(trace := tmp_path / f"{max_sms}.json"))
-        events = json.loads(trace.read_text())["traceEvents"]
-        grids = [event["args"]["grid"][0] for event in events if event.get("cat") == "kernel"]
-        return max(grids) if grids else pytest.skip("the profiler sees no kernels on this machine")
+        return max(grids)
 
     assert blocks(max_sms=20) <= 20 < blocks(max_sms=0)
+
+
+def test_many_are_one_launch(torch, tmp_path):
+    sizes = [(1, 256, 512), (300, 72, 64), (129, 1000, 256), (64, 64, 2048)]
+    pairs = [(whole_numbers(torch, m, k), whole_numbers(torch, n, k).T) for m, n, k in sizes]
+    grids, results = launched_grids(torch, lambda: tm.matmul_many(pairs), tmp_path / "trace.json")
+    assert all(torch.equal(y, exact(a, b.T)) for y, (a, b) in zip(results, pairs, strict=True))
+    assert len(grids) == 1
 
 
 def test_a_result_of_more_than_2_to_the_31_elements(torch):

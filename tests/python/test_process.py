@@ -1,4 +1,4 @@
-"""How the package behaves in a process: importing, threads, forking, references, and the example."""
+"""How the package behaves in a process: importing, threads, forking, references, and the examples."""
 
 import runpy
 import sys
@@ -96,10 +96,28 @@ def test_no_reference_is_kept(xp):
     assert (sys.getrefcount(a), sys.getrefcount(result)) == (before, sys.getrefcount(fresh))
 
 
+@on("numpy", "torch-cpu")
+def test_no_reference_to_an_operands_arrays_is_kept(xp):
+    x, (w, _) = xp.array(integers(3, 64)), xp.int4(8, 64)
+
+    def counts():
+        return [sys.getrefcount(each) for each in (x, w, *w.arrays.values())]
+
+    before = counts()
+    tm.linear(x, w)
+    tm.matmul_many([(x, w.mT, {"alpha": 2})])
+    w.to_dense()
+    with pytest.raises(ValueError, match="beta"):
+        tm.linear(x, w, beta=2)
+    assert counts() == before
+
+
 def test_version_is_the_packages():
     assert tm.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 
 
-def test_example(capsys):
-    runpy.run_path(str(ROOT / "examples" / "linear.py"))
+@pytest.mark.parametrize(("script", "needs"), [("linear.py", "numpy"), ("moe.py", "torch")])
+def test_example(script, needs, capsys):
+    pytest.importorskip(needs)
+    runpy.run_path(str(ROOT / "examples" / script))
     assert "every element matches" in capsys.readouterr().out

@@ -34,6 +34,7 @@ class Report:
         if not self.console.is_terminal:
             self.console.width = 130
         self.failures = 0
+        self.records: list[dict[str, Any]] = []
         self._as_json = as_json
         self._bytes_per_second = math.nan
         self._summary = Table("suite", box=box.SIMPLE_HEAD, caption=_CAPTION)
@@ -44,12 +45,15 @@ class Report:
         self.console.print(text, style=style, soft_wrap=True)
 
     def _record(self, kind: str, **fields: Any) -> None:
+        self.records.append({"version": RECORD_VERSION, "kind": kind, **fields})
         if self._as_json:
-            print(json.dumps({"version": RECORD_VERSION, "kind": kind, **fields}), flush=True)
+            print(json.dumps(self.records[-1]), flush=True)
 
     def _record_case(self, kind: str, group: Group, case: Case, **fields: Any) -> None:
         shape = {"m": case.m, "n": case.n, "k": case.k, "groups": case.groups}
-        self._record(kind, suite=group.suite, **shape, options=asdict(case.variant), **fields)
+        self._record(
+            kind, group=str(group), suite=group.suite, **shape, options=asdict(case.variant), **fields
+        )
 
     def _bandwidth_share(self, result: Result) -> float:
         return result.weight_bytes / result.seconds / self._bytes_per_second
@@ -130,6 +134,7 @@ class Report:
         )
         self._record(
             "summary",
+            group=str(group),
             suite=group.suite,
             options=asdict(group.variant),
             cases=len(group.shapes),

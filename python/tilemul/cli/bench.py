@@ -2,11 +2,12 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from tilemul.bench import cases, timing
+from tilemul.bench import cases, export, timing
 from tilemul.bench.formats import FORMATS
 from tilemul.bench.suites import CLAIMS, SUITE_FAMILIES, SUITES, claimed_groups
 from tilemul.cli.options import choice
@@ -71,6 +72,12 @@ def bench(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON lines; the table goes to stderr.")
     ] = False,
+    table: Annotated[
+        Path | None, typer.Option("--csv", dir_okay=False, help="Write a row for each case.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Draw the speedups: .png, .svg or .pdf.")
+    ] = None,
 ) -> None:
     """Race tilemul against PyTorch's or NumPy's way to do the same, checking every result."""
     if experts and not shapes:
@@ -99,14 +106,16 @@ def bench(
 
     report = Report(as_json)
     try:
+        export.check_destinations(table, plot)
         machine = open_machine(device, threads)
         if sample_ms:
             machine.sample_seconds = sample_ms / 1e3
+        format_names: list[str | None] = [*formats] if formats else [None]
         is_dense = not (formats or experts or "experts" in suites)
         variants = [
             cases.Variant(cast(cases.Precision, precision), cast(cases.Layout, layout), name, **options)
             for precision in dtypes or [machine.default_precision if is_dense else "bf16"]
-            for name in formats or [None]
+            for name in format_names
             for layout in layouts or ["nt"]
         ]
         on_gpu = machine.device != "cpu"
@@ -114,5 +123,10 @@ def bench(
         run(machine, groups, "latency" in suites or ("all" in suites and on_gpu), rounds, report)
     except (ValueError, RuntimeError, ImportError) as error:
         report.failure("The benchmark", str(error))
+    kinds = {record["kind"] for record in report.records}
+    if table and kinds & {"result", "failure"}:
+        export.write_table(report.records, table)
+    if plot and "result" in kinds:
+        export.write_plot(report.records, plot)
     if report.failures:
         raise typer.Exit(1)
