@@ -52,15 +52,29 @@ def test_summary_follows_from_the_results():
         "--dtype bf16 --reduction batch_invariant --baseline plain",
         "--format fp8-row --fast-accum --bias --activation gelu",
         "--format int4-weights --baseline plain",
-        "--experts 5",
-        "--experts 5 --gradient",
-        "--experts 5 --format fp8-block --activation swiglu",
         *(f"--format {name}" for name in FORMATS),
     ],
 )
 def test_variants(device, options):
     (result,) = bench(f"--device {device} --sample-ms 0.1 --shape 24x48x64 {options}")["result"]
     assert result["baseline_fault"] is None
+
+
+@pytest.mark.usefixtures("torch")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("options", ["", "--gradient", "--format fp8-block --activation swiglu"])
+def test_experts(device, options):
+    (result,) = bench(f"--device {device} --sample-ms 0.1 --shape 24x48x64x5 {options}")["result"]
+    assert (result["groups"], result["baseline_fault"]) == (5, None)
+
+
+def test_problems_from_a_list_and_a_model(tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "vocab_size": 50}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", **sizes}))
+    (listing := tmp_path / "list.csv").write_text("M;N;K\r\n5;6;7\r\n")
+    records = bench(f"--device cpu --sample-ms 0.1 --list {listing} --model {tmp_path} --tokens 2")
+    shapes = [(result["m"], result["n"], result["k"]) for result in records["result"]]
+    assert sorted(shapes) == [(2, 32, 32), (2, 32, 48), (2, 50, 32), (2, 96, 32), (5, 6, 7)]
 
 
 @pytest.mark.gpu
@@ -73,7 +87,7 @@ def test_cusparselt_computes_the_same_product(name):
 
 @pytest.mark.usefixtures("torch")
 def test_only_live_experts_count_as_traffic():
-    (result,) = bench("--device cpu --sample-ms 0.1 --shape 1x16x32 --experts 7")["result"]
+    (result,) = bench("--device cpu --sample-ms 0.1 --shape 1x16x32x7")["result"]
     assert result["weight_bytes"] == pytest.approx(16 * 32 * 2)
 
 
@@ -170,7 +184,7 @@ def test_contenders_alternate_and_get_their_medians():
         ("--shape 3x4", "MxNxK"),
         ("--suite decod", "decode"),
         ("--suite all --dtype fp16", "their own options"),
-        ("--shape 8x8x8 --gradient", "--experts"),
+        ("--shape 8x8x8 --gradient", "MxNxKxG"),
         ("--shape 8x8x8 --fast-accum", "fp8-row"),
         ("--shape 8x8x8 --baseline cusparselt", "--format sparse"),
         ("--suite scaled --device cpu", "for a GPU"),

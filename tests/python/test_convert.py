@@ -177,7 +177,7 @@ W = np.ones((8, 64), "float32")
         (lambda: tm.pack(W, "nvfp4", symmetric=False), ValueError, "symmetric"),
         (lambda: tm.pack(tm.pack(W, "int8"), "int4"), TypeError, "to_dense"),
         (lambda: tm.pack(tm.quantize(W, "int8", (1, -1)), "int4"), ValueError, "to_dense"),
-        (lambda: tm.Packed.from_codes(16 * W.astype("uint8"), W[:, :1], "int4", -1), ValueError, "16"),
+        (lambda: tm.Packed.from_codes(16 * W.astype("uint8"), W[:, :1], "int4", -1), ValueError, "above 15"),
         (lambda: tm.Packed.from_codes(W.astype("uint8"), W[:, :1], "int4", 32), ValueError, r"\(8, 2\)"),
         (lambda: tm.compress(tm.quantize(0 * W, "int8", (1, 32))), ValueError, "block"),
         (lambda: tm.prune(W, "magnitud"), ValueError, "magnitude"),

@@ -86,7 +86,7 @@ def test_bad_offsets_are_refused_before_anything_is_written(xp, ends):
     [
         ({"offsets": ENDS}, TypeError, "offsets has type list"),
         ({"offsets": np.array(ENDS, "float32")}, TypeError, "offsets has dtype float32"),
-        ({"offsets": np.array(ENDS[1:])}, ValueError, r"offsets has shape \(5,\)"),
+        ({"offsets": np.array(ENDS[1:])}, ValueError, "6 groups, but offsets has 5"),
         ({"offsets": np.array(ENDS), "counts": np.array(ENDS)}, ValueError, "counts"),
         ({}, ValueError, "offsets"),
     ],

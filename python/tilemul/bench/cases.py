@@ -123,7 +123,7 @@ class Case:
 
     def __post_init__(self) -> None:
         if self.variant.gradient and not self.groups:
-            raise ValueError("--gradient is for experts; use --suite experts, or add --experts to --shape")
+            raise ValueError("--gradient is for experts; use --suite experts, or --shape MxNxKxG")
         # PyTorch meets a column-major x with an assertion on the device, which ends the run.
         if self.groups and (self.variant.layout[0] == "t" or self.variant.baseline == "cusparselt"):
             raise ValueError("experts have no peer for --layout tn or tt, or in cuSPARSELt")
@@ -160,7 +160,7 @@ class Case:
         return replace(self, variant=replace(self.variant, format=name, fast_accum=fast_accum))
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}" + (f"/{self.groups}" if self.groups else "")
+        return f"{self.m}x{self.n}x{self.k}" + (f"x{self.groups}" if self.groups else "")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """`tilemul bench`."""
 
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
@@ -11,6 +10,8 @@ from tilemul.bench import cases, export, timing
 from tilemul.bench.formats import FORMATS
 from tilemul.bench.suites import CLAIMS, SUITE_FAMILIES, SUITES, claimed_groups
 from tilemul.cli.options import choice
+from tilemul.cli.problems import ListOption, ModelOption, ShapeOption, TokensOption, read_problems
+from tilemul.cli.shapes import Shape
 
 _SELF_CONTAINED = (*CLAIMS, "latency", "all")
 _REDUCTIONS = ("deterministic", "batch_invariant", "reduced_precision")
@@ -19,20 +20,13 @@ _ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", *cases.GATED_ACTIVATIONS)
 Names = list[str] | None
 
 
-def _parse_shape(text: str) -> cases.Shape:
-    if not re.fullmatch(r"[1-9]\d*x[1-9]\d*x[1-9]\d*", text):
-        raise typer.BadParameter(f"{text!r} is not MxNxK, such as 16x4096x4096", param_hint="--shape")
-    return tuple(map(int, text.split("x")))
-
-
-def _groups(suites: list[str], shapes: list[cases.Shape], variants: list[cases.Variant]) -> list[cases.Group]:
+def _named_shapes(suites: list[str], problems: list[Shape]) -> dict[str, tuple[cases.Shape, ...]]:
+    """Only a problem's extents count: the epilogue is the one that the options give."""
     names = [name for suite in suites for name in SUITE_FAMILIES.get(suite, (suite,))]
-    named_shapes = [(name, SUITES[name]) for name in names if name in SUITES]
-    if shapes:
-        named_shapes.append(("shapes", tuple(shapes)))
-    return [
-        cases.Group(name, variant, its_shapes) for variant in variants for name, its_shapes in named_shapes
-    ]
+    named = {name: SUITES[name] for name in names if name in SUITES}
+    named["shapes"] = tuple({(p.m, p.n, p.k): None for p in problems if not p.groups})
+    named["grouped shapes"] = tuple({(p.m, p.n, p.k, p.groups): None for p in problems if p.groups})
+    return {name: shapes for name, shapes in named.items() if shapes}
 
 
 def bench(
@@ -40,10 +34,10 @@ def bench(
         Names,
         choice("--suite", (*SUITES, *SUITE_FAMILIES, *_SELF_CONTAINED), "What to race; may be repeated."),
     ] = None,
-    shapes: Annotated[Names, typer.Option("--shape", help="MxNxK; may be repeated.")] = None,
-    experts: Annotated[
-        int | None, typer.Option(min=1, help="Share each --shape's rows among so many.")
-    ] = None,
+    shapes: ShapeOption = None,
+    listing: ListOption = None,
+    model: ModelOption = None,
+    tokens: TokensOption = None,
     dtypes: Annotated[
         Names, choice("--dtype", get_args(cases.Precision), "Default: bf16, but f32 for dense on a CPU.")
     ] = None,
@@ -80,10 +74,9 @@ def bench(
     ] = None,
 ) -> None:
     """Race tilemul against PyTorch's or NumPy's way to do the same, checking every result."""
-    if experts and not shapes:
-        raise typer.BadParameter("it applies to --shape; or use --suite experts", param_hint="--experts")
-    parsed_shapes = [_parse_shape(shape) + ((experts,) if experts else ()) for shape in shapes or []]
-    suites = suites or ([] if shapes else ["quick"])
+    problems = read_problems(shapes, listing, model, tokens, default_tokens="1,16,256,4096")
+    suites = suites or ([] if problems else ["quick"])
+    named_shapes = _named_shapes(suites, problems)
     given: dict[str, Any] = {
         "gradient": gradient,
         "fast_accum": fast_accum,
@@ -94,7 +87,7 @@ def bench(
         "baseline": baseline,
     }
     options = {key: value for key, value in given.items() if value}
-    if (options or dtypes or formats or layouts) and not shapes and set(suites) <= set(_SELF_CONTAINED):
+    if (options or dtypes or formats or layouts) and not named_shapes:
         raise typer.BadParameter(f"{', '.join(suites)}: these choose their own options", param_hint="--suite")
 
     # These would hold OpenBLAS to an older processor's kernels, which is not a fair race.
@@ -111,7 +104,7 @@ def bench(
         if sample_ms:
             machine.sample_seconds = sample_ms / 1e3
         format_names: list[str | None] = [*formats] if formats else [None]
-        is_dense = not (formats or experts or "experts" in suites)
+        is_dense = not (formats or named_shapes.keys() & {"experts", "grouped shapes"})
         variants = [
             cases.Variant(cast(cases.Precision, precision), cast(cases.Layout, layout), name, **options)
             for precision in dtypes or [machine.default_precision if is_dense else "bf16"]
@@ -119,7 +112,11 @@ def bench(
             for layout in layouts or ["nt"]
         ]
         on_gpu = machine.device != "cpu"
-        groups = claimed_groups(suites, on_gpu) + _groups(suites, parsed_shapes, variants)
+        groups = claimed_groups(suites, on_gpu) + [
+            cases.Group(name, variant, its_shapes)
+            for variant in variants
+            for name, its_shapes in named_shapes.items()
+        ]
         run(machine, groups, "latency" in suites or ("all" in suites and on_gpu), rounds, report)
     except (ValueError, RuntimeError, ImportError) as error:
         report.failure("The benchmark", str(error))
