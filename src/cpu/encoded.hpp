@@ -86,7 +86,14 @@ struct GroupScales {
   const float* zeros;  // Or null, like the next two.
   const float* of_a;
   const float* of_lines;  // Of B's, for all of K.
+  bool first_patch;       // Otherwise A is as at the last call, and so is the spare memory.
 };
+
+// Rows are taken this many at a time. Those left over may be added up in another order, so tiles begin at
+// its multiples, and each has spare memory: this many bytes for every stretch of K.
+inline constexpr std::int64_t decoding_rows = 4;
+inline constexpr int whole_stretch_depth = 128;
+inline constexpr std::int64_t whole_stretch_bytes = 1728;
 
 inline constexpr std::int64_t group_table_lines = 128;
 inline constexpr std::int64_t group_table_stride = group_table_lines + 16;  // Spreads it over a cache's sets.

@@ -115,7 +115,8 @@ class Tile {
                                 .sums_stride = schedule_.strip_stride,
                                 .spare = partial_};
         if (schedule_.scaling == Scaling::groups) {
-          kernels_.multiply_decoding(block, scaler_.group_scales(rows_, columns, step.depth, half));
+          kernels_.multiply_decoding(
+              block, scaler_.group_scales(rows_, columns, step.depth, half, half + column == 0));
         } else {
           direct.multiply(block);
         }

@@ -53,7 +53,8 @@ Strip Scaler::add_widened(const Strip& sums, bool after_others) {
   return wide;
 }
 
-GroupScales Scaler::group_scales(Range rows, Range columns, Range depth, std::int64_t half) const {
+GroupScales Scaler::group_scales(Range rows, Range columns, Range depth, std::int64_t half,
+                                 bool first_patch) const {
   const Indices groups{depth.first, schedule_.group_depth, divide_up(depth.count, schedule_.group_depth)};
   const auto read = [&](const Source& source, const Plane& plane, Range lines, Indices depths, int index) {
     source.read_table(plane, lines, half, depths, table(index), group_table_stride);
@@ -68,7 +69,8 @@ GroupScales Scaler::group_scales(Range rows, Range columns, Range depth, std::in
           .of_b = read(b_, b.scale, columns, groups, 0),
           .zeros = b.zeros.data != nullptr ? read(b_, b.zeros, columns, groups, 1) : nullptr,
           .of_a = a_scale.data != nullptr ? read(a_, a_scale, rows, groups, 2) : nullptr,
-          .of_lines = b.row_scale.data != nullptr ? read(b_, b.row_scale, columns, {0, 1, 1}, 3) : nullptr};
+          .of_lines = b.row_scale.data != nullptr ? read(b_, b.row_scale, columns, {0, 1, 1}, 3) : nullptr,
+          .first_patch = first_patch};
 }
 
 }  // namespace tilemul::cpu

@@ -24,7 +24,8 @@ class Scaler {
   [[nodiscard]] Strip add(const Strip& sums, Range span);
 
   // For a kernel that applies the scales itself. Valid until the next call.
-  [[nodiscard]] GroupScales group_scales(Range rows, Range columns, Range depth, std::int64_t half) const;
+  [[nodiscard]] GroupScales group_scales(Range rows, Range columns, Range depth, std::int64_t half,
+                                         bool first_patch) const;
 
  private:
   // With no K there may be no scale to read.

@@ -75,7 +75,8 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
           round_up(divide_up(problem.n, least_across + more_across), schedule.column_step());
       const std::int64_t tiles =
           problem.batch_count() * divide_up(problem.m, rows) * divide_up(problem.n, columns);
-      const double each = tile_cycles(schedule, {rows, std::min(columns, problem.n), problem.k});
+      const double each =
+          tile_cycles(schedule, {std::min(rows, problem.m), std::min(columns, problem.n), problem.k});
       const double cycles =
           (static_cast<double>(divide_up(tiles, schedule.threads)) + straggling_waves) * each;
       if (cycles >= best) continue;
@@ -125,6 +126,8 @@ void lay_out_scratch(Schedule& schedule) {
   const std::int64_t depth = std::min({schedule.problem.k, schedule.depth, schedule.span});
   scratch.partial = take(
       packed ? std::min(schedule.problem.k, schedule.span) > depth : schedule.path == Path::rows, sums_bytes);
+  take(schedule.scaling == Scaling::groups,
+       (decoding_rows - 1) * depth / whole_stretch_depth * whole_stretch_bytes);
   scratch.carry = take(schedule.problem.k > schedule.span, 2 * sums_bytes);
   scratch.staging =
       take(true, std::max(staging_bytes(schedule.a, packed ? schedule.slice_rows : rows, depth),

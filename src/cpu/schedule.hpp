@@ -49,7 +49,10 @@ struct Schedule : Recipe {
   Scratch scratch;
 
   // Tiles have multiples of these extents, except at the edges.
-  [[nodiscard]] std::int64_t row_step() const { return path == Path::packed ? kernels.word_multiple : 1; }
+  [[nodiscard]] std::int64_t row_step() const {
+    if (scaling == Scaling::groups) return decoding_rows;
+    return path == Path::packed ? kernels.word_multiple : 1;
+  }
   [[nodiscard]] std::int64_t column_step() const {
     return path == Path::packed ? kernels.sizes.micro_columns : direct_column_multiple;
   }

@@ -22,7 +22,8 @@ void cut(Product& product, double most_cycles) {
   while (true) {
     const std::int64_t rows = round_up(divide_up(product.rows.count, down), schedule.row_step());
     const std::int64_t columns = round_up(divide_up(product.columns.count, across), schedule.column_step());
-    const double cycles = cycles_of(product, rows, std::min(columns, product.columns.count));
+    const double cycles =
+        cycles_of(product, std::min(rows, product.rows.count), std::min(columns, product.columns.count));
     const bool by_columns = columns > schedule.column_step();
     const bool by_rows = rows > direct_tile_rows;
     if (cycles <= most_cycles || (!by_columns && !by_rows)) {

@@ -47,7 +47,7 @@ class IntegerCodec {
   }
 
   Floats operator()(const std::byte* run, std::int64_t position, int vector) const {
-    const Bits words = words_of_unit(run + (position * CodeBits >> 3), vector) | 0x7f800000U;
+    const Bits words = in_register(words_of_unit(run + (position * CodeBits >> 3), vector) | 0x7f800000U);
     const Bits mask = exponents(vector) | broadcast((1U << CodeBits) - 1) << field_shifts<CodeBits>(vector);
     return bit_cast<Floats>(words & mask) - offsets_[vector];
   }
@@ -76,6 +76,12 @@ struct Float4Codec : WithoutZero {
 #if TILEMUL_VECTOR_BYTES == 64
     const Floats table{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
     return _mm512_permutexvar_ps(bit_cast<__m512i>(codes), table);
+#elif TILEMUL_VECTOR_BYTES == 32
+    // Twice each value, as the top byte of an integer.
+    const __m256i table =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12));
+    return _mm256_cvtepi32_ps(_mm256_shuffle_epi8(table, bit_cast<__m256i>(codes << 24U & 0x0f000000U))) *
+           0x1p-25F;
 #else
     // Read as a normal number, each is right but the first two, 0.5 and 0.75.
     const auto normal = bit_cast<Floats>((codes << 22U & 0x01c00000U) + bit_cast<std::uint32_t>(0.5F));

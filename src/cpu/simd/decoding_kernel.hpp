@@ -13,6 +13,7 @@ template <class Codec>
 class DecodingKernel {
  public:
   static void run(const DirectBlock& block, const GroupScales& scales) {
+    if (block.rows == 0) return;
     const std::int64_t spacing = steps_in(block.b.lines, lines_at_once);
     for (std::int64_t line = 0; line < spacing; ++line) {
       std::int64_t row = 0;
@@ -51,9 +52,9 @@ class DecodingKernel {
   }
 
   template <int Rows, int Lines>
-  [[gnu::noinline]] static void multiply(const DirectBlock& block, const GroupScales& given,
-                                         std::int64_t first_row, std::int64_t first_line,
-                                         std::int64_t spacing) {
+  [[gnu::noinline, gnu::flatten]] static void multiply(const DirectBlock& block, const GroupScales& given,
+                                                       std::int64_t first_row, std::int64_t first_line,
+                                                       std::int64_t spacing) {
     // Enough sums to hide their latency.
     constexpr int chains = smaller(vectors, steps_in(4, std::int64_t{Rows} * Lines));
     const GroupScales scales = given;
@@ -72,7 +73,8 @@ class DecodingKernel {
       b[i] = block.b.data + lines[i] * block.b.line_stride;
     }
 
-    RegisterTile<RealArithmetic<float>, Rows, Lines> totals{};
+    RegisterTile<RealArithmetic<float>, Rows, Lines> totals;
+    totals.clear();
     for (std::int64_t group = 0, position = 0; position < depth; ++group) {
       const std::int64_t end = smaller(depth, position + scales.group_depth);
       if (Codec::usual_zero != 0 && scales.zeros != nullptr) {
@@ -80,7 +82,8 @@ class DecodingKernel {
         for (int i = 0; i < Lines; ++i)
           codecs[i] = Codec(scales.zeros[group * group_table_stride + lines[i]]);
       }
-      RegisterTile<RealArithmetic<float>, Rows, Lines> sums[chains] = {};
+      RegisterTile<RealArithmetic<float>, Rows, Lines> sums[chains];
+      unrolled<chains>([&](int chain) { sums[chain].clear(); });
       do {
 #pragma GCC unroll 4
         for (int i = 0; i < Lines; ++i)

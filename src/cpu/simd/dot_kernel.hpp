@@ -97,8 +97,12 @@ class DotGroup {
     const std::int64_t a_stride = block_.a_stride;
     const std::byte* const first_a = block_.a + first_row * a_stride;
     const std::byte* a = first_a + begin / cache_line_bytes * line_vectors<Format> * vector_bytes;
-    RegisterTile<Arithmetic, Rows, Columns> registers{};
-    if (begin > 0) registers.read(waiting_[first_row], waiting_stride);
+    RegisterTile<Arithmetic, Rows, Columns> registers;
+    if (begin > 0) {
+      registers.read(waiting_[first_row], waiting_stride);
+    } else {
+      registers.clear();
+    }
 
     const auto turn = [&](const auto& line_of) __attribute__((always_inline)) {
 #pragma GCC unroll 4

@@ -6,6 +6,9 @@
 #include "cpu/simd/dot_kernel.hpp"
 #include "cpu/simd/epilogue.hpp"
 #include "cpu/simd/row_kernel.hpp"
+#if TILEMUL_VECTOR_BYTES > 16
+#include "cpu/simd/nibble_kernel.hpp"
+#endif
 
 namespace tilemul::cpu::TILEMUL_ISA {
 
@@ -46,7 +49,11 @@ KernelSet kernel_set(DType sum_dtype) {
   set.sum_dtype = sum_dtype;
   set.finish = finish;
   set.decoders = {decode, read_floats, scale_sums};
+#if TILEMUL_VECTOR_BYTES > 16
+  set.multiply_decoding = multiply_decoding_or_nibbles;
+#else
   set.multiply_decoding = multiply_decoding;
+#endif
   return with_format<Format, Tuned>(set);
 }
 

@@ -24,6 +24,10 @@ struct RegisterTile {
     }
   }
 
+  [[gnu::always_inline]] void clear() {
+    for_each([](Words& sum, int, int) { sum = Words{}; });
+  }
+
   [[gnu::always_inline]] void start(const std::byte* a, std::int64_t a_stride) {
     for_each([&](Words& sum, int row, int) { sum = broadcast(first_sum<Arithmetic>(a + row * a_stride)); });
   }

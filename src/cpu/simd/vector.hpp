@@ -116,6 +116,12 @@ V in_register(V value) {
   return value;
 }
 
+template <int Count, class Body>
+[[gnu::always_inline]] inline void unrolled(const Body& body) {
+#pragma GCC unroll 16
+  for (int i = 0; i < Count; ++i) body(i);
+}
+
 // Calls body.operator()<count>() for a count from 1 to Most that is known only at run time.
 template <int Most, class Body>
 [[gnu::always_inline]] inline void with_constant(std::int64_t count, const Body& body) {

@@ -1,0 +1,254 @@
+// One row of A times 4-bit codes, in integers and without error, in half the instructions that floats take.
+//
+// A stretch of 128 activations becomes whole multiples of one power of two, under 2^23. A bfloat16 has 8
+// significant bits, so each multiple is an int16 or 256 times one. The shuffle that widens a code to 16 bits
+// supplies that 256, by putting it in the upper byte. A stretch that does not fit, because it spans more than
+// 15 binades or has longer mantissas, is left to the floating-point kernel.
+#pragma once
+
+#include "cpu/simd/decoding_kernel.hpp"
+
+namespace tilemul::cpu::TILEMUL_ISA {
+
+#if TILEMUL_VECTOR_BYTES == 64
+inline Bits pick_bytes(Bits bytes, Bits picks) {
+  return bit_cast<Bits>(_mm512_shuffle_epi8(bit_cast<__m512i>(bytes), bit_cast<__m512i>(picks)));
+}
+inline Bits multiply_pairs(Bits a, Bits b) {
+  return bit_cast<Bits>(_mm512_madd_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
+}
+#else
+inline Bits pick_bytes(Bits bytes, Bits picks) {
+  return bit_cast<Bits>(_mm256_shuffle_epi8(bit_cast<__m256i>(bytes), bit_cast<__m256i>(picks)));
+}
+inline Bits multiply_pairs(Bits a, Bits b) {
+  return bit_cast<Bits>(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
+}
+#endif
+
+// A stretch of a row of A. Each 16 bytes of a vector meet one unit of codes. Sums wrap, but end in range.
+struct WholeStretch {
+  static constexpr int fields = 4;
+  static constexpr int unit_columns = fields * unit_words;
+  static constexpr int units = vector_bytes / unit_bytes;
+  static constexpr int vectors = whole_stretch_depth / unit_columns / units;
+  static constexpr std::uint32_t greatest_zero = 16;  // Beyond it a sum could overflow.
+
+  Bits multipliers[vectors][fields];
+  Bits picks[vectors][fields];
+  float unit;
+  bool fits;
+  // What cancels a zero point: the format's own, in each vector's sums, or any, in the whole stretch's.
+  Bits vector_starts[vectors];
+  Bits starts[greatest_zero + 1];
+
+  [[nodiscard]] Floats value_of(Bits sums) const {
+    return __builtin_convertvector(bit_cast<Integers>(sums), Floats) * unit;
+  }
+
+  // A weight is code_value * (its code - zero).
+  void set(const std::byte* floats, std::uint32_t zero, float code_value) {
+    Bits powers{};
+    for (int i = 0; i < whole_stretch_depth / lanes<float>; ++i) {
+      const Bits each = load<Bits>(floats + i * sizeof(Bits)) & 0x7f800000U;
+      powers = each > powers ? each : powers;
+    }
+    // The bounds keep `unit` and its inverse normal. What is beyond them does not fit.
+    auto greatest = bit_cast<std::uint32_t>(0x1p-64F);
+    unrolled<lanes<float>>([&](int lane) { greatest = powers[lane] > greatest ? powers[lane] : greatest; });
+    unit = bit_cast<float>(greatest) * 0x1p-22F;
+    fits = convert(floats) && bit_cast<float>(greatest) < 0x1p64F;
+    unit = fits ? unit * code_value : 0;
+
+    Bits total{};
+    for (int vector = 0; vector < vectors; ++vector) {
+      Bits sums{};
+      unrolled<fields>([&](int field) {
+        sums -= multiply_pairs(pick_bytes(broadcast(0x01010101U), picks[vector][field]),
+                               multipliers[vector][field]);
+      });
+      vector_starts[vector] = sums * zero;
+      total += sums;
+    }
+    for (std::uint32_t each = 0; each <= greatest_zero; ++each) starts[each] = total * each;
+  }
+
+ private:
+  bool convert(const std::byte* floats) {
+    const float inverse = 1 / unit;
+    Integers misfits{};
+    unrolled<whole_stretch_depth / lanes<float>>([&](int i) {
+      const int column = i * lanes<float>;
+      const auto values = load<Floats>(floats + column * bytes_of<float>);
+      const auto whole = __builtin_convertvector(values * inverse, Integers);
+      const Integers is_large = (whole > 0x7fff) | (whole < -0x7fff);
+      misfits |=
+          (__builtin_convertvector(whole, Floats) * unit != values) | (is_large & ((whole & 0xff) != 0));
+      const Bits in_unit = (lane_numbers() + column) % unit_columns;
+      const Bits byte = in_unit % unit_words * 2 + in_unit / (2 * unit_words);
+      scatter(multipliers, column, bit_cast<Bits>(is_large ? whole >> 8 : whole));
+      scatter(picks, column, is_large ? byte << 8U | 0x80U : byte | 0x8000U);
+    });
+    return add_lanes<std::int32_t>(misfits) == 0;
+  }
+
+  static void scatter(Bits (&to)[vectors][fields], int first_column, Bits values) {
+    const Shorts shorts = __builtin_convertvector(values, Shorts);
+    unrolled<lanes<float> / unit_words>([&](std::int64_t i) {
+      const std::int64_t field = first_column / unit_words + i;
+      auto* const vector = reinterpret_cast<std::byte*>(&to[field / fields / units][field % fields]);
+      std::memcpy(vector + field / fields % units * unit_bytes, bytes_in(shorts) + i * unit_bytes,
+                  unit_bytes);
+    });
+  }
+};
+
+static_assert(sizeof(WholeStretch) <= whole_stretch_bytes);
+
+// With SmallGroups each unit has a scale of its own, and there are no zero points. Otherwise a stretch has
+// one of each.
+template <class Codec, bool SmallGroups>
+class NibbleKernel {
+ public:
+  // Four rows share the decoding to floats, so only those left over go one by one.
+  static void run(const DirectBlock& block, const GroupScales& scales) {
+    DirectBlock part = block;
+    part.rows = block.rows - block.rows % decoding_rows;
+    DecodingKernel<Codec>::run(part, scales);
+    for (std::int64_t row = part.rows; row < block.rows; ++row) {
+      part.rows = 1;
+      part.a = block.a + row * block.a_stride;
+      part.sums = block.sums + row * block.sums_stride;
+      multiply_row(part, scales);
+      part.spare += block.b.depth / whole_stretch_depth * whole_stretch_bytes;
+    }
+  }
+
+ private:
+  using Stretch = WholeStretch;
+  static constexpr int lines_at_once = 4;
+  // Twice a value of e2m1 is a whole number, and 12 more is never negative.
+  static constexpr bool is_float4 = std::is_same_v<Codec, Float4Codec>;
+  static constexpr std::uint32_t usual_zero = is_float4 ? 12 : 8;
+
+  static void multiply_row(const DirectBlock& block, const GroupScales& scales) {
+    auto* const stretches = reinterpret_cast<Stretch*>(block.spare);
+    const std::int64_t count = block.b.depth / whole_stretch_depth;
+    std::int64_t misfits = 0;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::byte* const floats = block.a + i * whole_stretch_depth * bytes_of<float>;
+      if (scales.first_patch) stretches[i].set(floats, usual_zero, is_float4 ? 0.5F : 1);
+      misfits += stretches[i].fits ? 0 : 1;
+    }
+    if (3 * misfits >= count) return DecodingKernel<Codec>::run(block, scales);
+
+    const std::int64_t spacing = steps_in(block.b.lines, lines_at_once);
+    for (std::int64_t line = 0; line < spacing; ++line) multiply(block, scales, stretches, line, spacing);
+    for (std::int64_t i = 0; i * whole_stretch_depth < block.b.depth; ++i) {
+      if (i == count || !stretches[i].fits) add_in_floats(block, scales, i * whole_stretch_depth);
+    }
+  }
+
+  static void add_in_floats(DirectBlock block, GroupScales scales, std::int64_t depth) {
+    block.a += depth * bytes_of<float>;
+    block.b.data += depth / 2;
+    block.b.depth = smaller(whole_stretch_depth, block.b.depth - depth);
+    block.accumulate = true;
+    const std::int64_t skipped = depth / scales.group_depth * group_table_stride;
+    scales.of_b += skipped;
+    if (scales.zeros != nullptr) scales.zeros += skipped;
+    DecodingKernel<Codec>::run(block, scales);
+  }
+
+  static Bits add_products(Bits sums, const Stretch& stretch, const std::byte* codes, int vector,
+                           int nibble) {
+    Bits bytes = load<Bits>(codes + vector * sizeof(Bits)) >> 4 * nibble & 0x0f0f0f0fU;
+    if constexpr (is_float4) {
+      constexpr std::uint8_t table[] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+      Bits tables{};
+      unrolled<lanes<float>>(
+          [&](int i) { tables[i] = load<std::uint32_t>(bytes_in(table) + i % 4 * sizeof(i)); });
+      bytes = pick_bytes(tables, bytes);
+    }
+    unrolled<2>([&](int half) {
+      const int field = nibble + 2 * half;
+      sums = in_register(sums + multiply_pairs(pick_bytes(bytes, stretch.picks[vector][field]),
+                                               stretch.multipliers[vector][field]));
+    });
+    return sums;
+  }
+
+  // For the lines first_line + i * spacing, which are far apart so that memory sees a few long streams.
+  [[gnu::noinline, gnu::flatten]] static void multiply(const DirectBlock& block, const GroupScales& given,
+                                                       const Stretch* stretch, std::int64_t first_line,
+                                                       std::int64_t spacing) {
+    constexpr int vectors_per_sum = SmallGroups ? 1 : Stretch::vectors;
+    const GroupScales scales = given;
+    const std::int64_t depth = block.b.depth - block.b.depth % whole_stretch_depth;
+    const std::int64_t lead_bytes = block.b.line_stride;
+    // A group is a power of two, or else the only one.
+    const int group_shift = 64 - __builtin_clzll(scales.group_depth - 1);
+    std::int64_t lines[lines_at_once];  // Past the last line, that line again.
+    const std::byte* b[lines_at_once];
+    Floats totals[lines_at_once];
+    unrolled<lines_at_once>([&](int i) {
+      lines[i] = smaller(first_line + i * spacing, block.b.lines - 1);
+      b[i] = block.b.data + lines[i] * block.b.line_stride;
+      totals[i] = Floats{};
+    });
+
+    for (std::int64_t position = 0; position < depth; position += whole_stretch_depth, ++stretch) {
+      const auto entry = [&](int i, int unit) {
+        return ((position + std::int64_t{unit} * Stretch::unit_columns) >> group_shift) * group_table_stride +
+               lines[i];
+      };
+      const auto start = [&](int i, int vector) {
+        if constexpr (SmallGroups) return stretch->vector_starts[vector];
+        if (scales.zeros == nullptr) return stretch->starts[usual_zero];
+        const auto zero = static_cast<std::uint32_t>(scales.zeros[entry(i, 0)]);
+        if (zero <= Stretch::greatest_zero) [[likely]]
+          return stretch->starts[zero];
+        const auto excess = static_cast<float>(zero - Stretch::greatest_zero);
+        totals[i] += stretch->value_of(stretch->starts[1]) * excess * scales.of_b[entry(i, 0)];
+        return stretch->starts[Stretch::greatest_zero];
+      };
+      unrolled<lines_at_once>([&](int i) { prefetch_to_l1(b[i] + (position >> 1) + lead_bytes); });
+      unrolled<Stretch::vectors / vectors_per_sum>([&](int first) {
+        Bits sums[lines_at_once];
+        unrolled<lines_at_once>([&](int i) { sums[i] = start(i, first); });
+        unrolled<2 * vectors_per_sum>([&](int step) {
+          unrolled<lines_at_once>([&](int i) {
+            sums[i] = add_products(sums[i], *stretch, b[i] + (position >> 1), first + step / 2, step % 2);
+          });
+        });
+        unrolled<lines_at_once>([&](int i) {
+          Floats scale{};
+          unrolled<SmallGroups ? Stretch::units : 1>([&](int unit) {
+            const Floats its = broadcast(scales.of_b[entry(i, first * Stretch::units + unit)]);
+            scale = lane_numbers() / 4 >= unit ? its : scale;
+          });
+          totals[i] = multiply_add(stretch->value_of(sums[i]), scale, totals[i]);
+        });
+      });
+    }
+    unrolled<lines_at_once>([&](int i) {
+      if (first_line + i * spacing != lines[i]) return;
+      std::byte* const to = block.sums + lines[i] * bytes_of<float>;
+      store(to, add_lanes<float>(totals[i]) + (block.accumulate ? load<float>(to) : 0));
+    });
+  }
+};
+
+inline void multiply_decoding_or_nibbles(const DirectBlock& block, const GroupScales& scales) {
+  if (scales.storage == Storage::packed) {
+    if (scales.format == PackedFormat::mxfp4) return NibbleKernel<Float4Codec, true>::run(block, scales);
+    if (scales.format == PackedFormat::int4) {
+      if (scales.group_depth >= whole_stretch_depth)
+        return NibbleKernel<IntegerCodec<4>, false>::run(block, scales);
+      if (scales.zeros == nullptr) return NibbleKernel<IntegerCodec<4>, true>::run(block, scales);
+    }
+  }
+  multiply_decoding(block, scales);
+}
+
+}  // namespace tilemul::cpu::TILEMUL_ISA
