@@ -151,7 +151,8 @@ def test_the_csv_and_the_plot_hold_the_results(tmp_path):
     )
     rows = list(csv.DictReader(table.read_text().splitlines()))
     assert [float(row["speedup"]) for row in rows] == [result["speedup"] for result in records["result"]]
-    assert [row["layout"] for row in rows] == ["nt", "nn"]
+    assert [row["option_layout"] for row in rows] == ["nt", "nn"]
+    assert [row["kernel"] for row in rows] == [result["kernel"] for result in records["result"]]
     assert "shapes f32 nn" in plot.read_text()
     assert sorted(tmp_path.iterdir()) == [table, plot]
 
@@ -164,7 +165,7 @@ def test_no_text_becomes_a_formula(tmp_path, text):
     lines = path.read_text().splitlines()
     (row,) = csv.DictReader(lines)
     assert row["m"] == "-1"
-    for cell in (row["kernel"], *lines[1].split(";")):
+    for cell in (row["option_kernel"], *lines[1].split(";")):
         assert cell[0].isalpha() or cell[0] == "'"
 
 

@@ -43,12 +43,14 @@ def _cell(value: object) -> object:
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 
+def _row(record: Record) -> Record:
+    figures = {name: value for name, value in record.items() if name != "options"}
+    options = {f"option_{name}": value for name, value in record["options"].items()}
+    return {name: _cell(value) for name, value in (figures | options).items()}
+
+
 def write_table(records: list[Record], path: Path) -> None:
-    rows = [
-        {name: _cell(value) for name, value in (record | record["options"]).items() if name != "options"}
-        for record in records
-        if record["kind"] in ("result", "failure")
-    ]
+    rows = [_row(record) for record in records if record["kind"] in ("result", "failure")]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()

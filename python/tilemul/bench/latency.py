@@ -19,6 +19,8 @@ from tilemul.bench.timing import interleave
 _CALLS_IN_A_SAMPLE = 200  # Few enough that the GPU's queue never fills and blocks the host.
 _ROUNDS = 30
 
+_Call = tuple[Any, ...]  # A function and its arguments.
+
 
 class Latency(NamedTuple):
     what: str
@@ -83,7 +85,7 @@ def warm_calls(device: str) -> Iterator[Latency]:
     """The products are so small that the time is the host's."""
     import torch
 
-    def sample(function: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
+    def sample(function: Callable[..., Any], *arguments: Any) -> float:
         _await_device(device)
         start = time.perf_counter()
         for _ in range(_CALLS_IN_A_SAMPLE):
@@ -92,13 +94,19 @@ def warm_calls(device: str) -> Iterator[Latency]:
 
     rows, width = (2, 2) if device == "cpu" else (16, 256)
     x, w, bias = _random(device, rows, width), _random(device, width, width), _random(device, width)
-    pairs: list[tuple[str, Callable[..., Any], Callable[..., Any], tuple[Any, ...]]] = [
-        ("warm matmul, against torch.mm", tm.matmul, torch.mm, (x, w.T)),
-        ("warm linear with bias, against F.linear", tm.linear, torch.nn.functional.linear, (x, w, bias)),
-    ]
-    for what, ours, peer, arguments in pairs:
-        samplers = [partial(sample, function, arguments) for function in (ours, peer)]
-        yield Latency(what, *interleave(samplers, _ROUNDS))
+    experts, offsets = _random(device, 1, width, width), torch.tensor([rows], device=device)
+    x8, w8 = (tm.quantize(each, "float8_e4m3fn", (1, -1)) for each in (x, w))
+    dense = (tm.linear, x, w)
+    races: dict[str, tuple[_Call, _Call]] = {
+        "warm matmul, against torch.mm": ((tm.matmul, x, w.T), (torch.mm, x, w.T)),
+        "warm linear with bias, against F.linear": ((*dense, bias), (torch.nn.functional.linear, x, w, bias)),
+        "warm Scaled linear, against our dense one": ((tm.linear, x8, w8), dense),
+        "warm Packed linear, against our dense one": ((tm.linear, x, tm.pack(w, "int4")), dense),
+        "warm grouped_linear, against our dense linear": ((tm.grouped_linear, x, experts, offsets), dense),
+        "warm quantize, against our dense linear": ((tm.quantize, x, "float8_e4m3fn", (1, -1)), dense),
+    }
+    for what, calls in races.items():
+        yield Latency(what, *interleave([partial(sample, *call) for call in calls], _ROUNDS))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ _COPY_ALIGNMENT_BYTES = 512  # Every copy of the weights is as aligned as the fi
 class Library(ABC):
     """An array library on one device."""
 
+    on_gpu = False
+
     @abstractmethod
     def peer_name(self, variant: Variant) -> str: ...
 
@@ -75,10 +77,11 @@ class TorchLibrary(Library):
             raise RuntimeError("this case is raced against PyTorch; pip install torch") from None
         self._torch = torch
         self._device = torch.device(device)
+        self.on_gpu = self._device.type == "cuda"
 
     def peer_name(self, variant: Variant) -> str:
         torch = self._torch
-        if self._device.type == "cuda":
+        if self.on_gpu:
             return f"cuBLAS through PyTorch {torch.__version__}"
         if variant.dtype in ("float32", "float64"):
             return f"the BLAS in PyTorch {torch.__version__}"
@@ -132,7 +135,7 @@ class TorchLibrary(Library):
 
     @contextmanager
     def matching(self, variant: Variant) -> Iterator[None]:
-        if self._device.type != "cuda" or variant.baseline != "peer":
+        if not self.on_gpu or variant.baseline != "peer":
             yield
             return
         self._set_cublas(variant.reduction, tf32=variant.precision == "tf32")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilemul.bench.cases import Case
 from tilemul.bench.check import fault_of
-from tilemul.bench.machines import Gpu, Machine
+from tilemul.bench.machines import Machine
 from tilemul.bench.operands import Operands
 from tilemul.bench.peers import peer_of
 from tilemul.bench.timing import copies_for
@@ -64,7 +64,7 @@ def race(machine: Machine, case: Case, rounds: int) -> Result | Failure:
     def count_copies(weight_bytes: int) -> int:
         # A gradient's b is no weight. It is the result that sweeps the caches.
         swept_bytes = max(weight_bytes, case.out_bytes) if variant.gradient else weight_bytes
-        return copies_for(swept_bytes, case.m, on_gpu=isinstance(machine, Gpu))
+        return copies_for(swept_bytes, case.m, on_gpu=library.on_gpu)
 
     culprit = "setting up"
     try:
