@@ -132,6 +132,9 @@ class Scaled(Operand):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "block", _to_block(self.block))
+        # NumPy's reductions give a scalar object, which has no memory to share.
+        if not hasattr(self.scale, "__dlpack__") and hasattr(self.scale, "__array__"):
+            object.__setattr__(self, "scale", self.scale.__array__())
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -160,6 +160,15 @@ def test_magnitude_has_no_transpose():
     NUMPY.check(pruned.sparse.to_dense("float16"), tm.prune(w))
 
 
+@on("numpy", "torch-cpu", "jax-cpu", "torch-cuda")
+@pytest.mark.parametrize("shape", [(0, 64), (5, 0), (0, 5, 64)])
+def test_empty_weights(xp, shape):
+    w, x = xp.array(np.ones(shape)), np.ones((3, shape[-1]))
+    for operand in (tm.quantize(w, "int8", (1, 128)), tm.pack(w, "int4"), tm.compress(tm.prune(w))):
+        xp.check(operand.to_dense(), np.ones(shape), "float32")
+        xp.check(tm.linear(xp.array(x), operand), x @ np.ones(shape).mT)
+
+
 W = np.ones((8, 64), "float32")
 
 

@@ -37,6 +37,14 @@ def test_each_dtype_crosses(xp, x_dtype, w_dtype, scale_dtype):
     xp.check(tm.matmul(x, w.mT, out_dtype="float32", fast_accum=True), left @ right.T, "float32")
 
 
+@pytest.mark.parametrize(
+    "scale", [np.float32(0.5), *(np.full(shape, 0.5, "float32") for shape in [(), 1, (1, 1)])]
+)
+def test_a_tensors_scale_is_any_one_element(scale):
+    x = tm.Scaled(integers(M, K).astype("int8"), scale, (-1, -1))
+    NUMPY.check(tm.matmul(x, x.mT, out_dtype="float32"), integers(M, K) @ integers(M, K).T / 4, "float32")
+
+
 @on()
 def test_an_fp8_result_saturates(xp):
     x, w = integers(M, K), integers(N, K)
