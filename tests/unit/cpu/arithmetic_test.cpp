@@ -37,11 +37,30 @@ TEST(CpuArithmetic, EverySixteenBitValueWidensExactly) {
   }
 }
 
+TEST(CpuArithmetic, EveryEightBitValueWidensExactly) {
+  GuardedMatrix one(DType::float32, 1, 1);
+  GuardedMatrix ones(DType::int8, 1, 256);
+  GuardedMatrix out(DType::float32, 1, 256);
+  for (GuardedMatrix* each : {&one, &ones}) each->fill([](auto, auto) { return 1; });
+  for (const DType dtype : {DType::float8_e4m3fn, DType::float8_e5m2, DType::float8_e8m0fnu}) {
+    GuardedMatrix values(dtype, 1, 256);
+    for (int i = 0; i < 256; ++i) static_cast<std::uint8_t*>(values.view.data)[i] = i;
+    const Scaled weight =
+        is_float8(dtype) ? Scaled{values.view, one.view, {}} : Scaled{ones.view, values.view, {1, 1}};
+    for_each_isa([&] {
+      matmul(one.view, weight, out.view);
+      for (int i = 0; i < 256; ++i) ASSERT_TRUE(same_number(out.at(0, i), values.at(0, i))) << i;
+    });
+  }
+}
+
 TEST(CpuArithmetic, NarrowingRoundsToNearestEvenAroundEveryTie) {
-  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float8_e4m3fn, DType::float8_e5m2}) {
     GuardedMatrix values(DType::float32, 1, 4 * patterns);
     GuardedMatrix out(dtype, 1, 4 * patterns);
     values.fill([&](auto, std::int64_t i) -> double {
+      // Past its own patterns, FP8 takes those of bfloat16, which go beyond its range.
+      if (is_float8(dtype) && i >= 4L * 256) return value_of(DType::bfloat16, i);
       const double low = value_of(dtype, i / 4);
       const double high = value_of(dtype, i / 4 + 1);
       const double step = std::isinf(high) ? low - value_of(dtype, i / 4 - 1) : high - low;

@@ -51,6 +51,25 @@ TEST(CpuThreads, BitsDoNotDependOnTheirNumber) {
   }
 }
 
+TEST(CpuThreads, NorDoThoseOfUnequalGroups) {
+  constexpr std::int32_t ends[] = {1, 1, 4, 150, 167};
+  constexpr std::int64_t groups = std::size(ends);
+  const Product product(DType::bfloat16, 170, groups * 90, 600);
+  const View experts(product.b.view.data, DType::bfloat16, {groups, 90, 600}, Device::cpu());
+  const auto bits = [&](std::int64_t threads) {
+    const config::Patch patch("num_threads", threads);
+    GuardedMatrix out(DType::float32, 170, 90);
+    out.poison();
+    grouped_linear(product.a.view, experts, {.offsets = View(ends, DType::int32, {groups}, Device::cpu())},
+                   out.view);
+    return out.bytes();
+  };
+  for_each_isa([&] {
+    const std::string alone = bits(1);
+    for (const int threads : {2, 7}) EXPECT_TRUE(bits(threads) == alone) << threads;
+  });
+}
+
 TEST(CpuThreads, ManyCallersShareThePool) {
   const Product product(DType::float32, 64, 96, 300);
   const std::string expected = product.bits(1);

@@ -70,6 +70,23 @@ double GuardedMatrix::at(std::int64_t row, std::int64_t column) const {
 
 std::string GuardedMatrix::bytes() const { return {static_cast<const char*>(view.data), bytes_}; }
 
+testing::AssertionResult every_kernel_passes(const Operand& a, const Operand& b, GuardedMatrix& out,
+                                             const std::function<bool()>& is_right) {
+  const Explanation explanation = explain(a, b, out.view);
+  for (const Candidate& candidate : explanation.candidates) {
+    out.poison();
+    const Description call = describe(a, b, out.view, {.kernel = candidate.kernel});
+    const Plan plan(call.problem, call.options);
+    const std::size_t bytes = round_up(plan.workspace_bytes(), Workspace::alignment_bytes);
+    const GuardedMatrix workspace(DType::int8, 1, static_cast<std::int64_t>(bytes));
+    plan.run(call.arguments, {workspace.view.data, bytes});
+    if (!is_right()) {
+      return testing::AssertionFailure() << candidate.kernel << " is wrong for " << explanation.problem;
+    }
+  }
+  return testing::AssertionResult(!explanation.candidates.empty());
+}
+
 testing::AssertionResult every_kernel_is_exact(GuardedMatrix& a, GuardedMatrix& b, GuardedMatrix& out) {
   // Rows of A repeat with one prime period and columns of B with another, so the oracle is quick at any size.
   constexpr int row_period = 13;
@@ -92,20 +109,7 @@ testing::AssertionResult every_kernel_is_exact(GuardedMatrix& a, GuardedMatrix& 
   out.fill(
       [&](std::int64_t row, std::int64_t column) { return sums[row % row_period][column % column_period]; });
   const std::string expected = out.bytes();
-
-  const Explanation explanation = explain(a.view, b.view, out.view);
-  for (const Candidate& candidate : explanation.candidates) {
-    out.poison();
-    const Description call = describe(a.view, b.view, out.view, {.kernel = candidate.kernel});
-    const Plan plan(call.problem, call.options);
-    const std::size_t bytes = round_up(plan.workspace_bytes(), Workspace::alignment_bytes);
-    const GuardedMatrix workspace(DType::int8, 1, static_cast<std::int64_t>(bytes));
-    plan.run(call.arguments, {workspace.view.data, bytes});
-    if (out.bytes() != expected) {
-      return testing::AssertionFailure() << candidate.kernel << " is wrong for " << explanation.problem;
-    }
-  }
-  return testing::AssertionResult(!explanation.candidates.empty());
+  return every_kernel_passes(a.view, b.view, out, [&] { return out.bytes() == expected; });
 }
 
 }  // namespace tilemul::test

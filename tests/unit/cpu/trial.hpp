@@ -44,8 +44,11 @@ class GuardedMatrix {
   void* mapping_;
 };
 
-// Whether every kernel that explain() lists gives the exact product of small integers, in a guarded
-// workspace.
+// Runs every kernel that explain() lists, in a guarded workspace, and asks `is_right` after each.
+testing::AssertionResult every_kernel_passes(const Operand& a, const Operand& b, GuardedMatrix& out,
+                                             const std::function<bool()>& is_right);
+
+// Whether they all give the exact product of small integers.
 testing::AssertionResult every_kernel_is_exact(GuardedMatrix& a, GuardedMatrix& b, GuardedMatrix& out);
 
 }  // namespace tilemul::test

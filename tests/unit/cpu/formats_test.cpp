@@ -1,0 +1,205 @@
+// The decoders: the memory beside each part of an operand, and the limits of the integer kernel for 4 bits.
+#include <cmath>
+#include <deque>
+#include <random>
+
+#include "core/storage.hpp"
+#include "cpu/trial.hpp"
+#include "reference/expand.hpp"
+
+namespace tilemul::test {
+namespace {
+
+using Values = std::function<double(std::int64_t row, std::int64_t column)>;
+
+// Makes operands and owns their parts. Scales are powers of two, so that bfloat16 holds every weight.
+class Maker {
+ public:
+  explicit Maker(Guard guard = Guard::after) : guard_(guard) {}
+
+  View dense(DType dtype, std::int64_t rows, std::int64_t columns, const Values& values,
+             bool column_major = false) {
+    GuardedMatrix& matrix = parts_.emplace_back(dtype, rows, columns, column_major, guard_);
+    matrix.fill(values);
+    return matrix.view;
+  }
+
+  View dense(DType dtype, std::int64_t rows, std::int64_t columns) {
+    return dense(dtype, rows, columns, below(15, -7));
+  }
+
+  Scaled scaled(DType dtype, std::int64_t rows, std::int64_t columns, Block block) {
+    return {
+        dense(dtype, rows, columns),
+        dense(DType::float16, block_count(rows, block.rows), block_count(columns, block.columns), powers()),
+        block};
+  }
+
+  Packed packed(PackedFormat format, std::int64_t rows, std::int64_t columns, std::int64_t group,
+                int zeros_below = 0) {
+    const DType scale = format == PackedFormat::mxfp4   ? DType::float8_e8m0fnu
+                        : format == PackedFormat::nvfp4 ? DType::float8_e4m3fn
+                                                        : DType::bfloat16;
+    const std::int64_t groups = block_count(columns, group);
+    const int codes_below = format == PackedFormat::float8_e4m3fn ? 0x7f : 256;  // Short of NaN.
+    Packed packed{format, columns, group,
+                  dense(DType::uint8, rows, code_bytes(format, columns), below(codes_below)),
+                  dense(scale, rows, groups, powers(), true)};
+    if (zeros_below > 0) packed.zeros = dense(DType::uint8, rows, groups, below(zeros_below), true);
+    return packed;
+  }
+
+  // For as many columns as make both kinds of row multiples of 16 bytes.
+  Sparse sparse(DType dtype, std::int64_t rows, std::int64_t columns) {
+    const Values codes = [dtype](auto row, auto at) {
+      return dtype == DType::float32 ? ((row + at) % 2 == 0 ? 0x4e : 0xe4)
+                                     : ((row + at) % 2 == 0 ? 0x9c : 0xd8);
+    };
+    return {columns, dense(dtype, rows, kept_columns(dtype, columns)),
+            dense(DType::uint8, rows, position_bytes(dtype, columns), codes)};
+  }
+
+  Values below(int end, int offset = 0) {
+    return [=, this](auto, auto) { return static_cast<int>(random_() % end) + offset; };
+  }
+
+ private:
+  Values powers() {
+    return [this](auto, auto) { return std::ldexp(1.0, static_cast<int>(random_() % 4) - 2); };
+  }
+
+  Guard guard_;
+  std::deque<GuardedMatrix> parts_;
+  std::minstd_rand random_;
+};
+
+// Holds every kernel to the bound of a dense product, which allows no weight or activation to be rounded.
+void expect_close(const Operand& a, const Operand& b) {
+  const reference::Matrix left = reference::expand(a);
+  const reference::Matrix right = reference::expand(b);
+  const std::int64_t k = left.shape[1];
+  const std::int64_t n = right.shape[1];
+  std::vector<double> sums(left.shape[0] * n);
+  std::vector<double> bounds(sums.size());
+  for (std::int64_t at = 0; at < std::ssize(sums); ++at) {
+    for (std::int64_t step = 0; step < k; ++step) {
+      const double product = left.values[at / n * k + step] * right.values[step * n + at % n];
+      sums[at] += product;
+      bounds[at] += std::abs(product) * static_cast<double>(k + 8) * 0x1p-24;
+    }
+  }
+  GuardedMatrix out(DType::float32, left.shape[0], n);
+  for_each_isa([&] {
+    EXPECT_TRUE(every_kernel_passes(a, b, out, [&] {
+      for (std::int64_t at = 0; at < std::ssize(sums); ++at) {
+        const double actual = out.at(at / n, at % n);
+        if (actual != sums[at] && !(std::abs(actual - sums[at]) <= bounds[at])) return false;
+      }
+      return true;
+    }));
+  });
+}
+
+// Along its own axis and across it.
+void expect_close_both_ways(Maker& make, DType dense, std::int64_t m, const Operand& weight) {
+  expect_close(make.dense(dense, m, weight.shape()[1]), weight.transposed());
+  expect_close(make.dense(dense, m, weight.shape()[0]), weight);
+}
+
+TEST(CpuFormats, NoDecoderTouchesMemoryBesideAnOperand) {
+  for (const Guard guard : {Guard::after, Guard::before}) {
+    for (const auto& [m, n, k] :
+         {std::array{1, 1, 1}, {2, 35, 47}, {7, 17, 129}, {1, 131, 300}, {50, 9, 272}}) {
+      Maker make(guard);
+      for (const Operand& weight : std::initializer_list<Operand>{
+               make.packed(PackedFormat::int4, n, k, 128, 16), make.packed(PackedFormat::int4, n, k, 64),
+               make.packed(PackedFormat::int8, n, k, whole_axis, 256),
+               make.packed(PackedFormat::float8_e4m3fn, n, k, 32), make.packed(PackedFormat::mxfp4, n, k, 32),
+               make.packed(PackedFormat::nvfp4, n, k, 16), make.scaled(DType::int8, n, k, {1, whole_axis}),
+               make.scaled(DType::float8_e5m2, n, k, {3, 5})}) {
+        expect_close_both_ways(make, DType::bfloat16, m, weight);
+      }
+      for (const DType dtype : {DType::int8, DType::float8_e4m3fn}) {
+        expect_close(make.scaled(dtype, m, k, {1, 32}), make.scaled(dtype, n, k, {16, 64}).transposed());
+      }
+    }
+    for (const DType dtype : {DType::float32, DType::bfloat16, DType::int8, DType::float8_e4m3fn}) {
+      Maker make(guard);
+      expect_close_both_ways(make, dtype, 3, make.sparse(dtype, 19, 384));
+    }
+  }
+}
+
+TEST(CpuFormats, FourBitsLoseNoActivationBesideALargerOne) {
+  constexpr std::int64_t k = 1400;
+  Maker make;
+  // One outlier in every stretch meets a weight of zero, and so must not coarsen the others.
+  const auto with_outliers = [&](Packed weight) {
+    const int zeros = weight.format == PackedFormat::mxfp4 ? 0 : 0x88;
+    weight.codes = make.dense(
+        DType::uint8, 9, weight.codes.shape[1],
+        [&, codes = make.below(256)](auto row, auto at) { return at % 64 == 0 ? zeros : codes(row, at); });
+    return weight.transposed();
+  };
+  for (const int binades : {0, 7, 8, 15, 16, 40}) {
+    const View x = make.dense(DType::bfloat16, 3, k, [&, digits = make.below(128, 128)](auto row, auto at) {
+      const int exponent = at % 128 != 0 ? 0 : at / 128 % 5 == row ? binades : std::min(binades, 15);
+      return std::ldexp(at % 3 == 0 ? -digits(row, at) : digits(row, at), exponent);
+    });
+    expect_close(x, with_outliers(make.packed(PackedFormat::int4, 9, k, 256)));
+    expect_close(x, with_outliers(make.packed(PackedFormat::int4, 9, k, 32)));
+    expect_close(x, with_outliers(make.packed(PackedFormat::mxfp4, 9, k, 32)));
+  }
+}
+
+TEST(CpuFormats, FourBitSumsDoNotOverflow) {
+  constexpr std::int64_t k = 512;
+  Maker make;
+  for (const double largest : {255.0, -255 * 0x1p-80, 255 * 0x1p80, double{INFINITY}}) {
+    const View x = make.dense(DType::bfloat16, 1, k, [=](auto, auto) { return largest; });
+    Packed weight = make.packed(PackedFormat::int4, 256, k, 128, 1);
+    weight.codes = make.dense(DType::uint8, 256, k / 2, [](auto row, auto) { return row == 0 ? 0xff : 0; });
+    weight.zeros = make.dense(DType::uint8, 256, k / 128, [](auto row, auto) { return row; });
+    expect_close(x, weight.transposed());
+  }
+}
+
+TEST(CpuFormats, BitsDoNotDependOnTheThreads) {
+  constexpr std::int64_t k = 4500;
+  Maker make;
+  const Packed weight = make.packed(PackedFormat::int4, 70, k, 128, 18);
+  for (const std::int64_t m : {1, 6, 11, 70}) {
+    GuardedMatrix x(DType::bfloat16, m, k);
+    x.fill_randomly(1);
+    for_each_isa([&] {
+      const auto bits = [&](std::int64_t threads) {
+        const config::Patch patch("num_threads", threads);
+        GuardedMatrix out(DType::float32, m, 70);
+        linear(x.view, weight, out.view);
+        return out.bytes();
+      };
+      const std::string alone = bits(1);
+      for (const int threads : {2, 7}) EXPECT_TRUE(bits(threads) == alone) << m << " rows, " << threads;
+    });
+  }
+}
+
+TEST(CpuFormats, NothingIsExpandedWhole) {
+  constexpr std::int64_t large = 1 << 16;
+  const Device cpu = Device::cpu();
+  const Packed weight{PackedFormat::int4, large, 32, View(address(1), DType::uint8, {large, large / 2}, cpu),
+                      View(address(2), DType::float16, {large, large / 32}, cpu)};
+  const config::Patch patch("num_threads", std::int64_t{1});
+  for_each_isa([&] {
+    for (const std::int64_t m : {std::int64_t{1}, large}) {
+      for (const Packed& b : {weight, weight.transposed()}) {
+        const Description call = describe(View(address(3), DType::float16, {m, large}, cpu), b,
+                                          MutableView(address(4), DType::float16, {m, large}, cpu));
+        EXPECT_LE(Plan(call.problem).workspace_bytes(), 20U << 20U);
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tilemul::test
