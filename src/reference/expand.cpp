@@ -55,7 +55,7 @@ Matrix in_order(const Matrix& stored, const std::vector<double>& order) {
 
 Matrix expand_stored(const Packed& packed) {
   std::vector<double> code_values;
-  for (int code = 0; code < 1 << code_bits(packed.format); ++code) {
+  for (int code = 0; code < 1 << bits_per_code(packed.format); ++code) {
     code_values.push_back(value_of_code(packed.format, packed.zeros.has_value(), code));
   }
   const std::vector<double> bytes = values_of(packed.codes);
@@ -111,7 +111,7 @@ Matrix expand(const Operand& operand) {
   return matrix;
 }
 
-int code_bits(PackedFormat format) {
+int bits_per_code(PackedFormat format) {
   return format == PackedFormat::int8 || format == PackedFormat::float8_e4m3fn ? 8 : 4;
 }
 
@@ -131,7 +131,7 @@ double value_of_code(PackedFormat format, bool has_zeros, int code) {
 }
 
 std::int64_t code_position_bits(PackedFormat format, std::int64_t column) {
-  const int bits = code_bits(format);
+  const int bits = bits_per_code(format);
   const std::int64_t unit = bits == 8 ? column / 16 : column / 32;
   const std::int64_t word = column % 8;
   const std::int64_t field = (column - unit * (128 / bits)) / 8;

@@ -46,9 +46,12 @@ std::optional<View> place_if_given(const Place& place, const std::optional<Array
   return array ? std::optional(place(*array)) : std::nullopt;
 }
 
+void set_to(const MutableView& part, double value) {
+  copy_elements(broadcast(HostArray(part.dtype, {}, {value}).view(), part.shape), part);
+}
+
 void set_to_nan(const MutableView& part) {
-  if (is_integer(part.dtype)) return;
-  copy_elements(broadcast(HostArray(part.dtype, {}, {std::nan("")}).view(), part.shape), part);
+  if (!is_integer(part.dtype)) set_to(part, std::nan(""));
 }
 
 void set_tail_to_nan(const MutableView& view, int axis, std::int64_t first) {

@@ -41,7 +41,10 @@ using Place = std::function<View(const Array&)>;
 
 [[nodiscard]] std::optional<View> place_if_given(const Place& place, const std::optional<Array>& array);
 
-// Overwrites part of an array's values, unless they are integers.
+// Overwrites part of an array's values.
+void set_to(const MutableView& part, double value);
+
+// Integers are left as they are.
 void set_to_nan(const MutableView& part);
 
 // The same from `first` to the end, along an axis that counts from the last.

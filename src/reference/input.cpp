@@ -16,7 +16,7 @@ constexpr double typical_nvfp4_scale = 16;
 
 // The standard deviation of random elements or codes, before they are scaled.
 double natural_spread(const Format& format, DType dtype) {
-  if (format.packed && code_bits(*format.packed) == 4) return 4;
+  if (format.packed && bits_per_code(*format.packed) == 4) return 4;
   return format.packed == PackedFormat::int8 || dtype == DType::int8 ? 74 : fp8_spread;
 }
 
@@ -77,7 +77,7 @@ Input::Input(const Case& spec, Side side, Fill fill)
 Array Input::make_codes(Source& source, const Storage& storage) const {
   const PackedFormat format = *format_.packed;
   const std::int64_t columns = columns_in(stored_shape_);
-  const Axes shape = with_columns(stored_shape_, round_up(columns * code_bits(format), 128) / 8);
+  const Axes shape = with_columns(stored_shape_, round_up(columns * bits_per_code(format), 128) / 8);
   if (format != PackedFormat::float8_e4m3fn) {
     return source.picks(DType::uint8, shape, storage, [](int turn) { return turn % 256; });
   }

@@ -1,6 +1,7 @@
 // Each array has a seed of its own, so that it does not change with the others.
 #include "reference/operands.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 namespace tilemul::reference {
@@ -52,6 +53,20 @@ Array make_offsets(const Partition& groups) {
           groups.offsets.storage};
 }
 
+std::int64_t covered_rows(const Partition& groups) {
+  return std::reduce(groups.sizes.begin(), groups.sizes.end());
+}
+
+// Entries that no group covers must never be followed, so they lead far away.
+Array make_rows(const Case& spec, Fill fill) {
+  const Partition& groups = *spec.groups;
+  Array rows =
+      source_for(fill, Role::rows).indices(*groups.rows, spec.m, groups.source_rows, spec.wild_indices);
+  const std::int64_t covered = std::clamp<std::int64_t>(covered_rows(groups), 0, spec.m);
+  if (rows.is_whole()) set_to(slice(rows.values.mutable_view(), 0, covered, spec.m - covered), -0x1p31);
+  return rows;
+}
+
 Array make_row_weights(const Case& spec, Fill fill) {
   const Partition& groups = *spec.groups;
   const bool is_masked = groups.form == Form::masked;
@@ -61,7 +76,7 @@ Array make_row_weights(const Case& spec, Fill fill) {
                     groups.row_weights->storage);
   if (!weights.is_whole()) return weights;
   const MutableView all = weights.values.mutable_view();
-  if (!is_masked) set_tail_to_nan(all, -1, std::reduce(groups.sizes.begin(), groups.sizes.end()));
+  if (!is_masked) set_tail_to_nan(all, -1, covered_rows(groups));
   for (std::int64_t group = 0; is_masked && group < groups.count(); ++group) {
     set_tail_to_nan(slice(all, 0, group, 1), -1, groups.sizes[static_cast<std::size_t>(group)]);
   }
@@ -81,10 +96,7 @@ Operands::Operands(Case spec, Fill fill)
   if (!spec_.groups || spec_.has_form(Form::batched)) return;
   const Partition& groups = *spec_.groups;
   offsets_ = make_offsets(groups);
-  if (groups.rows) {
-    rows_ =
-        source_for(fill, Role::rows).indices(*groups.rows, spec_.m, groups.source_rows, spec_.wild_indices);
-  }
+  if (groups.rows) rows_ = make_rows(spec_, fill);
   if (groups.row_weights) row_weights_ = make_row_weights(spec_, fill);
 }
 

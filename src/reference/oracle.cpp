@@ -129,12 +129,17 @@ std::vector<Bounded> evaluate_plain(const Share& share, DType out_dtype, const T
   return result;
 }
 
+// An entry that no group covers may be out of range.
 Matrix gathered(const Matrix& source, const View& rows) {
   const std::int64_t columns = columns_in(source.shape);
-  Matrix matrix{{rows.shape[0], columns}, {}};
-  for (const double row : values_of(rows)) {
-    const auto first = source.values.begin() + static_cast<std::int64_t>(row) * columns;
-    matrix.values.insert(matrix.values.end(), first, first + columns);
+  Matrix matrix{{rows.shape[0], columns},
+                std::vector<double>(static_cast<std::size_t>(rows.shape[0] * columns))};
+  auto target = matrix.values.begin();
+  for (const double entry : values_of(rows)) {
+    const auto row = static_cast<std::int64_t>(entry);
+    if (row >= 0 && row < rows_in(source.shape))
+      std::copy_n(source.values.begin() + row * columns, columns, target);
+    target += columns;
   }
   return matrix;
 }

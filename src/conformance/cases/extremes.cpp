@@ -1,6 +1,5 @@
 // Sizes at which counters, offsets and accumulators of 16 or 32 bits give out.
 #include "conformance/cases/formats.hpp"
-#include "conformance/harness/planning.hpp"
 
 namespace tilemul::conformance {
 namespace {
@@ -74,22 +73,16 @@ void sums_past_int32(Exam& exam) {
   exam.check({.m = 3, .n = 5, .k = limit + 77, .dtype = int8}, Fill::random);
 }
 
-// Every run checks its workspace's size. These are shapes too large to run that ask for the most.
 void bounded_workspace(Exam& exam) {
-  for (const Case& spec : std::vector<Case>{
-           {.m = 4097, .n = 4097, .k = 4097},
-           {.m = 4096, .n = 768, .k = 50257},
-           {.m = 128, .n = 128, .k = 262144},
-           {.m = 1 << 26, .n = 1, .k = 1},
-           {.m = 1, .n = 3, .k = 3, .a_batch = {1 << 24}, .b_batch = {1 << 24}},
-           {.m = 8192, .n = 8192, .k = 140001, .dtype = int8, .out_dtype = int8, .b = row_major},
-       }) {
-    exam.spawn([&exam, spec] {
-      const Plan plan = plan_for(exam.target(), spec);
-      expect_bounded_workspace(plan, spec);
-      exam.record(plan.kernel());
-    });
-  }
+  check_workspace(exam,
+                  {
+                      {.m = 4097, .n = 4097, .k = 4097},
+                      {.m = 4096, .n = 768, .k = 50257},
+                      {.m = 128, .n = 128, .k = 262144},
+                      {.m = 1 << 26, .n = 1, .k = 1},
+                      {.m = 1, .n = 3, .k = 3, .a_batch = {1 << 24}, .b_batch = {1 << 24}},
+                      {.m = 8192, .n = 8192, .k = 140001, .dtype = int8, .out_dtype = int8, .b = row_major},
+                  });
 }
 
 }  // namespace

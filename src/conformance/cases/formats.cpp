@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "conformance/harness/planning.hpp"
+
 namespace tilemul::conformance {
 namespace {
 
@@ -117,6 +119,16 @@ void check_batch_sizes(Exam& exam, const std::vector<Case>& cases) {
     if (turn % 4 != 3) sized.back().max_sms = 4;
   }
   check_each(exam, sized);
+}
+
+void check_workspace(Exam& exam, const std::vector<Case>& cases) {
+  for (const Case& spec : cases) {
+    exam.spawn([&exam, spec = for_target(exam, spec)] {
+      const Plan plan = plan_for(exam.target(), spec);
+      expect_bounded_workspace(plan, spec);
+      exam.record(plan.kernel());
+    });
+  }
 }
 
 void check_far(Exam& exam, std::vector<Case> cases) {

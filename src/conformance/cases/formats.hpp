@@ -63,6 +63,9 @@ void check_each(Exam& exam, const std::vector<Case>& cases);
 // The CPU tries one row of activations, a few, and many. On a GPU each is a compile, so they take turns.
 void check_batch_sizes(Exam& exam, const std::vector<Case>& cases);
 
+// Every run checks its workspace's size. This only plans, for shapes too large to run that ask for the most.
+void check_workspace(Exam& exam, const std::vector<Case>& cases);
+
 // Each reserves gigabytes of addresses, so they take turns in one job. A device without that much skips them.
 void check_far(Exam& exam, std::vector<Case> cases);
 

@@ -189,6 +189,14 @@ void grouped_far_offsets(Exam& exam) {
                    grouped({.m = 37, .n = 40, .a = far_columns, .b = far, .out = far}, ragged_k, sizes, 3)});
 }
 
+void grouped_bounded_workspace(Exam& exam) {
+  // The first two have more than 2^31 elements in a, and in out.
+  check_workspace(exam, {grouped(by_blocks({.m = 7168, .n = 768}), ragged_k, Sizes(128, 4096)),
+                         gathered(grouped({.n = 7168, .k = 2048}, ragged_m, Sizes(256, 1750)), 56000),
+                         grouped({.n = 4096, .k = 7168, .b_format = across_k(packed(PackedFormat::int4))},
+                                 ragged_m, Sizes(256, 1))});
+}
+
 void grouped_reproducibility(Exam& exam) {
   std::vector<Case> cases{experts(ragged_m, {.bias = per_group, .activation = swiglu}),
                           experts(ragged_n),
@@ -212,7 +220,7 @@ void grouped_candidates(Exam& exam) {
   force_candidates(exam, {experts(ragged_m)}, 3);
   force_candidates(exam,
                    {experts(ragged_k, {.a = column_major, .b = row_major}), experts(ragged_m, by_blocks()),
-                    gathered(experts(ragged_m), 83), experts(masked)},
+                    gathered(experts(ragged_m), 83), experts(masked), experts(ragged_k, by_blocks())},
                    1);
 }
 
@@ -264,6 +272,7 @@ std::vector<Test> grouped_tests() {
           {"grouped_gathers", grouped_gathers},
           {"grouped_non_finite_values", grouped_non_finite_values},
           {"grouped_far_offsets", grouped_far_offsets},
+          {"grouped_bounded_workspace", grouped_bounded_workspace},
           {"grouped_reproducibility", grouped_reproducibility},
           {"grouped_candidates", grouped_candidates},
           {"grouped_bad_indices", grouped_bad_indices}};

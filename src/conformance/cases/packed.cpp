@@ -191,6 +191,11 @@ void packed_far_offsets(Exam& exam) {
             {spec, {.m = 13, .n = 139, .k = 171, .b_format = scaled(int8, per_row), .out = {.far = true}}});
 }
 
+void packed_bounded_workspace(Exam& exam) {
+  check_workspace(exam, {{.m = 16, .n = 65536, .k = 16384, .b_format = across_k(int4_codes())},
+                         {.m = 16, .n = 65536, .k = 16384, .dtype = float32, .b_format = int4_codes()}});
+}
+
 void packed_reproducibility(Exam& exam) {
   check_invariance(exam, {{.b_format = with_zeros(int4_codes()), .bias = Addend{}},
                           {.b_format = mxfp4()},
@@ -221,6 +226,7 @@ std::vector<Test> packed_tests() {
           {"packed_epilogues", packed_epilogues},
           {"packed_non_finite_values", packed_non_finite_values},
           {"packed_far_offsets", packed_far_offsets},
+          {"packed_bounded_workspace", packed_bounded_workspace},
           {"packed_reproducibility", packed_reproducibility},
           {"packed_candidates", packed_candidates}};
 }

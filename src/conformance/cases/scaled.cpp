@@ -225,6 +225,12 @@ void scaled_wrong_shapes(Exam& exam) {
   exam.expect_refused(trial, call, "(1, 299)");
 }
 
+void scaled_bounded_workspace(Exam& exam) {
+  const Case spec{.m = 16384, .n = 16384, .k = 16384};
+  check_workspace(exam, {with_formats(spec, scaled(e4m3, {1, 16}), scaled(e4m3, {1, 16})),
+                         by_blocks({.m = 8192, .n = 8192, .k = 50257, .b = row_major})});
+}
+
 void scaled_reproducibility(Exam& exam) {
   check_invariance(exam, {by_rows({.bias = Addend{}, .alpha = {0.3}}),
                           by_blocks(),
@@ -259,6 +265,7 @@ std::vector<Test> scaled_tests() {
           {"scaled_fast_accum", scaled_fast_accum},
           {"scaled_far_offsets", scaled_far_offsets},
           {"scaled_wrong_shapes", scaled_wrong_shapes},
+          {"scaled_bounded_workspace", scaled_bounded_workspace},
           {"scaled_reproducibility", scaled_reproducibility},
           {"scaled_candidates", scaled_candidates}};
 }

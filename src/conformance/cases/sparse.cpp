@@ -120,6 +120,10 @@ void sparse_far_offsets(Exam& exam) {
   check_far(exam, {{.m = 13, .n = 139, .k = 171, .b_format = sparse(), .b = {.far = true}}});
 }
 
+void sparse_bounded_workspace(Exam& exam) {
+  check_workspace(exam, {{.m = 16, .n = 65536, .k = 16384, .b_format = across_k(sparse())}});
+}
+
 void sparse_reproducibility(Exam& exam) {
   check_invariance(exam, {{.b_format = sparse(), .bias = Addend{}},
                           {.a_format = scaled(e4m3, per_row), .b_format = sparse(scaled(e4m3, per_row))}});
@@ -146,6 +150,7 @@ std::vector<Test> sparse_tests() {
           {"sparse_integers", sparse_integers},
           {"sparse_long_sums", sparse_long_sums},
           {"sparse_far_offsets", sparse_far_offsets},
+          {"sparse_bounded_workspace", sparse_bounded_workspace},
           {"sparse_reproducibility", sparse_reproducibility},
           {"sparse_candidates", sparse_candidates}};
 }

@@ -8,6 +8,7 @@
 #include <future>
 
 #include "core/text.hpp"
+#include "reference/expand.hpp"
 
 namespace tilemul::conformance {
 namespace {
@@ -75,9 +76,14 @@ void multiply(const Call& call, const MutableView& out) {
 
 void expect_bounded_workspace(const Plan& plan, const Case& spec) {
   using reference::element_count;
+  // Scales and positions are not counted.
+  const auto input_bytes = [&](reference::Side side, const Axes& shape) {
+    const reference::Format& format = spec.format(side);
+    const bool is_halved = format.sparse || (format.packed && reference::bits_per_code(*format.packed) == 4);
+    return element_count(shape) * size_bytes(spec.element_dtype(side)) / (is_halved ? 2 : 1);
+  };
   const std::int64_t limit_bytes =
-      element_count(spec.a_shape()) * size_bytes(spec.element_dtype(reference::Side::a)) +
-      element_count(spec.b_shape()) * size_bytes(spec.element_dtype(reference::Side::b)) +
+      input_bytes(reference::Side::a, spec.a_shape()) + input_bytes(reference::Side::b, spec.b_shape()) +
       element_count(spec.out_shape()) * size_bytes(spec.result_dtype()) + (std::int64_t{64} << 20);
   if (plan.workspace_bytes() <= static_cast<std::size_t>(limit_bytes)) return;
   throw Violation(concat(plan.kernel(), " wants a workspace of ", plan.workspace_bytes(), " bytes, above ",
