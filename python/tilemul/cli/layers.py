@@ -1,0 +1,135 @@
+"""What `tune`, `precompile` and `explain` share: from shapes and options to the library's problems."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+import tilemul as tm
+from tilemul import _native
+from tilemul.cli.options import choice
+from tilemul.cli.shapes import Shape
+
+
+class Recipe(NamedTuple):
+    """How one operand is stored. The default is dense."""
+
+    scaled: str = ""  # The dtype of its elements.
+    block: tuple[int, int] = (-1, -1)
+    scale_dtype: str = "float32"
+    packed: str = ""
+    sparse: bool = False
+
+
+_FP8 = "float8_e4m3fn"
+_MXFP8 = Recipe(_FP8, (1, 32), "float8_e8m0fnu")
+
+# Of x and of w.
+FORMATS = {
+    "dense": (Recipe(), Recipe()),
+    "fp8-tensor": (Recipe(_FP8), Recipe(_FP8)),
+    "fp8-row": (Recipe(_FP8, (1, -1)), Recipe(_FP8, (1, -1))),
+    "fp8-block": (Recipe(_FP8, (1, 128)), Recipe(_FP8, (128, 128))),
+    "mxfp8": (_MXFP8, _MXFP8),
+    "int8-row": (Recipe("int8", (1, -1)), Recipe("int8", (1, -1))),
+    "int4-weights": (Recipe(), Recipe(packed="int4", block=(1, 128))),
+    "int8-weights": (Recipe(), Recipe(packed="int8", block=(1, -1))),
+    "fp8-weights": (Recipe(), Recipe(packed=_FP8, block=(1, -1))),
+    "mxfp4-weights": (Recipe(), Recipe(packed="mxfp4", block=(1, 32))),
+    "nvfp4-weights": (Recipe(), Recipe(packed="nvfp4", block=(1, 16))),
+    "sparse": (Recipe(), Recipe(sparse=True)),
+    "sparse-fp8": (Recipe(_FP8), Recipe(_FP8, sparse=True)),
+}
+DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32", "tf32": "float32", "f64": "float64", "int8": "int8"}
+REDUCTIONS = ("deterministic", "batch_invariant", "reduced_precision")
+
+FormatOption = Annotated[str, choice("--format", FORMATS, "How the operands are stored. Default: dense.")]
+DTypeOption = Annotated[str, choice("--dtype", DTYPES, "Of what is not quantised. Default: bf16.")]
+ReductionOption = Annotated[str | None, choice("--reduction", REDUCTIONS, "Default: the setting.")]
+FastAccumOption = Annotated[bool, typer.Option("--fast-accum", help="Permit short FP8 sums.")]
+DeviceOption = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the fastest.")]
+ArchOption = Annotated[
+    str | None, typer.Option(help="A GPU that need not be here: h200, h100, h100_pcie, or sm_90 for all of them.")
+]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """All of a problem but its shape."""
+
+    format: str
+    dtype: str
+    reduction: str | None
+    fast_accum: bool
+    gpu: int  # Negative for the CPU.
+
+    def layer(self, shape: Shape) -> _native.Layer:
+        return _native.Layer(shape, *FORMATS[self.format], DTYPES[self.dtype], self.gpu)
+
+    def settings(self, **others: Any) -> Any:
+        """A context for this thread, in which the options beat the environment."""
+        values = {"fast_accum": self.fast_accum or None, "tf32": self.dtype == "tf32" or None, **others}
+        values |= dict.fromkeys(("reduction", "reduction_float16", "reduction_bfloat16"), self.reduction)
+        scope = "cpu" if self.gpu < 0 else "cuda"
+        return tm.config.patch(**{f"{scope}.{key}": value for key, value in values.items() if value is not None})
+
+
+def gpu_index(device: str | None, arch: str | None = None) -> int:
+    if arch is not None:
+        if device is not None:
+            raise typer.BadParameter("give it or --device, not both", param_hint="--arch")
+        return 0
+    found = re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", device or next(iter(tm.devices()), "cpu"))
+    if not found:
+        raise typer.BadParameter(f"{device!r} is not cpu, cuda or cuda:N", param_hint="--device")
+    return -1 if found[0] == "cpu" else int(found[1] or 0)
+
+
+def gpu_models(arch: str | None) -> list[_native.GpuModel | None]:
+    """None stands for the device that is present."""
+    try:
+        return [None] if arch is None else [*_native.GpuModel.find(arch)]
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--arch") from None
+
+
+def require(problems: list[Shape]) -> list[Shape]:
+    if not problems:
+        raise typer.BadParameter("name some problems with --shape, --list or --model")
+    return problems
+
+
+def title(shape: Shape) -> str:
+    """Names come from users' files, and must not drive the terminal."""
+    words = (shape.name, str(shape), "" if shape.activation == "none" else shape.activation)
+    return "".join(filter(str.isprintable, " ".join(filter(None, words))))
+
+
+def progress_bar() -> Progress:
+    console = Console(stderr=True)
+    return Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Ends the command with the library's message, and the status for a mistake of usage or for a failure."""
+    try:
+        yield
+    except (ValueError, TypeError, RuntimeError, MemoryError) as error:
+        if isinstance(error, typer.Exit):
+            raise
+        print(f"tilemul: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, ValueError | TypeError) else 1) from None

@@ -1,0 +1,85 @@
+"""`tilemul tune`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Annotated
+
+import typer
+
+import tilemul as tm
+from tilemul import _native
+from tilemul.cli import layers
+from tilemul.cli.problems import (
+    Layers,
+    LayersOption,
+    ListOption,
+    ModelOption,
+    ShapeOption,
+    TokensOption,
+    read_problems,
+)
+from tilemul.cli.shapes import Shape
+
+DEFAULT_TABLE = "tilemul.tuning"
+
+
+def _largest_of_each_bucket(problems: list[Shape]) -> list[Shape]:
+    largest: dict[Shape, Shape] = {}
+    for shape in problems:
+        bucket = replace(shape, m=_native.tuning_bucket(shape.m), name="")
+        if bucket not in largest or shape.m > largest[bucket].m:
+            largest[bucket] = shape
+    return list(largest.values())
+
+
+def _tune_one(variant: layers.Variant, shape: Shape) -> tuple[float | None, bool]:
+    """The speedup, if there is one to give, and whether all went well."""
+    title = layers.title(shape)
+    try:
+        tuning = variant.layer(shape).tune()
+    except (NotImplementedError, MemoryError) as error:
+        print(f"{title}: {error}", file=sys.stderr)
+        return None, False
+    for rejection in tuning.rejected:
+        print(f"{title}: {rejection.kernel} is rejected: {rejection.reason}", file=sys.stderr)
+    seconds = tuning.chosen.seconds
+    speedup = tuning.untuned.seconds / seconds
+    print(f"{title:40} {seconds * 1e6:10.1f} us  {speedup:4.2f}x  {tuning.chosen.kernel}", flush=True)
+    return speedup, not tuning.rejected
+
+
+def tune(
+    shapes: ShapeOption = None,
+    listing: ListOption = None,
+    model: ModelOption = None,
+    tokens: TokensOption = None,
+    fusion: LayersOption = Layers.FUSED,
+    format_name: layers.FormatOption = "dense",
+    dtype: layers.DTypeOption = "bf16",
+    reduction: layers.ReductionOption = None,
+    fast_accum: layers.FastAccumOption = False,
+    device: layers.DeviceOption = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help=f"Default: the setting tuning_table, else {DEFAULT_TABLE}."),
+    ] = None,
+) -> None:
+    """Time the likeliest kernels for each problem, and add the fastest to a tuning table.
+
+    A model is tuned for 1 to 8192 tokens unless --tokens is given.
+    """
+    problems = layers.require(read_problems(shapes, listing, model, tokens, fusion, default_tokens="1-8192"))
+    with layers.reporting_errors():
+        variant = layers.Variant(format_name, dtype, reduction, fast_accum, layers.gpu_index(device))
+        scope = tm.config.cpu if variant.gpu < 0 else tm.config.cuda
+        path = str(table or scope.tuning_table or DEFAULT_TABLE)
+        with variant.settings(tuning_table=path), layers.progress_bar() as bar:
+            buckets = bar.track(_largest_of_each_bucket(problems), description="Tuning")
+            outcomes = [_tune_one(variant, shape) for shape in buckets]
+    if speedups := [speedup for speedup, _ in outcomes if speedup is not None]:
+        print(f"Tuned {len(speedups)}: {geometric_mean(speedups):.3f}x as fast as untuned (geometric mean).")
+        print(f"To use them, set TILEMUL_TUNING_TABLE to {Path(path).absolute()}")
+    if not all(went_well for _, went_well in outcomes):
+        raise typer.Exit(1)
