@@ -1,6 +1,8 @@
 // The stored extents of each array follow from the problem's, by the sizes of core/storage.hpp.
 #include "core/arrays.hpp"
 
+#include <new>
+
 #include "core/group_axes.hpp"
 #include "core/storage.hpp"
 
@@ -27,16 +29,18 @@ struct ProblemArrays::Side {
   std::int64_t scale_columns;
 };
 
-ProblemArray& ProblemArrays::add(ArrayName name, const Layout& layout, std::int64_t rows,
-                                 std::int64_t columns, const void* data, bool is_batched) {
+[[gnu::always_inline]] inline ProblemArray& ProblemArrays::add(ArrayName name, const Layout& layout,
+                                                               std::int64_t rows, std::int64_t columns,
+                                                               const void* data, bool is_batched) {
   const bool has_elements = rows > 0 && columns > 0 && (has_batches_ || !is_batched);
-  return arrays_[count_++] = {
-             name, &layout, rows, columns, data, is_batched, false, has_elements, ProblemArray::Run::none};
+  ProblemArray& array = arrays_[count_++];
+  array = {name, &layout, rows, columns, data, is_batched, false, has_elements, ProblemArray::Run::none};
+  return array;
 }
 
 void ProblemArrays::add_vector(ArrayName name, IndexLayout index, std::int64_t extent, const void* data) {
-  const Layout& layout = vectors_[vector_count_++].emplace(Layout{
-      .dtype = index.dtype, .alignment_bytes = size_bytes(index.dtype), .column_stride = index.stride});
+  const Layout& layout = *new (&vectors_[vector_count_++].layout) Layout{
+      .dtype = index.dtype, .alignment_bytes = size_bytes(index.dtype), .column_stride = index.stride};
   add(name, layout, 1, extent, data, false);
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <string>
 
 #include "core/footprint.hpp"
@@ -55,6 +54,12 @@ class ProblemArrays {
  private:
   struct Side;
 
+  // Clearing these would take as long as listing a dense problem's arrays.
+  union Unset {
+    Unset() {}  // NOLINT(modernize-use-equals-default)
+    Layout layout;
+  };
+
   ProblemArray& add(ArrayName name, const Layout& layout, std::int64_t rows, std::int64_t columns,
                     const void* data, bool is_batched);
   void add_vector(ArrayName name, IndexLayout index, std::int64_t extent, const void* data);
@@ -68,7 +73,7 @@ class ProblemArrays {
   std::size_t count_ = 0;
   std::size_t vector_count_ = 0;
   std::array<ProblemArray, max_arrays> arrays_;
-  std::array<std::optional<Layout>, max_vectors> vectors_;
+  std::array<Unset, max_vectors> vectors_;
 };
 
 // The part of problem_text() that gives the batches or groups, and the operands' formats.

@@ -120,11 +120,12 @@ void check_problem(const Problem& problem) {
   static_cast<void>(name(problem.gate_layout));
   require_well_formed(std::max(problem.alpha.kind, problem.out_scale.kind) <= ScalarForm::Kind::array,
                       "a scalar's kind", "must be one, number or array");
-  const auto is_turned = [](const Encoding& encoding, bool k_is_last) {
-    return encoding.storage != Storage::plain && encoding.along_k != k_is_last;
+  const auto check_operand = [](const char* subject, DType dtype, const Encoding& encoding, bool k_is_last) {
+    check_encoding(subject, dtype, encoding,
+                   encoding.storage != Storage::plain && encoding.along_k != k_is_last);
   };
-  check_encoding("a", problem.a.dtype, problem.a_encoding, is_turned(problem.a_encoding, true));
-  check_encoding("b", problem.b.dtype, problem.b_encoding, is_turned(problem.b_encoding, false));
+  check_operand("a", problem.a.dtype, problem.a_encoding, true);
+  check_operand("b", problem.b.dtype, problem.b_encoding, false);
   check_types(problem);
   check_extents(problem);
   if (problem.grouping) check_grouping(problem);

@@ -66,7 +66,8 @@ bool absorb(Axis& kept, Axis& other, std::size_t arrays) {
     return false;
   }
   kept.extent *= other.extent;
-  other = {};
+  other.extent = 1;
+  std::fill_n(other.strides.begin(), arrays, 0);
   return true;
 }
 
