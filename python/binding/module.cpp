@@ -7,6 +7,7 @@
 #include "many.hpp"
 #include "tilemul/error.hpp"
 #include "tilemul/version.hpp"
+#include "tuning.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -177,6 +178,7 @@ void define_module(nb::module_& module) {
   module.def("matmul_many", matmul_many, "pairs"_a.none(), "keywords"_a, matmul_many_doc);
   module.def("devices", devices, devices_doc);
   define_config(module);
+  define_tuning(module);
   define_conversions(module);
 }
 

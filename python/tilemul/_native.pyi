@@ -99,4 +99,36 @@ class Patch:
     def __init__(self, values: dict[str, Any], /) -> None: ...
     def end(self) -> None: ...
 
+# What the commands tune, precompile, explain and cache call.
+class GpuModel:
+    @staticmethod
+    def find(name: str, /) -> list[GpuModel]: ...
+    @property
+    def name(self) -> str: ...
+
+class Timing:
+    kernel: str
+    seconds: float
+
+class Rejection:
+    kernel: str
+    reason: str
+
+class Tuning:
+    chosen: Timing
+    untuned: Timing
+    rejected: list[Rejection]
+
+class Layer:
+    def __init__(
+        self, shape: object, x_recipe: object, w_recipe: object, dtype: str, gpu: int, /
+    ) -> None: ...
+    def tune(self) -> Tuning: ...
+    def precompile(self, model: GpuModel | None) -> str: ...
+    def explain(self, model: GpuModel | None) -> tuple[str, bool]: ...
+
+def tuning_bucket(m: int, /) -> int: ...
+def prune_cache(limit_bytes: int, /) -> tuple[int, int]: ...
+def check_cache() -> None: ...
+
 version: str

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 #include <string>
+#include <vector>
 
 #include "core/footprint.hpp"
 #include "tilemul/problem.hpp"
@@ -30,25 +32,35 @@ struct ProblemArray {
   const Layout* layout;
   std::int64_t rows;  // As stored: blocks of scales, or bytes of codes.
   std::int64_t columns;
-  const void* data;
+  std::size_t slot;  // The offset of its pointer within Arguments.
+  int alignment_bytes;
   bool is_batched;  // False only for the arrays of a grouped multiply that have no group axis.
   bool is_gated;    // Whether it may have an up_offset.
   bool has_elements;
   Run run;
+  Footprint footprint;  // At address 0. It means something only if there are elements.
+
+  [[nodiscard]] const void* data_in(const Arguments& arguments) const {
+    const void* data = nullptr;
+    std::memcpy(static_cast<void*>(&data), reinterpret_cast<const char*>(&arguments) + slot, sizeof data);
+    return data;
+  }
 };
 
-// Of the problem's arrays those that it has, with `out` last. Allocates nothing.
+// Of the problem's arrays those that it has, with `out` last. Allocates nothing. The problem must outlive it.
 class ProblemArrays {
  public:
   explicit ProblemArrays(const Problem& problem);
-  ProblemArrays(const Problem& problem, const Arguments& arguments);
 
   ProblemArrays(const ProblemArrays&) = delete;
   ProblemArrays& operator=(const ProblemArrays&) = delete;
 
   [[nodiscard]] const ProblemArray* begin() const { return arrays_.data(); }
   [[nodiscard]] const ProblemArray* end() const { return arrays_.data() + count_; }
-  [[nodiscard]] std::span<const ProblemArray> inputs() const { return {begin(), count_ - 1}; }
+
+  // For check_arguments(), which needs no Layout. It takes a fraction of this list's memory.
+  [[nodiscard]] std::vector<ProblemArray> without_layouts() const;
+
   [[nodiscard]] const ProblemArray& out() const { return arrays_[count_ - 1]; }
 
  private:
@@ -60,15 +72,16 @@ class ProblemArrays {
     Layout layout;
   };
 
-  ProblemArray& add(ArrayName name, const Layout& layout, std::int64_t rows, std::int64_t columns,
-                    const void* data, bool is_batched);
-  void add_vector(ArrayName name, IndexLayout index, std::int64_t extent, const void* data);
+  ProblemArray& add(const ArrayName& name, const Layout& layout, std::int64_t rows, std::int64_t columns,
+                    std::size_t slot, bool is_batched);
+  void add_vector(ArrayName name, IndexLayout index, std::int64_t extent, std::size_t slot);
   void add_encoded(const Side& side);
-  void add_groups(const Problem& problem, const Arguments& arguments);
+  void add_groups();
 
   static constexpr std::size_t max_vectors = 6;  // Two orders, offsets, rows, alpha and out_scale.
   static constexpr std::size_t max_arrays = 14 + max_vectors;
 
+  const Problem& problem_;
   bool has_batches_;
   std::size_t count_ = 0;
   std::size_t vector_count_ = 0;
@@ -78,19 +91,5 @@ class ProblemArrays {
 
 // The part of problem_text() that gives the batches or groups, and the operands' formats.
 [[nodiscard]] std::string structure_text(const Problem& problem);
-
-// For an array that has elements.
-[[nodiscard]] inline Footprint footprint_of(const Problem& problem, const ProblemArray& array) {
-  const Layout& layout = *array.layout;
-  Footprint footprint(array.data, size_bytes(layout.dtype));
-  for (std::size_t axis = 0; array.is_batched && axis < static_cast<std::size_t>(problem.batch_axes);
-       ++axis) {
-    footprint.add_axis(problem.batch_shape[axis], layout.batch_strides[axis]);
-  }
-  footprint.add_axis(array.rows, layout.row_stride);
-  footprint.add_axis(array.columns, layout.column_stride);
-  if (layout.up_offset != 0) footprint.add_axis(2, layout.up_offset);
-  return footprint;
-}
 
 }  // namespace tilemul

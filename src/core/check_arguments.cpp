@@ -1,5 +1,6 @@
 // Whether one run's pointers and scalars fit a Problem.
 #include <cmath>
+#include <cstddef>
 
 #include "core/checks.hpp"
 #include "core/problem.hpp"
@@ -17,6 +18,15 @@ void check_pointer(ArrayName subject, const void* data, int alignment_bytes) {
     fail(ErrorCode::invalid_argument, subject, " is not aligned to the ", alignment_bytes,
          " bytes that the plan was made for; describe() these arrays and make a plan for them");
   }
+}
+
+// The usual case, settled without moving the footprints: one ends before the other begins.
+bool lie_apart(const Footprint& first, const void* first_data, const Footprint& second,
+               const void* second_data) {
+  const std::uint64_t distance = second.begin() + reinterpret_cast<std::uintptr_t>(second_data) -
+                                 first.begin() - reinterpret_cast<std::uintptr_t>(first_data);
+  return distance >= static_cast<std::uint64_t>(first.span_bytes()) &&
+         -distance >= static_cast<std::uint64_t>(second.span_bytes());
 }
 
 void check_factor(const Problem& problem, const char* subject, double value) {
@@ -90,25 +100,27 @@ void check_apart(ArrayName result, const Footprint& footprint, ArrayName subject
        subject, "; write to another array, or copy ", subject, " first", note);
 }
 
-void check_arguments(const Problem& problem, const Arguments& arguments) {
+void check_arguments(const Problem& problem, std::span<const ProblemArray> arrays,
+                     const Arguments& arguments) {
   check_scalar(problem, "alpha", problem.alpha, arguments.alpha);
   check_scalar(problem, "out_scale", problem.out_scale, arguments.out_scale);
   check_nothing_is_ignored(problem, arguments);
   check_beta(problem, arguments);
   if (has_empty_result(problem) && !problem.grouping) return;
 
-  const ProblemArrays arrays(problem, arguments);
   for (const ProblemArray& array : arrays) {
-    if (array.has_elements) check_pointer(array.name, array.data, array.layout->alignment_bytes);
+    if (array.has_elements) check_pointer(array.name, array.data_in(arguments), array.alignment_bytes);
   }
-  if (!arrays.out().has_elements) return;
-  const Footprint out = footprint_of(problem, arrays.out());
+  if (!arrays.back().has_elements) return;
+  const Footprint& out = arrays.back().footprint;
   // Each element of c is then read by whoever is about to write it.
   const bool in_place =
       arguments.c == arguments.out && problem.c == problem.out && !is_gated(problem.activation);
-  for (const ProblemArray& input : arrays.inputs()) {
-    if (!input.has_elements || (in_place && input.layout == &*problem.c)) continue;
-    check_apart("out", out, input.name, footprint_of(problem, input),
+  for (const ProblemArray& input : arrays.first(arrays.size() - 1)) {
+    if (!input.has_elements || (in_place && input.slot == offsetof(Arguments, c))) continue;
+    const void* const data = input.data_in(arguments);
+    if (lie_apart(out, arguments.out, input.footprint, data)) continue;
+    check_apart("out", out.at(arguments.out), input.name, input.footprint.at(data),
                 " (only c may be out itself, with the same dtype, shape and strides)");
   }
 }

@@ -107,13 +107,12 @@ void check_distinct(ArrayName result, const Footprint& footprint) {
 }
 
 void check_addresses(const Problem& problem, const ProblemArray& array) {
-  const Footprint footprint = footprint_of(problem, array);
-  check_span(array.name, footprint);
+  check_span(array.name, array.footprint);
   if (array.run != ProblemArray::Run::none) check_runs(array);
-  if (array.layout == &problem.out) check_distinct(array.name, footprint);
+  if (array.layout == &problem.out) check_distinct(array.name, array.footprint);
 }
 
-void check_problem(const Problem& problem) {
+void check_structure(const Problem& problem) {
   check_device(problem.device);
   // These refuse a number that is no enumerator.
   static_cast<void>(name(problem.activation));
@@ -129,12 +128,20 @@ void check_problem(const Problem& problem) {
   check_types(problem);
   check_extents(problem);
   if (problem.grouping) check_grouping(problem);
+}
+
+void check_arrays(const Problem& problem, const ProblemArrays& arrays) {
   // Indices are read even where there is nothing to compute.
   const bool reads_memory = problem.grouping || !has_empty_result(problem);
-  for (const ProblemArray& array : ProblemArrays(problem)) {
+  for (const ProblemArray& array : arrays) {
     check_layout(problem, array);
     if (array.has_elements && reads_memory) check_addresses(problem, array);
   }
+}
+
+void check_problem(const Problem& problem) {
+  check_structure(problem);
+  check_arrays(problem, ProblemArrays(problem));
 }
 
 }  // namespace tilemul

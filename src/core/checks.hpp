@@ -10,8 +10,13 @@ namespace tilemul {
 // All of the rules that need no pointer.
 void check_problem(const Problem& problem);
 
+// Its two halves, for a caller that needs the list again. A list can be made once the first has passed.
+void check_structure(const Problem& problem);
+void check_arrays(const Problem& problem, const ProblemArrays& arrays);
+
 // For a problem that has passed: pointers, scalars, and what `out` may share memory with.
-void check_arguments(const Problem& problem, const Arguments& arguments);
+void check_arguments(const Problem& problem, std::span<const ProblemArray> arrays,
+                     const Arguments& arguments);
 
 // The parts of check_problem().
 void check_device(Device device);

@@ -183,8 +183,10 @@ Description describe_call(const ProductShape& shape, const Operand& a, const Ope
   }
   // A c that beta = 0 switches off is checked like any other, so that a mistake shows whatever beta is.
   if (beta != 0) arguments.beta = beta;
-  check_problem(problem);
-  check_arguments(problem, arguments);
+  check_structure(problem);
+  const ProblemArrays arrays(problem);
+  check_arrays(problem, arrays);
+  check_arguments(problem, arrays, arguments);
   if (beta == 0) {
     problem.c.reset();
     arguments.c = nullptr;

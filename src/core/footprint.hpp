@@ -23,11 +23,15 @@ class Footprint {
  public:
   static constexpr int max_axes = max_rank + 1;  // A gated operand's pairs of columns are one more axis.
 
+  Footprint() = default;  // Holds nothing, and costs nothing.
+
   // NOLINTNEXTLINE(*-member-init): only the first axis_count_ axes are ever read.
   Footprint(const void* data, int element_bytes)
       : begin_(reinterpret_cast<std::uintptr_t>(data)),
         element_bytes_(element_bytes),
-        span_bytes_(element_bytes) {}
+        too_large_(false),
+        span_bytes_(element_bytes),
+        axis_count_(0) {}
 
   void add_axis(std::int64_t extent, std::int64_t stride) {
     if (extent <= 1) return;
@@ -44,6 +48,13 @@ class Footprint {
     axes_[axis_count_++] = {step, last};
   }
 
+  // For one that was made at address 0.
+  [[nodiscard]] Footprint at(const void* data) const {
+    Footprint moved = *this;
+    moved.begin_ += reinterpret_cast<std::uintptr_t>(data);
+    return moved;
+  }
+
   // If so, nothing else here means anything.
   [[nodiscard]] bool too_large() const { return too_large_; }
 
@@ -55,9 +66,9 @@ class Footprint {
  private:
   std::uint64_t begin_;
   int element_bytes_;
-  bool too_large_ = false;
+  bool too_large_;
   std::int64_t span_bytes_;
-  std::size_t axis_count_ = 0;
+  std::size_t axis_count_;
   std::array<Progression, max_axes> axes_;
 };
 

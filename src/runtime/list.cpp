@@ -31,9 +31,9 @@ class Outs {
  public:
   explicit Outs(const Calls& calls) {
     for (std::size_t entry = 0; entry < calls.size(); ++entry) {
-      const ProblemArrays arrays(calls[entry].problem, calls[entry].arguments);
+      const ProblemArrays arrays(calls[entry].problem);
       if (arrays.out().has_elements)
-        outs_.push_back({footprint_of(calls[entry].problem, arrays.out()), entry});
+        outs_.push_back({arrays.out().footprint.at(calls[entry].arguments.out), entry});
     }
     std::ranges::sort(outs_, {}, begin_of);
     std::uint64_t end = 0;
@@ -70,8 +70,9 @@ void check_independent(const Calls& calls) {
   for (std::size_t entry = 0; entry < calls.size(); ++entry) {
     const Problem& problem = calls[entry].problem;
     if (has_empty_result(problem)) continue;
-    for (const ProblemArray& array : ProblemArrays(problem, calls[entry].arguments)) {
-      if (array.has_elements) outs.check_avoided(entry, array.name, footprint_of(problem, array));
+    for (const ProblemArray& array : ProblemArrays(problem)) {
+      if (array.has_elements)
+        outs.check_avoided(entry, array.name, array.footprint.at(array.data_in(calls[entry].arguments)));
     }
   }
 }

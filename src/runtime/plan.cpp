@@ -17,6 +17,7 @@ struct Plan::State {
   State(const Problem& wanted, const PlanOptions& options, const Settings& settings, Stream stream)
       : problem(wanted) {
     check_problem(problem);
+    arrays = ProblemArrays(problem).without_layouts();
     const Request request = runtime::make_request(problem, options, settings);
     backend = &runtime::backend_for(problem.device.kind);
     checks_indices = problem.grouping && (problem.device.kind == DeviceKind::cpu || settings.check_indices);
@@ -33,7 +34,7 @@ struct Plan::State {
 
   void check(const Arguments& arguments, Stream stream) const {
     runtime::check_stream(problem.device, stream);
-    check_arguments(problem, arguments);
+    check_arguments(problem, arrays, arguments);
     if (checks_indices) runtime::check_indices(*backend, problem, arguments, stream);
   }
 
@@ -51,6 +52,7 @@ struct Plan::State {
   }
 
   Problem problem;
+  std::vector<ProblemArray> arrays;
   std::string kernel = "none";
   Backend* backend = nullptr;
   std::unique_ptr<Executable> executable;

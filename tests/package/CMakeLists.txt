@@ -5,6 +5,10 @@ add_test(NAME layering COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
 add_executable(tilemul_example ${PROJECT_SOURCE_DIR}/examples/matmul.cpp)
 target_link_libraries(tilemul_example PRIVATE tilemul::tilemul)
 
+add_executable(tilemul_experts_example ${PROJECT_SOURCE_DIR}/examples/experts.cpp)
+target_link_libraries(tilemul_experts_example PRIVATE tilemul::tilemul)
+add_test(NAME experts_example COMMAND tilemul_experts_example)
+
 if(TILEMUL_INSTALL)
   add_test(NAME install COMMAND ${CMAKE_COMMAND}
     -DBUILD=${PROJECT_BINARY_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/work -DGENERATOR=${CMAKE_GENERATOR}

@@ -6,7 +6,11 @@ None may import NumPy when it is loaded, since `bench` first puts the environmen
 import typer
 
 from tilemul.cli.bench import bench
+from tilemul.cli.cache import cache
+from tilemul.cli.explain import explain
 from tilemul.cli.info import info
+from tilemul.cli.precompile import precompile
+from tilemul.cli.tune import tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -16,5 +20,5 @@ def main() -> None:
     """Matrix multiplies for neural networks."""
 
 
-for command in (info, bench):
+for command in (info, bench, tune, precompile, explain, cache):
     app.command()(command)

@@ -23,7 +23,9 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete every compiled kernel.")] = False,
     keep_mib: Annotated[
         int | None,
-        typer.Option(min=0, max=2**31 - 1, help="Delete those used least recently, until the rest fit in this."),
+        typer.Option(
+            min=0, max=2**31 - 1, help="Delete those used least recently, until the rest fit in this."
+        ),
     ] = None,
 ) -> None:
     """Show, prune or empty the cache of compiled kernels. Other files in its folder are left alone."""

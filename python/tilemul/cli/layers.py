@@ -46,7 +46,14 @@ FORMATS = {
     "sparse": (Recipe(), Recipe(sparse=True)),
     "sparse-fp8": (Recipe(_FP8), Recipe(_FP8, sparse=True)),
 }
-DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32", "tf32": "float32", "f64": "float64", "int8": "int8"}
+DTYPES = {
+    "bf16": "bfloat16",
+    "f16": "float16",
+    "f32": "float32",
+    "tf32": "float32",
+    "f64": "float64",
+    "int8": "int8",
+}
 REDUCTIONS = ("deterministic", "batch_invariant", "reduced_precision")
 
 FormatOption = Annotated[str, choice("--format", FORMATS, "How the operands are stored. Default: dense.")]
@@ -55,7 +62,8 @@ ReductionOption = Annotated[str | None, choice("--reduction", REDUCTIONS, "Defau
 FastAccumOption = Annotated[bool, typer.Option("--fast-accum", help="Permit short FP8 sums.")]
 DeviceOption = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the fastest.")]
 ArchOption = Annotated[
-    str | None, typer.Option(help="A GPU that need not be here: h200, h100, h100_pcie, or sm_90 for all of them.")
+    str | None,
+    typer.Option(help="A GPU that need not be here: h200, h100, h100_pcie, or sm_90 for all of them."),
 ]
 
 
@@ -77,7 +85,9 @@ class Variant:
         values = {"fast_accum": self.fast_accum or None, "tf32": self.dtype == "tf32" or None, **others}
         values |= dict.fromkeys(("reduction", "reduction_float16", "reduction_bfloat16"), self.reduction)
         scope = "cpu" if self.gpu < 0 else "cuda"
-        return tm.config.patch(**{f"{scope}.{key}": value for key, value in values.items() if value is not None})
+        return tm.config.patch(
+            **{f"{scope}.{key}": value for key, value in values.items() if value is not None}
+        )
 
 
 def gpu_index(device: str | None, arch: str | None = None) -> int:

@@ -41,7 +41,7 @@ std::string_view obstacle_to_trial(const Problem& problem) {
     return "the rows of its Sparse operand end inside a group";
   }
   for (const ProblemArray& array : ProblemArrays(problem)) {
-    const Footprint footprint = footprint_of(problem, array);
+    const Footprint& footprint = array.footprint;
     double bytes = footprint.element_bytes();
     for (const Progression& axis : footprint.axes()) bytes *= static_cast<double>(axis.last + 1);
     if (static_cast<double>(footprint.span_bytes()) > 8 * bytes + cold_bytes) {
@@ -59,8 +59,7 @@ Trial::Trial(Backend& backend, const Request& request) : backend_(backend), requ
   }
   const ProblemArrays all(problem);
   const auto place = [&](const Layout& layout, int copies) {
-    const Footprint footprint =
-        footprint_of(problem, *std::ranges::find(all, &layout, &ProblemArray::layout));
+    const Footprint& footprint = std::ranges::find(all, &layout, &ProblemArray::layout)->footprint;
     arrays_.try_emplace(&layout, backend, problem.device, layout, footprint, copies);
   };
   const auto place_operand = [&](const Layout& layout, const Encoding& encoding, int copies) {
@@ -74,7 +73,7 @@ Trial::Trial(Backend& backend, const Request& request) : backend_(backend), requ
     place(*layout, 1);
     fill_from(*layout, values);
   };
-  const Footprint b = footprint_of(problem, *std::ranges::find(all, &problem.b, &ProblemArray::layout));
+  const Footprint& b = std::ranges::find(all, &problem.b, &ProblemArray::layout)->footprint;
   copies_ = static_cast<int>(std::min(divide_up(cold_bytes, b.span_bytes()), max_copies));
   place_operand(problem.a, problem.a_encoding, 1);
   place_operand(problem.b, problem.b_encoding, copies_);

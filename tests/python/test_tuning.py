@@ -1,0 +1,152 @@
+"""The commands tune, precompile, explain and cache."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import tilemul as tm
+from support import integers, run_python
+from tilemul.bench.formats import FORMATS as CONVERSIONS
+from tilemul.cli import app
+from tilemul.cli.layers import FORMATS, Variant
+from tilemul.cli.shapes import Shape
+
+
+def command(line, status=0):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False, env={"COLUMNS": "400"})
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+@pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"dense"}))
+def test_a_format_stands_for_what_the_conversions_make(name):
+    x, w = (integers(rows, 328).astype(np.float16) for rows in (5, 136))
+    conversion = CONVERSIONS[name]
+    real = tm.explain(conversion.of_x(x) if conversion.of_x else x, conversion.of_w(w).mT)
+    text, _ = Variant(name, "f16", None, False, -1).layer(Shape(5, 136, 328)).explain(None)
+    assert text == repr(real)
+
+
+def test_tune_writes_a_table_that_calls_then_follow(tmp_path):
+    table = tmp_path / "cpu.tuning"
+    shapes = "--shape 17x64x96 --shape 30x64x96 --shape 12x32x64x3"
+    output = command(f"tune --device cpu --dtype f32 {shapes} --table {table}")
+    assert "Tuned 2" in output
+    assert "30x64x96" in output
+    header, entry, _ = table.read_text().splitlines()
+
+    x, w = (integers(rows, 96).astype(np.float32) for rows in (20, 64))
+    slowest = tm.explain(x, w.T).candidates[-1].name
+    fields = entry.split(" | ")
+    table.write_text("\n".join([header, " | ".join([*fields[:2], slowest, *fields[3:]])]))
+    tm.config.tuning_table = str(table)
+    assert tm.explain(x, w.T).kernel == slowest
+    assert tm.explain(x[:16], w.T).problem.endswith("deterministic")
+    np.testing.assert_array_equal(tm.linear(x, w), x @ w.T)
+
+
+def test_autotune_leaves_an_accumulating_call_its_one_result(tmp_path):
+    x, w, total = (integers(64, 64, seed=seed).astype(np.float32) for seed in range(3))
+    expected = total + x @ w
+    with tm.config.patch(autotune=True, tune_min_size=0, tuning_table=str(tmp_path / "table")):
+        tm.matmul(x, w, c=total, out=total)
+    np.testing.assert_array_equal(total, expected)
+    assert "M<=64 N=64 K=64" in (tmp_path / "table").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tune", "name some problems"),
+        ("tune --shape 1x2", "not a shape"),
+        ("tune --shape 1x2x3 --device gpu", "not cpu, cuda"),
+        ("tune --shape 8x8x8 --device cpu --table /nowhere/table", "cannot be written"),
+        ("explain --list /nowhere/list.csv", "No such file"),
+        ("explain --shape 1x2x3 --arch sm_12", "not a known GPU"),
+        ("explain --shape 1x2x3 --arch h200 --device cpu", "not both"),
+        ("explain --shape 1x2x3 --format int4-weights --dtype f64 --device cpu", "float64"),
+        ("precompile --shape 1x2x3 --device cpu", "need no compiling"),
+        ("cache --clear --keep-mib 1", "not both"),
+    ],
+)
+def test_a_mistake_exits_with_2(line, message):
+    assert message in command(line, status=2)
+
+
+def test_explain_needs_no_gpu():
+    output = command("explain --shape 16x4096x4096 --arch sm_90 --reduction batch_invariant")
+    assert output.count("would run: sm90_") == output.count("batch_invariant\n") == 3
+    tm.config.deny = "*"
+    assert "would run: no kernel" in command("explain --shape 16x4096x4096 --arch h100", status=1)
+
+
+def kernels_in(folder):
+    return {path.name: path.stat().st_ino for path in folder.iterdir()}
+
+
+def test_a_precompiled_cache_serves_another_install_user_and_folder(tmp_path):
+    line = "precompile --shape 16x256x256 --arch h200"
+    tm.config.cache_dir = str(tmp_path / "built")
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    if result.exit_code and "nvrtc_path" in result.output:
+        pytest.skip("needs NVRTC")
+    assert result.exit_code == 0, result.output
+    shipped = (tmp_path / "built").rename(tmp_path / "shipped")
+    before = kernels_in(shipped)
+    assert before
+
+    shutil.copytree(Path(tm.__file__).parent, tmp_path / "install/tilemul", ignore_dangling_symlinks=True)
+    shutil.copy(tm._native.__file__, tmp_path / "install/tilemul")
+    elsewhere = {
+        "PYTHONPATH": str(tmp_path / "install"),
+        "HOME": str(tmp_path),
+        "USER": "other",
+        "HOSTNAME": "other",
+    }
+    environment = os.environ | elsewhere | {"TILEMUL_CACHE_DIR": str(shipped)}
+    subprocess.run(
+        [sys.executable, "-m", "tilemul", *line.split()], env=environment, cwd=tmp_path, check=True
+    )
+    assert kernels_in(shipped) == before
+
+    tm.config.cache_dir = str(shipped)
+    assert f"holds {len(before)} compiled" in command("cache --keep-mib 100")
+    assert "holds 0 compiled" in command("cache --clear")
+    assert not kernels_in(shipped)
+
+
+@pytest.mark.gpu
+def test_after_precompile_a_new_process_compiles_nothing(tmp_path, torch):
+    run_python(
+        "from tilemul.cli import app; app('precompile --shape 3x512x1024 --shape 700x512x1024'.split())",
+        TILEMUL_CACHE_DIR=str(tmp_path),
+    )
+    before = kernels_in(tmp_path)
+    run_python(
+        "import torch, tilemul as tm\n"
+        "ones = lambda rows: torch.ones(rows, 1024, dtype=torch.bfloat16, device='cuda')\n"
+        "assert all((tm.linear(ones(m), ones(512)) == 1024).all() for m in (3, 700))",
+        TILEMUL_CACHE_DIR=str(tmp_path),
+    )
+    assert kernels_in(tmp_path) == before
+
+
+@pytest.mark.gpu
+def test_autotune_waits_for_the_end_of_a_capture(tmp_path, torch):
+    x = torch.ones(48, 512, dtype=torch.bfloat16, device="cuda")
+    table = tmp_path / "table"
+    graph = torch.cuda.CUDAGraph()
+    with tm.config.patch(autotune=True, tune_min_size=0, tune_candidates=2, tuning_table=str(table)):
+        with torch.cuda.graph(graph):
+            captured = tm.linear(x, x)
+        assert not table.exists()
+        graph.replay()
+        assert torch.equal(tm.linear(x, x), captured)
+    assert "M<=48 N=48 K=512" in table.read_text()
+    assert (captured == 512).all()
