@@ -40,17 +40,18 @@ struct Host {
     return float_from_bits(wide | (bits & sign_bit(Type::float16)) << 16);
   }
 
-  static uint32 narrow_pair(Type type, float low, float high) {
-    return formats::narrow_pair(type, low, high);
+  static Run narrow(Type type, const Floats& floats) {
+    return Run::of(bits_in(type), formats::narrow(type, floats));
   }
 
   class Divisor {
    public:
-    explicit Divisor(float scale = 1) : scale_(scale) {}
+    Divisor() = default;
+    explicit Divisor(float scale) : scale_(scale) {}
     [[nodiscard]] float divide(float x) const { return x / scale_; }
 
    private:
-    float scale_;
+    float scale_ = 1;
   };
 };
 

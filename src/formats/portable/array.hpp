@@ -2,12 +2,11 @@
 // touches memory beyond the count that it is given.
 #pragma once
 
-#include "formats/portable/numbers.hpp"
+#include "formats/portable/run.hpp"
 
 namespace tilemul::formats {
 
 inline constexpr int leading_axes = 6;
-inline constexpr int run_length = 8;
 
 // Strides count elements.
 struct Array {
@@ -35,72 +34,6 @@ TILEMUL_INLINE Batch batch_at(uint64 number, int axes, const int64 (&shape)[lead
   batch.index[0] = static_cast<int64>(number);
   return batch;
 }
-
-// Up to eight elements of 8, 16 or 32 bits, as they lie in memory. To stay in registers, `words` takes only
-// indices that are known as soon as loops are unrolled, which is before `bits` is.
-struct Run {
-  int bits = 32;
-  uint32 words[run_length] = {};
-
-  // The word that has element i, and where in it that starts.
-  [[nodiscard]] TILEMUL_INLINE uint32 word_of(int i) const {
-    const uint32 of_32 = words[i];
-    const uint32 of_16 = words[i / 2];
-    const uint32 of_8 = words[i / 4];
-    return bits == 32 ? of_32 : bits == 16 ? of_16 : of_8;
-  }
-  [[nodiscard]] TILEMUL_INLINE int shift_of(int i) const { return i * bits & 31; }
-
-  TILEMUL_INLINE uint32 operator[](int i) const { return word_of(i) >> shift_of(i) & low_bits(bits); }
-
-  // Where the run still has zero. `value` may be two elements, if i is even and they fit a word.
-  TILEMUL_INLINE void put(int i, uint32 value) {
-    words[i] |= bits == 32 ? value : 0;
-    words[i / 2] |= bits == 16 ? value << shift_of(i) : 0;
-    words[i / 4] |= bits == 8 ? value << shift_of(i) : 0;
-  }
-};
-
-struct Floats {
-  float values[run_length] = {};
-};
-
-template <class Machine>
-TILEMUL_INLINE Floats widen(Type type, const Run& run) {
-  Floats floats;
-#pragma unroll
-  for (int i = 0; i < run_length; ++i) floats.values[i] = widen<Machine>(type, run[i]);
-  return floats;
-}
-
-template <class Machine>
-TILEMUL_INLINE Run narrow(Type type, const Floats& floats) {
-  Run run{.bits = bits_in(type)};
-#pragma unroll
-  for (int i = 0; i < run_length; ++i) {
-    if (type == Type::float32) {
-      run.put(i, narrow(type, floats.values[i]));
-    } else if (i % 2 == 0) {
-      run.put(i, Machine::narrow_pair(type, floats.values[i], floats.values[i + 1]));
-    }
-  }
-  return run;
-}
-
-struct Patch {
-  Run runs[run_length];
-
-  [[nodiscard]] TILEMUL_INLINE Patch transposed() const {
-    Patch flipped;
-#pragma unroll
-    for (int column = 0; column < run_length; ++column) {
-      flipped.runs[column].bits = runs[0].bits;
-#pragma unroll
-      for (int row = 0; row < run_length; ++row) flipped.runs[column].put(row, runs[row][column]);
-    }
-    return flipped;
-  }
-};
 
 // Where a patch lies. The counts say how much is inside the array, and may be more than the patch has.
 struct Area {
@@ -174,9 +107,10 @@ class Plane {
         Machine::store(at + 4 * first, vector);
       });
     } else {
+      const Lanes lanes = run.lanes();
 #pragma unroll
       for (int i = 0; i < run_length; ++i, at += column_stride_ * (bits_ / 8)) {
-        if (i < length && i < count) store_at(at, run[i]);
+        if (i < length && i < count) store_at(at, lanes[i]);
       }
     }
   }
@@ -220,12 +154,12 @@ class Plane {
   }
 
   [[nodiscard]] TILEMUL_INLINE Run load_elements(const char* at, int count, uint32 filler, int length) const {
-    Run run{.bits = bits_};
+    Lanes lanes;
 #pragma unroll
     for (int i = 0; i < run_length; ++i, at += column_stride_ * (bits_ / 8)) {
-      if (i < length) run.put(i, i < count ? load_at(at) : filler);
+      if (i < length) lanes[i] = i < count ? load_at(at) : filler;
     }
-    return run;
+    return Run::of(bits_, lanes);
   }
 
   // One test serves the whole patch, so that nothing stands between its loads, and all are in flight at once.

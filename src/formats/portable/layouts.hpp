@@ -20,27 +20,27 @@ constexpr uint32 code_in_word(Type code, uint32 word, int field) {
   return word >> (field * bits_in(code)) & low_bits(bits_in(code));
 }
 
-TILEMUL_INLINE void put_codes(Type code, const Run& codes, int field, Run& unit) {
+TILEMUL_INLINE void put_codes(Type code, const Lanes& codes, int field, Lanes& words) {
 #pragma unroll
-  for (int i = 0; i < run_length; ++i) unit.put(i, codes[i] << (field * bits_in(code)));
+  for (int i = 0; i < run_length; ++i) words[i] |= codes[i] << (field * bits_in(code));
 }
 
 // A Sparse keeps half of each group. It has a position code for each, and two codes in a byte.
 inline constexpr int kept_in_run = run_length / 2;
 
-constexpr int group_columns(Type type) { return type == Type::float32 ? 2 : 4; }
+constexpr int group_columns(int element_bits) { return element_bits == 32 ? 2 : 4; }
 
 // The code for a group whose kept columns are the bits of `kept`. The earliest others make up a shortfall,
 // and any beyond the first two are dropped. A float32 counts as two columns.
-constexpr uint32 position_code(Type type, uint32 kept) {
+constexpr uint32 position_code(int element_bits, uint32 kept) {
   constexpr uint64 codes = 0x498E'4DCC'4988'4444;
-  if (type == Type::float32) return kept == 2 ? 0xE : 0x4;
+  if (element_bits == 32) return kept == 2 ? 0xE : 0x4;
   return static_cast<uint32>(codes >> 4 * kept) & 0xF;
 }
 
 // The column of its group that a kept element, the first or the second, came from.
-constexpr uint32 kept_column(Type type, uint32 code, int which) {
-  return type == Type::float32 ? code >> 1 & 1 : code >> 2 * which & 3;
+constexpr uint32 kept_column(int element_bits, uint32 code, int which) {
+  return element_bits == 32 ? code >> 1 & 1 : code >> 2 * which & 3;
 }
 
 struct SparseRun {
@@ -49,35 +49,37 @@ struct SparseRun {
 };
 
 // `run` is zero wherever `kept` has no bit.
-TILEMUL_INLINE SparseRun compress_run(Type type, const Run& run, uint32 kept) {
-  const int columns = group_columns(type);
-  SparseRun sparse{.values = {.bits = run.bits}, .positions = 0};
+TILEMUL_INLINE SparseRun compress_run(const Run& run, uint32 kept) {
+  return as_constant<8, 16, 32>(run.bits, [&]<int bits>() {
+    constexpr int columns = group_columns(bits);
+    Lanes values;
+    uint32 positions = 0;
 #pragma unroll
-  for (int slot = 0; slot < kept_in_run; ++slot) {
-    const int group = slot / (columns / 2);
-    const uint32 code = position_code(type, kept >> group * columns & low_bits(columns));
-    // Between them, these two elements' words hold the slot's whole group of four.
-    const uint64 elements = run.word_of(2 * slot & ~3) | uint64{run.word_of(2 * slot | 3)} << 32;
-    const uint32 column = kept_column(type, code, slot % 2);
-    const uint32 of_pair = column == 0 ? run[2 * slot] : run[2 * slot + 1];
-    const uint32 of_four = static_cast<uint32>(elements >> column * run.bits % 64) & low_bits(run.bits);
-    sparse.values.put(slot, columns == 2 ? of_pair : of_four);
-    sparse.positions |= code << 4 * group;
-  }
-  return sparse;
+    for (int slot = 0; slot < kept_in_run; ++slot) {
+      const int group = slot / (columns / 2);
+      const uint32 code = position_code(bits, kept >> group * columns & low_bits(columns));
+      const uint64 elements =
+          bits == 8 ? run.words[group] : run.words[2 * group] | uint64{run.words[2 * group + 1]} << 32;
+      values[slot] =
+          static_cast<uint32>(elements >> kept_column(bits, code, slot % 2) * bits) & low_bits(bits);
+      positions |= code << 4 * group;
+    }
+    return SparseRun{Run::of(bits, values), positions};
+  });
 }
 
-// Column i of the run.
-TILEMUL_INLINE uint32 expand_column(Type type, const SparseRun& sparse, int i) {
-  const int columns = group_columns(type);
-  uint32 element = 0;
-#pragma unroll
-  for (int slot = 0; slot < kept_in_run; ++slot) {
-    const int group = slot / (columns / 2);
-    const uint32 column = kept_column(type, sparse.positions >> 4 * group, slot % 2);
-    if (group == i / columns && column == static_cast<uint32>(i % columns)) element = sparse.values[slot];
-  }
-  return element;
+TILEMUL_INLINE Lanes expand_run(const SparseRun& sparse) {
+  const Lanes values = sparse.values.lanes();
+  return as_constant<16, 32>(larger(sparse.values.bits, 16), [&]<int bits>() {
+    constexpr int columns = group_columns(bits);
+    return Lanes::of([&](int i) {
+      const uint32 code = sparse.positions >> 4 * (i / columns);
+      const auto column = static_cast<uint32>(i % columns);
+      const int first = i / columns * (columns / 2);
+      if (columns == 4 && kept_column(bits, code, 1) == column) return values[first + 1];
+      return kept_column(bits, code, 0) == column ? values[first] : 0U;
+    });
+  });
 }
 
 // The two arrays of one Sparse matrix. `count` is how many of a run's columns the matrix has.
@@ -87,7 +89,7 @@ class SparsePlanes {
   TILEMUL_INLINE SparsePlanes(const Array& values, const Array& positions, Type type, const Batch& batch)
       : values_(values, type, batch),
         positions_(positions, Type::uint8, batch),
-        columns_(group_columns(type)) {}
+        columns_(group_columns(bits_in(type))) {}
 
   [[nodiscard]] TILEMUL_INLINE SparseRun load(int64 row, int64 column, int count) const {
     SparseRun sparse{.values = values_.load_run(row, column / 2, kept(count), 0, kept_in_run),

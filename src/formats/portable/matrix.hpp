@@ -64,23 +64,17 @@ class MatrixReader {
     return clamped<int64>(Machine::template load<int32>(entry), 0, matrix_.columns - 1);
   }
 
-  // A stored run before any scale: the elements' bits, or a byte for each code.
-  [[nodiscard]] TILEMUL_INLINE Run stored_bits(int64 row, int64 column) const {
+  // A stored run before any scale: the elements' bits, or the codes.
+  [[nodiscard]] TILEMUL_INLINE Lanes stored_bits(int64 row, int64 column) const {
     const int count = count_before(column, matrix_.columns);
     if (format_.arrangement == Arrangement::plain)
-      return Plane<Machine>(matrix_.data, format_.element, batch_).load_run(row, column, count);
-    Run run{.bits = larger(bits_in(format_.element), 8)};
-    if (count == 0) return run;
-    if (format_.arrangement == Arrangement::packed) {
-      const Run unit = words().load_run(row, first_word(column), run_length);
-#pragma unroll
-      for (int i = 0; i < run_length; ++i) run.put(i, code_in_word(format_.element, unit[i], field(column)));
-    } else {
-      const SparseRun sparse = sparse_run(row, column);
-#pragma unroll
-      for (int i = 0; i < run_length; ++i) run.put(i, expand_column(format_.element, sparse, i));
+      return Plane<Machine>(matrix_.data, format_.element, batch_).load_run(row, column, count).lanes();
+    if (format_.arrangement == Arrangement::sparse) {
+      return expand_run(SparsePlanes<Machine>(matrix_.data, matrix_.positions, format_.element, batch_)
+                            .load(row, column, count));
     }
-    return run;
+    const Lanes unit = words().load_run(row, first_word(column), count > 0 ? run_length : 0).lanes();
+    return Lanes::of([&](int i) { return code_in_word(format_.element, unit[i], field(column)); });
   }
 
  private:
@@ -88,6 +82,10 @@ class MatrixReader {
     float zero = 0;
     float scale = 1;
     float row_scale = 1;
+
+    [[nodiscard]] TILEMUL_INLINE float apply(float element) const {
+      return (element - zero) * scale * row_scale;
+    }
   };
 
   [[nodiscard]] TILEMUL_INLINE Plane<Machine> words() const { return {matrix_.data, Type::float16, batch_}; }
@@ -96,11 +94,6 @@ class MatrixReader {
   }
   [[nodiscard]] TILEMUL_INLINE int64 first_word(int64 column) const {
     return (column >> (bits_in(format_.element) == 4 ? 5 : 4)) * run_length;
-  }
-
-  [[nodiscard]] TILEMUL_INLINE SparseRun sparse_run(int64 row, int64 column) const {
-    return SparsePlanes<Machine>(matrix_.data, matrix_.positions, format_.element, batch_)
-        .load(row, column, count_before(column, matrix_.columns));
   }
 
   [[nodiscard]] TILEMUL_INLINE float number(const Array& array, Type type, int64 row, int64 column) const {
@@ -116,10 +109,6 @@ class MatrixReader {
     return factors;
   }
 
-  [[nodiscard]] TILEMUL_INLINE float value(uint32 bits, const Factors& factors) const {
-    return (widen<Machine>(format_.element, bits) - factors.zero) * factors.scale * factors.row_scale;
-  }
-
   [[nodiscard]] TILEMUL_INLINE float read_stored(int64 row, int64 column) const {
     const int i = static_cast<int>(column) & (run_length - 1);
     uint32 bits = 0;
@@ -128,31 +117,32 @@ class MatrixReader {
     } else if (format_.arrangement == Arrangement::packed) {
       bits = code_in_word(format_.element, words().load(row, first_word(column) + i), field(column));
     } else {
-      bits = expand_column(format_.element, sparse_run(row, column - i), i);
+      const Lanes run = stored_bits(row, column - i);
+#pragma unroll
+      for (int lane = 0; lane < run_length; ++lane) bits |= lane == i ? run[lane] : 0;
     }
-    return value(bits, factors(row / matrix_.block_rows, column / matrix_.block_columns));
+    return factors(row / matrix_.block_rows, column / matrix_.block_columns)
+        .apply(widen<Machine>(format_.element, bits));
   }
 
   [[nodiscard]] TILEMUL_INLINE Floats read_stored_run(int64 row, int64 column) const {
     const int count = count_before(column, matrix_.columns);
-    Floats floats;
-    if (count == 0) return floats;
-    const Run run = stored_bits(row, column);
+    if (count == 0) return {};
+    const Floats elements = widen<Machine>(format_.element, stored_bits(row, column));
     const int64 block_row = row / matrix_.block_rows;
     int64 block = column / matrix_.block_columns;
     int64 block_end = (block + 1) * matrix_.block_columns;
     Factors current = factors(block_row, block);
-#pragma unroll
-    for (int i = 0; i < run_length; ++i) {
-      if (i >= count) continue;
-      // The groups of the other arrangements end only where runs do.
-      if (format_.arrangement == Arrangement::plain && column + i == block_end) {
+    // Only a plain matrix has blocks that end inside a run.
+    if (format_.arrangement != Arrangement::plain || block_end >= column + smaller(count, run_length))
+      return Floats::of([&](int i) { return i < count ? current.apply(elements[i]) : 0; });
+    return Floats::of([&](int i) {
+      if (i < count && column + i == block_end) {
         current = factors(block_row, ++block);
         block_end += matrix_.block_columns;
       }
-      floats.values[i] = value(run[i], current);
-    }
-    return floats;
+      return i < count ? current.apply(elements[i]) : 0;
+    });
   }
 
   MatrixFormat format_;

@@ -77,15 +77,14 @@ TILEMUL_INLINE float widen(Type type, uint32 bits) {
 // To nearest even, within limits of less than 2^22. NaN gives 0.
 TILEMUL_INLINE int32 nearest_integer(float x, int32 least, int32 most) {
   constexpr float no_fraction = 0x1.8p23F;
-  if (is_nan(x)) return 0;
-  const float sum = clamped(x, static_cast<float>(least), static_cast<float>(most)) + no_fraction;
+  const float sum =
+      clamped(is_nan(x) ? 0 : x, static_cast<float>(least), static_cast<float>(most)) + no_fraction;
   return static_cast<int32>(bits_of(sum) - bits_of(no_fraction));
 }
 
 // To nearest even, for int8 and the signed floats. Types of 8 bits or fewer saturate, even from infinity.
 TILEMUL_INLINE uint32 narrow(Type type, float x) {
-  if (is_nan(x)) return nan_bits(type);
-  if (type == Type::float32) return bits_of(x);
+  if (type == Type::float32) return is_nan(x) ? nan_bits(type) : bits_of(x);
   if (type == Type::int8) return static_cast<uint8>(nearest_integer(x, -128, 127));
 
   const FloatFormat format = float_format(type);
@@ -93,19 +92,14 @@ TILEMUL_INLINE uint32 narrow(Type type, float x) {
   const uint32 magnitude = bits_of(x) & float_magnitude_bits;
   const uint32 exponent_shift = static_cast<uint32>(float_bias - format.bias) << float_mantissa_bits;
   const uint32 smallest_normal = exponent_shift + (1U << float_mantissa_bits);
-  uint32 code = (magnitude - exponent_shift + low_bits(dropped - 1) + (magnitude >> dropped & 1)) >> dropped;
-  if (magnitude < smallest_normal) {
-    // The last place of this float is the type's smallest subnormal, so the addition does the rounding.
-    const uint32 pivot = smallest_normal + (static_cast<uint32>(dropped) << float_mantissa_bits);
-    code = bits_of(float_from_bits(magnitude) + float_from_bits(pivot)) - pivot;
-  }
-  code = smaller(code, bits_in(type) <= 8 ? format.largest_finite : format.largest_number);
-  return code | (bits_of(x) >> 31) * sign_bit(type);
-}
-
-// Two elements of up to 16 bits, `low` first in memory.
-TILEMUL_INLINE uint32 narrow_pair(Type type, float low, float high) {
-  return narrow(type, low) | narrow(type, high) << bits_in(type);
+  const uint32 normal =
+      (magnitude - exponent_shift + low_bits(dropped - 1) + (magnitude >> dropped & 1)) >> dropped;
+  // The last place of this float is the type's smallest subnormal, so the addition does the rounding.
+  const uint32 pivot = smallest_normal + (static_cast<uint32>(dropped) << float_mantissa_bits);
+  const uint32 subnormal = bits_of(float_from_bits(magnitude) + float_from_bits(pivot)) - pivot;
+  const uint32 code = smaller(magnitude < smallest_normal ? subnormal : normal,
+                              bits_in(type) <= 8 ? format.largest_finite : format.largest_number);
+  return is_nan(x) ? nan_bits(type) : code | (bits_of(x) >> 31) * sign_bit(type);
 }
 
 TILEMUL_INLINE uint32 one_bits(Type type) {

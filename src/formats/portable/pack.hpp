@@ -50,17 +50,20 @@ class PackedRow {
   // Codes past the last column are 0.
   TILEMUL_INLINE void encode_unit(int64 index) const {
     const int runs = unit_runs(format_.element);
-    Run unit{.bits = unit_word_bits};
+    Lanes words;
     for (int field = 0; field < runs; ++field) {
       const int64 column = (index * runs + field) * run_length;
       if (column >= params_.matrix.columns) break;
-      put_codes(format_.element, dense_ == Type::uint8 ? load(column) : nearest_codes(column), field, unit);
+      put_codes(format_.element, dense_ == Type::uint8 ? load(column) : nearest_codes(column), field, words);
     }
-    plane(params_.matrix.data, Type::float16).store_run(row_, index * run_length, unit, run_length);
+    plane(params_.matrix.data, Type::float16)
+        .store_run(row_, index * run_length, Run::of(unit_word_bits, words), run_length);
   }
 
-  [[nodiscard]] TILEMUL_INLINE Run load(int64 column) const {
-    return plane(params_.dense, dense_).load_run(row_, column, count_before(column, params_.matrix.columns));
+  [[nodiscard]] TILEMUL_INLINE Lanes load(int64 column) const {
+    return plane(params_.dense, dense_)
+        .load_run(row_, column, count_before(column, params_.matrix.columns))
+        .lanes();
   }
 
  private:
@@ -78,21 +81,23 @@ class PackedRow {
   }
 
   [[nodiscard]] TILEMUL_INLINE Range range_of(int64 first, int64 end) const {
-    Range range;
-    bool finite = true;
+    Floats least;
+    Floats most;
+    Floats poison;  // Zero times a weight is NaN unless that is finite.
     for (int64 column = first; column < end; column += run_length) {
       const Floats weights = widen<Machine>(dense_, load(column));
-#pragma unroll
-      for (const float weight : weights.values) {
-        range = {smaller(range.least, weight), larger(range.most, weight)};
-        finite = finite && is_finite(weight);
-      }
+      least = Floats::of([&](int i) { return smaller(least[i], weights[i]); });
+      most = Floats::of([&](int i) { return larger(most[i], weights[i]); });
+      poison = Floats::of([&](int i) { return poison[i] + 0 * weights[i]; });
     }
-    const float nan = float_from_bits(nan_bits(Type::float32));
-    return finite ? range : Range{nan, nan};
+    Range range;
+#pragma unroll
+    for (int i = 0; i < run_length; ++i)
+      range = {smaller(range.least, least[i]) + poison[i], larger(range.most, most[i]) + poison[i]};
+    return range;
   }
 
-  [[nodiscard]] TILEMUL_INLINE Run nearest_codes(int64 column) const {
+  [[nodiscard]] TILEMUL_INLINE Lanes nearest_codes(int64 column) const {
     const int64 group = column / params_.matrix.block_columns;
     const uint32 scale = plane(params_.matrix.scale, format_.scale).load(row_, group);
     const float divisor = widen<Machine>(format_.scale, scale) * row_scale();
@@ -100,15 +105,13 @@ class PackedRow {
     const auto zero = static_cast<int32>(
         format_.has_zeros ? plane(params_.matrix.zeros, Type::uint8).load(row_, group) : middle);
     const Floats weights = widen<Machine>(dense_, load(column));
-    Run codes{.bits = 8};
-#pragma unroll
-    for (int i = 0; i < run_length; ++i) {
-      if (column + i >= params_.matrix.columns) continue;
-      const float steps = weights.values[i] / divisor;
-      codes.put(i, middle == 0 ? narrow(format_.element, steps)
-                               : nearest_integer(steps, -zero, top_code() - zero) + zero);
-    }
-    return codes;
+    const Floats steps = Floats::of([&](int i) { return weights[i] / divisor; });
+    const int32 top = top_code();
+    const Lanes codes =
+        middle == 0 ? narrow(format_.element, steps)
+                    : Lanes::of([&](int i) { return nearest_integer(steps[i], -zero, top - zero) + zero; });
+    const int count = count_before(column, params_.matrix.columns);
+    return Lanes::of([&](int i) { return i < count ? codes[i] : 0; });
   }
 
   Type dense_;
@@ -121,7 +124,7 @@ class PackedRow {
 template <class Machine>
 TILEMUL_INLINE void find_wide_code(const Constants& constants, const Params& params, const Item& item) {
   const int64 column = item.column * run_length;
-  const Run codes = PackedRow<Machine>(constants, params, item).load(column);
+  const Lanes codes = PackedRow<Machine>(constants, params, item).load(column);
 #pragma unroll
   for (int i = 0; i < run_length; ++i) {
     if (codes[i] > low_bits(bits_in(constants.matrix.element)))

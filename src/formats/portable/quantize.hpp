@@ -6,15 +6,13 @@
 
 namespace tilemul::formats {
 
-// A maximum is a float's bits, moved to the top of a word without their sign. As an unsigned number it
-// orders magnitudes, with NaN above them all. The bits below the element's own mean nothing.
-TILEMUL_INLINE uint32 magnitude_key(const Run& run, int i) {
-  return run.word_of(i) << (33 - run.bits - run.shift_of(i));
-}
+// A maximum is a float's bits, moved to the top of a word without their sign. As an unsigned number it orders
+// magnitudes, with NaN above them all.
+constexpr int maximum_shift(Type type) { return 33 - bits_in(type); }
 
 template <class Machine>
 TILEMUL_INLINE uint32 scale_for_maximum(const Constants& constants, uint32 key) {
-  const float maximum = widen<Machine>(constants.dense, key >> (33 - bits_in(constants.dense)));
+  const float maximum = widen<Machine>(constants.dense, key >> maximum_shift(constants.dense));
   return choose_scale<Machine>(constants.matrix.scale, constants.power_of_two, maximum,
                                largest_value(constants.matrix.element));
 }
@@ -81,7 +79,7 @@ TILEMUL_INLINE Reach reach_of(Blocks blocks, const Cut& cut, int64 patch, Type o
 }
 
 // A loaded patch. It has eight cells, each with a scale, if its rows or its columns are single blocks; else
-// one. Maxima and scales come as a Run, with an element for each cell.
+// one. Maxima and scales come with a lane for each cell.
 template <class Machine>
 class BlockPatch {
  public:
@@ -115,20 +113,23 @@ class BlockPatch {
     return cell_in_each_row_ || cell_in_each_column_ ? run_length : 1;
   }
 
-  [[nodiscard]] TILEMUL_INLINE Run maxima() const {
-    Run maxima;
+  [[nodiscard]] TILEMUL_INLINE Lanes maxima() const {
+    const int shift = maximum_shift(constants_.dense);
+    Lanes of_rows;
+    Lanes of_columns;
 #pragma unroll
     for (int i = 0; i < run_length; ++i) {
-#pragma unroll
-      for (int j = 0; j < run_length; ++j) {
-        uint32& maximum = maxima.words[cell(i, j)];
-        maximum = larger(maximum, magnitude_key(patch_.runs[i], j));
+      const Lanes elements = patch_.runs[i].lanes();
+      if (cell_in_each_row_) {
+        of_rows[i] = largest(Lanes::of([&](int j) { return elements[j] << shift; }));
+      } else {
+        of_columns = Lanes::of([&](int j) { return larger(of_columns[j], elements[j] << shift); });
       }
     }
-    return maxima;
+    return cell_in_each_row_ ? of_rows : cell_in_each_column_ ? of_columns : Lanes{largest(of_columns)};
   }
 
-  TILEMUL_INLINE void raise_maxima(const Run& maxima) const {
+  TILEMUL_INLINE void raise_maxima(const Lanes& maxima) const {
     const Plane<Machine> plane(params_.maxima, Type::int32, batch_);
 #pragma unroll
     for (int i = 0; i < run_length; ++i) {
@@ -139,52 +140,47 @@ class BlockPatch {
     }
   }
 
-  [[nodiscard]] TILEMUL_INLINE Run scales_for(const Run& maxima) const {
-    Run scales{.bits = bits_in(constants_.matrix.scale)};
-#pragma unroll
-    for (int i = 0; i < run_length; ++i) {
-      if (i < cells()) scales.put(i, scale_for_maximum<Machine>(constants_, maxima[i]));
-    }
-    return scales;
+  [[nodiscard]] TILEMUL_INLINE Lanes scales_for(const Lanes& maxima) const {
+    return Lanes::of(
+        [&](int i) { return i < cells() ? scale_for_maximum<Machine>(constants_, maxima[i]) : 0; });
   }
 
   // Only a block's first patch stores its scale.
-  TILEMUL_INLINE void store_scales(const Run& scales) const {
+  TILEMUL_INLINE void store_scales(const Lanes& scales) const {
     if (!rows_.starts_block || !columns_.starts_block) return;
     const Area at = scale_area();
-    scale_plane().store_run(at.row, at.column, scales, at.columns);
+    scale_plane().store_run(at.row, at.column, Run::of(bits_in(constants_.matrix.scale), scales), at.columns);
   }
 
-  [[nodiscard]] TILEMUL_INLINE Run load_scales() const {
+  [[nodiscard]] TILEMUL_INLINE Lanes load_scales() const {
     const Area at = scale_area();
-    return scale_plane().load_run(at.row, at.column, at.columns, one_bits(constants_.matrix.scale));
+    return scale_plane().load_run(at.row, at.column, at.columns, one_bits(constants_.matrix.scale)).lanes();
   }
 
-  TILEMUL_INLINE void encode(const Run& scales) const {
+  TILEMUL_INLINE void encode(const Lanes& scales) const {
     const MatrixFormat& format = constants_.matrix;
     using Divisor = typename Machine::Divisor;
-    Divisor divisors[run_length];
+    const Floats factors = widen<Machine>(format.scale, scales);
+    auto divisors =
+        Eight<Divisor>::of([&](int j) { return Divisor(cell_in_each_column_ ? factors[j] : factors[0]); });
     const Plane<Machine> data(params_.matrix.data, format.element, batch_);
 #pragma unroll
     for (int i = 0; i < run_length; ++i) {
       const Area at = area_.run(i);
       if (at.columns <= 0) return;
-      Floats floats = widen<Machine>(constants_.dense, patch_.runs[i]);
-#pragma unroll
-      for (int j = 0; j < run_length; ++j) {
-        // Each divisor is made at its first use, to spare registers.
-        if ((i == 0 || cell_in_each_row_) && (j == 0 || cell_in_each_column_))
-          divisors[j] = Divisor(widen<Machine>(format.scale, cell_in_each_row_ ? scales[i] : scales[j]));
-        if (j > 0 && !cell_in_each_column_) divisors[j] = divisors[0];
-        floats.values[j] = divisors[j].divide(floats.values[j]);
-      }
-      data.store_run(at.row, at.column, narrow<Machine>(format.element, floats), at.columns);
+      if (cell_in_each_row_) divisors = Eight<Divisor>::of([&](int) { return Divisor(factors[i]); });
+      const Floats elements = widen<Machine>(constants_.dense, patch_.runs[i].lanes());
+      const Floats quotients = Floats::of([&](int j) { return divisors[j].divide(elements[j]); });
+      data.store_run(at.row, at.column, Machine::narrow(format.element, quotients), at.columns);
     }
   }
 
  private:
-  [[nodiscard]] TILEMUL_INLINE int cell(int row, int column) const {
-    return cell_in_each_row_ ? row : cell_in_each_column_ ? column : 0;
+  static TILEMUL_INLINE uint32 largest(const Lanes& lanes) {
+    uint32 most = 0;
+#pragma unroll
+    for (const uint32 lane : lanes.values) most = larger(most, lane);
+    return most;
   }
 
   [[nodiscard]] TILEMUL_INLINE int cells_inside() const {

@@ -34,6 +34,15 @@ constexpr int32 rank_of(Rule rule, Type type, uint32 bits) {
   return negative && !ranks_by_magnitude(rule) ? -magnitude : magnitude;
 }
 
+using Ranks = Eight<int32>;
+
+TILEMUL_INLINE Ranks ranks_of(Rule rule, Type type, const Run& run) {
+  const Lanes lanes = run.lanes();
+  return as_constant<Type::bfloat16, Type::float16, Type::float32, Type::float8_e4m3fn, Type::float8_e5m2,
+                     Type::int8>(
+      type, [&]<Type fixed>() { return Ranks::of([&](int i) { return rank_of(rule, fixed, lanes[i]); }); });
+}
+
 // Batcher's odd-even merge sort, for 4 or 16 keys.
 template <int keys>
 struct SortingNetwork {
@@ -58,11 +67,12 @@ struct SortingNetwork {
 
 // Decides one 4x4 tile. A cell's key is its negated rank, then a bit for its row and a bit for its column,
 // and then its place among the Cells. So sorting alone gives the order of visits, and all that a visit needs.
+// A Key has 64 bits for float32, and else 32.
 template <class Key>
 class TileChooser {
  public:
-  TILEMUL_INLINE TileChooser(Rule rule, Type type, const Patch& patch, int top, int left)
-      : rule_(rule), type_(type), patch_(patch), top_(top), left_(left) {}
+  TILEMUL_INLINE TileChooser(Rule rule, const Ranks (&rows)[tile_side], int left)
+      : rule_(rule), rows_(rows), left_(left) {}
 
   [[nodiscard]] TILEMUL_INLINE uint32 choose() {
     if (rule_ == Rule::largest_values_greedy || rule_ == Rule::largest_abs_values_greedy) {
@@ -88,7 +98,7 @@ class TileChooser {
   static constexpr uint32 cell_bit(Key key) { return 1U << (static_cast<uint32>(key) & place_bits); }
 
   [[nodiscard]] TILEMUL_INLINE Key key(int row, int column) const {
-    const Key rank = rank_of(rule_, type_, patch_.runs[top_ + row][left_ + column]);
+    const Key rank = rows_[row][left_ + column];
     return rank * -0x10000 + static_cast<Key>(row_bit(row) | 0x20U << column | (run_length * row + column));
   }
 
@@ -107,7 +117,7 @@ class TileChooser {
   }
 
   TILEMUL_INLINE void keep_largest(int row) {
-    if (group_columns(type_) == 2) {
+    if (sizeof(Key) == sizeof(int64)) {
       kept_ |= cell_bit(smaller(key(row, 0), key(row, 1))) | cell_bit(smaller(key(row, 2), key(row, 3)));
     } else {
       Key keys[tile_side];
@@ -132,9 +142,7 @@ class TileChooser {
   }
 
   Rule rule_;
-  Type type_;
-  const Patch& patch_;
-  int top_;
+  const Ranks (&rows_)[tile_side];
   int left_;
   uint32 used_once_ = 0;  // Rows and columns, by their bits in a key.
   uint32 used_twice_ = 0;
@@ -145,12 +153,16 @@ class TileChooser {
 TILEMUL_INLINE Cells choose_cells(Rule rule, Type type, const Patch& patch) {
   Cells cells = 0;
 #pragma unroll
-  for (int tile = 0; tile < 4; ++tile) {
-    const int top = tile / 2 * tile_side;
-    const int left = tile % 2 * tile_side;
-    const Cells kept = type == Type::float32 ? TileChooser<int64>(rule, type, patch, top, left).choose()
-                                             : TileChooser<int32>(rule, type, patch, top, left).choose();
-    cells |= kept << (run_length * top + left);
+  for (int top = 0; top < run_length; top += tile_side) {
+    Ranks rows[tile_side];
+#pragma unroll
+    for (int row = 0; row < tile_side; ++row) rows[row] = ranks_of(rule, type, patch.runs[top + row]);
+#pragma unroll
+    for (int left = 0; left < run_length; left += tile_side) {
+      const Cells kept = type == Type::float32 ? TileChooser<int64>(rule, rows, left).choose()
+                                               : TileChooser<int32>(rule, rows, left).choose();
+      cells |= kept << (run_length * top + left);
+    }
   }
   return cells;
 }

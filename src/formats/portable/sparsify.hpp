@@ -21,20 +21,6 @@ constexpr Cells transposed(Cells cells) {
   return cells;
 }
 
-// With zero bits wherever `kept` has no bit.
-TILEMUL_INLINE Run masked(Run run, uint32 kept) {
-  const int per_word = 32 / run.bits;
-  // The first product moves bit i to the foot of element i, and the second fills that element.
-  const uint32 spread = run.bits == 8 ? 0x204081 : run.bits == 16 ? 0x8001 : 1;
-  const uint32 feet = ~0U / low_bits(run.bits);
-#pragma unroll
-  for (int word = 0; word < run_length; ++word) {
-    if (word * per_word >= run_length) continue;
-    run.words[word] &= ((kept >> word * per_word & low_bits(per_word)) * spread & feet) * low_bits(run.bits);
-  }
-  return run;
-}
-
 // A loaded patch, and the cells that it keeps. Those are all inside the matrix.
 template <class Machine>
 struct PrunedPatch {
@@ -54,9 +40,10 @@ struct PrunedPatch {
       }
     } else if (constants.rule == Rule::non_zeros) {
 #pragma unroll
-      for (int i = 0; i < run_length * run_length; ++i) {
-        const uint32 bits = patch.runs[i / run_length][i % run_length];
-        if (rank_of(Rule::magnitude, constants.dense, bits) != 0) cells |= Cells{1} << i;
+      for (int i = 0; i < run_length; ++i) {
+        const Ranks magnitudes = ranks_of(Rule::magnitude, constants.dense, patch.runs[i]);
+#pragma unroll
+        for (int j = 0; j < run_length; ++j) cells |= Cells{magnitudes[j] != 0} << (run_length * i + j);
       }
     } else {
       cells = choose_cells(constants.rule, constants.dense, patch);
@@ -73,13 +60,12 @@ struct PrunedPatch {
 };
 
 template <class Machine>
-TILEMUL_INLINE void store_compressed(const SparsePlanes<Machine>& planes, Type type, const Area& area,
+TILEMUL_INLINE void store_compressed(const SparsePlanes<Machine>& planes, const Area& area,
                                      const Patch& patch, Cells cells) {
 #pragma unroll
   for (int i = 0; i < run_length; ++i) {
     if (i >= area.rows) continue;
-    planes.store(area.row + i, area.column, compress_run(type, patch.runs[i], row_of(cells, i)),
-                 area.columns);
+    planes.store(area.row + i, area.column, compress_run(patch.runs[i], row_of(cells, i)), area.columns);
   }
 }
 
@@ -89,7 +75,7 @@ TILEMUL_INLINE void keep_cells(const Constants& constants, const Params& params,
   const Type type = constants.dense;
 #pragma unroll
   for (int i = 0; i < run_length; ++i) {
-    patch.runs[i] = masked(patch.runs[i], row_of(cells, i));
+    patch.runs[i] = patch.runs[i].masked(row_of(cells, i));
     if (i >= area.rows) continue;
     if (constants.writes_pruned)
       Plane<Machine>(params.pruned, type, batch)
@@ -98,10 +84,9 @@ TILEMUL_INLINE void keep_cells(const Constants& constants, const Params& params,
       Plane<Machine>(params.mask, Type::uint8, batch).store(area.row + i, item.column, row_of(cells, i));
   }
   if (constants.writes_matrix)
-    store_compressed<Machine>({params.matrix.data, params.matrix.positions, type, batch}, type, area, patch,
-                              cells);
+    store_compressed<Machine>({params.matrix.data, params.matrix.positions, type, batch}, area, patch, cells);
   if (constants.writes_transposed) {
-    store_compressed<Machine>({params.transposed_values, params.transposed_positions, type, batch}, type,
+    store_compressed<Machine>({params.transposed_values, params.transposed_positions, type, batch},
                               area.transposed(), patch.transposed(), transposed(cells));
   }
 }
@@ -111,7 +96,7 @@ TILEMUL_INLINE void keep_cells(const Constants& constants, const Params& params,
 template <class Machine>
 TILEMUL_INLINE void find_overfull_group(const Constants& constants, const Params& params, const Item& item) {
   const PrunedPatch<Machine> pruned(constants, params, item);
-  const int length = group_columns(constants.dense);
+  const int length = group_columns(bits_in(constants.dense));
   for (int down = 0; down < 2; ++down) {
     if (!(down == 0 ? constants.writes_matrix : constants.writes_transposed)) continue;
     const Cells cells = down == 0 ? pruned.cells : transposed(pruned.cells);

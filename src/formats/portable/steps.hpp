@@ -18,12 +18,13 @@ TILEMUL_INLINE void expand(const Constants& constants, const Params& params, con
   const int count = count_before(column, params.matrix.columns);
   const bool copies =
       format.scale == Type::none && (format.element == constants.dense || constants.dense == Type::uint8);
-  const Run run = copies ? reader.stored_bits(item.row, column)
-                         : narrow<Machine>(constants.dense, reader.read_run(item.row, column));
+  const Run run = copies ? Run::of(bits_in(constants.dense), reader.stored_bits(item.row, column))
+                         : Machine::narrow(constants.dense, reader.read_run(item.row, column));
   if (!format.has_order) return dense.store_run(item.row, column, run, count);
+  const Lanes lanes = run.lanes();
 #pragma unroll
   for (int i = 0; i < run_length; ++i) {
-    if (i < count) dense.store(item.row, reader.unordered(column + i), run[i]);
+    if (i < count) dense.store(item.row, reader.unordered(column + i), lanes[i]);
   }
 }
 

@@ -5,7 +5,7 @@
 // expressions, and inlining folds them away. What differs between the two comes from a `Machine`, which has
 //
 //   load<T>(address), store(address, value), raise(address, value)   the last is an atomic maximum
-//   widen_float16(bits), narrow_pair(type, low, high)                as numbers.hpp defines them
+//   widen_float16(bits), narrow(type, Floats) -> Run                 as numbers.hpp defines them
 //   Divisor(scale).divide(x)                                         x / scale, for rounding to 8 bits
 #pragma once
 

@@ -27,13 +27,24 @@ struct Gpu {
     return ptx::widen_float16(static_cast<uint16>(bits));
   }
 
-  static __forceinline__ uint32 narrow_pair(formats::Type type, float low, float high) {
+  static __forceinline__ formats::Run narrow(formats::Type type, const formats::Floats& x) {
     using formats::Type;
-    if (type == Type::float16) return ptx::pack_float16(low, high);
-    if (type == Type::bfloat16) return ptx::pack_bfloat16(low, high);
-    if (type == Type::float8_e4m3fn) return ptx::pack_float8<Element::float8_e4m3fn>(low, high);
-    if (type == Type::float8_e5m2) return ptx::pack_float8<Element::float8_e5m2>(low, high);
-    return ptx::pack_int8(low, high);
+    if (type == Type::float32) return formats::Run::of(32, formats::narrow(type, x));
+    // Pairs are packed as elements of twice the width.
+    formats::Run run = formats::Run::of(2 * formats::bits_in(type), formats::Lanes::of([&](int i) -> uint32 {
+                                          if (2 * i >= formats::run_length) return 0;
+                                          const float low = x[2 * i];
+                                          const float high = x[2 * i + 1];
+                                          if (type == Type::float16) return ptx::pack_float16(low, high);
+                                          if (type == Type::bfloat16) return ptx::pack_bfloat16(low, high);
+                                          if (type == Type::float8_e4m3fn)
+                                            return ptx::pack_float8<Element::float8_e4m3fn>(low, high);
+                                          if (type == Type::float8_e5m2)
+                                            return ptx::pack_float8<Element::float8_e5m2>(low, high);
+                                          return ptx::pack_int8(low, high);
+                                        }));
+    run.bits /= 2;
+    return run;
   }
 
   // A true division costs ten instructions, and many more for a zero. With a correctly rounded reciprocal,
@@ -41,7 +52,8 @@ struct Gpu {
   // remainder can underflow only where the quotient rounds to zero in any 8-bit type.
   class Divisor {
    public:
-    __forceinline__ explicit Divisor(float scale = 1)
+    Divisor() = default;
+    __forceinline__ explicit Divisor(float scale)
         : boost_(scale < 0x1p-40F ? 0x1p64F : 1), scale_(scale * boost_), reciprocal_(1 / scale_) {}
 
     [[nodiscard]] __forceinline__ float divide(float x) const {
@@ -51,9 +63,9 @@ struct Gpu {
     }
 
    private:
-    float boost_;
-    float scale_;
-    float reciprocal_;
+    float boost_ = 1;
+    float scale_ = 1;
+    float reciprocal_ = 1;
   };
 };
 

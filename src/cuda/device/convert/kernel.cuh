@@ -47,9 +47,9 @@ __forceinline__ void run_block(const KernelParams& params) {
       column_cut.patches = kernel.columns.span;
     }
     const formats::BlockPatch<Gpu> patch(constants, params.job, item, row_cut, column_cut, kernel.run_step);
-    const formats::Run maxima = joined_maxima<kernel>(patch.maxima(), patch.cells(), seat);
+    const formats::Lanes maxima = joined_maxima<kernel>(patch.maxima(), patch.cells(), seat);
     if constexpr (kernel.in_one_pass()) {
-      const formats::Run scales = patch.scales_for(maxima);
+      const formats::Lanes scales = patch.scales_for(maxima);
       patch.store_scales(scales);
       patch.encode(scales);
     } else if (seat.row % kernel.rows.span == 0 && seat.column % kernel.columns.span == 0) {

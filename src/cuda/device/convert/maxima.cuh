@@ -14,7 +14,7 @@ struct Seat {
 };
 
 template <Kernel kernel>
-__forceinline__ void join_lanes(formats::Run& maxima, int cells) {
+__forceinline__ void join_lanes(formats::Lanes& maxima, int cells) {
   constexpr int column_lanes = least(kernel.columns.span, kernel.columns.lanes);
   constexpr int row_lanes = least(kernel.rows.span, kernel.rows.lanes);
   constexpr int lane_bits = (column_lanes - 1) | (row_lanes - 1) * kernel.columns.lanes;
@@ -24,13 +24,13 @@ __forceinline__ void join_lanes(formats::Run& maxima, int cells) {
 #pragma unroll
     for (int i = 0; i < formats::run_length; ++i) {
       if ((lane_bits & bit) != 0 && i < cells)
-        maxima.words[i] = greatest(maxima.words[i], ptx::shuffle(maxima.words[i], lane ^ bit));
+        maxima[i] = greatest(maxima[i], ptx::shuffle(maxima[i], lane ^ bit));
     }
   }
 }
 
 template <Kernel kernel>
-__forceinline__ void join_warps(formats::Run& maxima, int cells, Seat seat) {
+__forceinline__ void join_warps(formats::Lanes& maxima, int cells, Seat seat) {
   constexpr uint32 table_bytes = 4 * kernel.table_words();
   constexpr uint32 step_bytes = 4 * kernel.block_threads();
   const uint32 first_byte = 4 * ptx::thread_index();
@@ -50,7 +50,7 @@ __forceinline__ void join_warps(formats::Run& maxima, int cells, Seat seat) {
                            seat.column % least(kernel.columns.span, kernel.columns.lanes) == 0;
 #pragma unroll
   for (int i = 0; i < formats::run_length; ++i) {
-    if (leads_lanes && i < cells) ptx::raise_shared(table + entry + 4 * i, maxima.words[i]);
+    if (leads_lanes && i < cells) ptx::raise_shared(table + entry + 4 * i, maxima[i]);
   }
   ptx::sync_block();
 
@@ -64,13 +64,13 @@ __forceinline__ void join_warps(formats::Run& maxima, int cells, Seat seat) {
   }
 #pragma unroll
   for (int i = 0; i < formats::run_length; ++i) {
-    if (i < cells) maxima.words[i] = ptx::load_shared<uint32>(table + entry + 4 * i);
+    if (i < cells) maxima[i] = ptx::load_shared<uint32>(table + entry + 4 * i);
   }
 }
 
 // Every thread of the cluster calls it, and gets the maxima of its whole span.
 template <Kernel kernel>
-__forceinline__ formats::Run joined_maxima(formats::Run maxima, int cells, Seat seat) {
+__forceinline__ formats::Lanes joined_maxima(formats::Lanes maxima, int cells, Seat seat) {
   join_lanes<kernel>(maxima, cells);
   if constexpr (kernel.table_words() > 0) join_warps<kernel>(maxima, cells, seat);
   return maxima;
