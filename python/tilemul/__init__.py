@@ -3,12 +3,19 @@
 Importing this package imports no array library and starts no GPU driver.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tilemul import _native
 from tilemul._config import config
 from tilemul._convert import Pruned, apply_mask, compress, pack, prune, prune_and_compress, quantize
 from tilemul._explanation import Candidate, Explanation, Refusal
 from tilemul._native import devices, explain, grouped_linear, grouped_matmul, linear, matmul, matmul_many
 from tilemul._operands import Packed, Scaled, Sparse
+
+if TYPE_CHECKING:
+    from tilemul import checkpoints as checkpoints
+    from tilemul._storage import load, save
 
 __all__ = [
     "Candidate",
@@ -26,11 +33,22 @@ __all__ = [
     "grouped_linear",
     "grouped_matmul",
     "linear",
+    "load",
     "matmul",
     "matmul_many",
     "pack",
     "prune",
     "prune_and_compress",
     "quantize",
+    "save",
 ]
 __version__: str = _native.version
+
+
+def __getattr__(name: str) -> Any:
+    """These need NumPy, and so are imported when they are first used."""
+    if name == "checkpoints":
+        return importlib.import_module(f"tilemul.{name}")
+    if name in ("load", "save"):
+        return getattr(importlib.import_module("tilemul._storage"), name)
+    raise AttributeError(f"module 'tilemul' has no attribute {name!r}")

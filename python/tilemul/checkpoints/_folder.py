@@ -1,0 +1,162 @@
+"""A checkpoint's folder: its config, its shards, and the check that no quantised tensor is left over."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tilemul import _host
+from tilemul._tensor_file import PathLike, TensorFile
+from tilemul.checkpoints._methods import Weight, find_weights
+
+# Older tools keep the config in a file of its own, which does not name the method.
+_METHOD_OF_FILE = {
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+    "hf_quant_config.json": "modelopt",
+}
+_PART_OF_A_WEIGHT = re.compile(
+    r"[._](qweight|qzeros|g_idx|blocks|pre_quant_scale|scale_inv"
+    r"|weight_(packed|scale(_2)?|global_scale|zero_point))$"
+)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise ValueError(f"{path} does not hold a JSON object")
+    return value
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    """What config.json says wins, but a key that only a tool's own file has still counts."""
+    config: dict[str, Any] = {}
+    for name, method in _METHOD_OF_FILE.items():
+        if (folder / name).exists():
+            own = _read_json(folder / name)
+            config |= {"quant_method": own.get("method", method), **own}
+    if (folder / "config.json").exists():
+        model = _read_json(folder / "config.json")
+        for holder in (model.get("text_config") or {}, model):
+            config |= holder.get("quantization_config") or holder.get("compression_config") or {}
+    if config and not config.get("quant_method"):
+        raise NotImplementedError(f"the quantization_config of {folder} has no quant_method, and is not read")
+    return config
+
+
+def _open_shards(folder: Path) -> dict[str, TensorFile]:
+    """The file that holds each tensor."""
+    usual_index = folder / "model.safetensors.index.json"
+    indexes = [usual_index] if usual_index.exists() else sorted(folder.glob("*.safetensors.index.json"))
+    if indexes:
+        return _open_indexed(folder, indexes[0])
+    usual_file = folder / "model.safetensors"
+    paths = [usual_file] if usual_file.exists() else sorted(folder.glob("[!.]*.safetensors"))
+    if not paths:
+        raise FileNotFoundError(f"{folder} has no .safetensors file; pickled .bin and .pt files are not read")
+    owners: dict[str, TensorFile] = {}
+    for file in map(TensorFile, paths):
+        for name in file:
+            if owners.setdefault(name, file) is not file:
+                raise ValueError(f"{name} is in both {owners[name].path} and {file.path}; remove one of them")
+    return owners
+
+
+def _open_indexed(folder: Path, index: Path) -> dict[str, TensorFile]:
+    shard_of = _read_json(index).get("weight_map")
+    if not isinstance(shard_of, dict):
+        raise ValueError(f"{index} has no weight_map")
+    files: dict[str, TensorFile] = {}
+    for name, shard in shard_of.items():
+        if not isinstance(shard, str) or Path(shard).is_absolute() or ".." in Path(shard).parts:
+            raise ValueError(f"{index} puts {name} in {shard!r}, which is not a file in its folder")
+        if shard not in files:
+            files[shard] = TensorFile(folder / shard)
+        if name not in files[shard]:
+            raise ValueError(f"{index} puts {name} in {shard}, which does not hold it")
+    return {name: files[shard] for name, shard in shard_of.items()}
+
+
+def _is_quantised(name: str, file: TensorFile) -> bool:
+    dtype = file.dtype(name)
+    return bool(
+        _PART_OF_A_WEIGHT.search(name)
+        or (dtype.startswith("float8") and not name.endswith("zero_point"))
+        or ("int" in dtype and name.endswith("weight"))
+    )
+
+
+class Checkpoint(Mapping[str, Any]):
+    """A model's tensors by name, each read when it is looked up. load() makes one.
+
+    The tensors of a quantised layer appear as one Packed or Scaled, [N, K], under `<layer>.weight`.
+    `config` is the quantisation config, and is empty for a dense model.
+    """
+
+    def __init__(self, folder: Path, place: _host.Placer) -> None:
+        self._folder = folder
+        self._place = place
+        self._files = _open_shards(folder)
+        try:
+            self.config = _read_config(folder)
+            weights = find_weights(self.config, self._files) if self.config else []
+        except (AttributeError, KeyError, TypeError, re.error) as error:
+            raise ValueError(f"the quantisation config of {folder} is malformed: {error!r}") from None
+        self._weights = {weight.name: weight for weight in weights}
+        self._names = dict.fromkeys(sorted([*self._plain_names(weights), *self._weights]))
+
+    def _plain_names(self, weights: list[Weight]) -> list[str]:
+        parts = {part: weight.name for weight in weights for part in weight.parts.values()}
+        for part, name in parts.items():
+            if part not in self._files:
+                raise ValueError(f"{self._folder} lacks the tensor {part}, which {name} needs")
+        plain = [name for name in self._files if name not in parts]
+        for name in plain:
+            if name in self._weights or _is_quantised(name, self._files[name]):
+                method = self.config.get("quant_method")
+                cause = f"quant_method {method!r} does not explain it" if method else "it has no config"
+                raise NotImplementedError(f"{self._folder} has the quantised tensor {name}, but {cause}")
+        return plain
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        if name not in self._weights:
+            return self._place(self._files[name][name])
+        weight = self._weights[name]
+        tensors = {argument: self._files[part][part] for argument, part in weight.parts.items()}
+        try:
+            operand = weight.convert(**tensors)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise type(error)(f"{name} in {self._folder}: {error}") from None
+        return operand.map(self._place)
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({str(self._folder)!r}, {len(self)} tensors, {len(self._weights)} quantised)"
+
+
+def load(folder: PathLike, *, framework: str = "numpy", device: Any = None) -> Checkpoint:
+    """Open a folder of safetensors files, sharded or not, with its config.
+
+    framework: "numpy", "torch", "cupy" or "jax".
+    device: a name such as "cuda:0", or the framework's object. By default the CPU, or CuPy's current GPU.
+    """
+    path = Path(folder)
+    if not path.is_dir():
+        raise (NotADirectoryError if path.exists() else FileNotFoundError)(
+            f"{path} is not a folder; pass the one that holds the model's config.json and safetensors files"
+        )
+    return Checkpoint(path, _host.placer(framework, device))
