@@ -2,7 +2,8 @@
 //
 //   tilemul_fit < times.csv
 //
-// Prints what the model's choice loses on each product, then the weights, in the order of CostWeights.
+// All the products must be of one Kind. Prints what the model's choice loses on each product, then the
+// weights, in the order of CostWeights.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -32,7 +33,6 @@ struct Sample {
 struct Race {
   std::string label;
   std::vector<Sample> samples{};
-  double cublas_seconds = 0;
   double best_seconds = 1e9;
 };
 
@@ -43,9 +43,8 @@ cuda::Task task_of(const Product& product) {
                             .shared_bytes_per_block = 232448,
                             .l2_bytes = 60 << 20,
                             .memory_bytes_per_second = 4.8e12};
-  // Nothing is read, so any addresses serve that are far apart.
-  const auto address = [](std::uintptr_t index) { return std::bit_cast<void*>(index << 40); };
-  return cuda::make_task({.problem = product.describe_at(address(1), address(2), address(3)).problem}, h200);
+  return cuda::make_task({.problem = product.describe_at({}).problem, .fast_accum = product.has("fast")},
+                         h200);
 }
 
 std::vector<Race> read_races() {
@@ -62,10 +61,7 @@ std::vector<Race> read_races() {
     const std::string label = line.substr(0, line.find(kernel));
     if (races.empty() || races.back().label != label) races.push_back({.label = label});
     Race& race = races.back();
-    if (kernel == "cublas") {
-      race.cublas_seconds = 1e-6 * microseconds;
-      continue;
-    }
+    if (kernel == "cublas") continue;
     const cuda::Task task = task_of(product);
     const cuda::KernelConfig config = cuda::parse_kernel_name(kernel);
     const cuda::Blueprint blueprint = cuda::derive(task, config);
@@ -73,12 +69,13 @@ std::vector<Race> read_races() {
     race.samples.push_back({kernel, cuda::workload_of(task, config, blueprint), 1e-6 * microseconds});
     race.best_seconds = std::min(race.best_seconds, 1e-6 * microseconds);
   }
+  std::erase_if(races, [](const Race& race) { return race.samples.empty(); });
   return races;
 }
 
 // `shifts` are the logarithms of factors on the present weights, which keeps each one positive.
-cuda::CostWeights weights_of(const Vector& shifts) {
-  auto weights = std::bit_cast<Vector>(cuda::CostWeights{});
+cuda::CostWeights weights_of(const std::vector<Race>& races, const Vector& shifts) {
+  auto weights = std::bit_cast<Vector>(cuda::weights_of(races.at(0).samples.at(0).work.kind));
   for (std::size_t i = 0; i < weight_count; ++i) weights[i] *= std::exp(shifts[i]);
   return std::bit_cast<cuda::CostWeights>(weights);
 }
@@ -86,7 +83,7 @@ cuda::CostWeights weights_of(const Vector& shifts) {
 // Only the order within a race matters, and clocks drift between races, so most of each race's mean error is
 // forgiven. A kernel counts more the nearer it is to winning.
 std::vector<double> errors_of(const std::vector<Race>& races, const Vector& shifts) {
-  const cuda::CostWeights weights = weights_of(shifts);
+  const cuda::CostWeights weights = weights_of(races, shifts);
   std::vector<double> errors;
   for (const Race& race : races) {
     const std::size_t first = errors.size();
@@ -166,9 +163,8 @@ void report(const std::vector<Race>& races, const cuda::CostWeights& weights) {
     const auto estimate = [&](const Sample& sample) { return cuda::estimate_seconds(sample.work, weights); };
     const Sample chosen = std::ranges::min(race.samples, {}, estimate);
     const Sample best = std::ranges::min(race.samples, {}, &Sample::seconds);
-    std::printf("%s: %.2fx cuBLAS, %.1f%% behind, %s for %s\n", race.label.c_str(),
-                race.cublas_seconds / chosen.seconds, 100 * (chosen.seconds / best.seconds - 1),
-                chosen.kernel.c_str(), best.kernel.c_str());
+    std::printf("%s: %.1f%% behind, %s for %s\n", race.label.c_str(),
+                100 * (chosen.seconds / best.seconds - 1), chosen.kernel.c_str(), best.kernel.c_str());
     log_loss += std::log(chosen.seconds / best.seconds);
   }
   std::printf("mean loss %.2f%%\nweights", 100 * std::expm1(log_loss / static_cast<double>(races.size())));
@@ -182,7 +178,7 @@ void report(const std::vector<Race>& races, const cuda::CostWeights& weights) {
 int main() try {
   using namespace tilemul::tools;
   const std::vector<Race> races = read_races();
-  report(races, weights_of(fit(races)));
+  report(races, weights_of(races, fit(races)));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

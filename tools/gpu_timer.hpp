@@ -30,12 +30,12 @@ class DeviceBuffer {
     return static_cast<std::byte*>(data_) + offset_bytes;
   }
 
-  // With bfloat16 from a standard normal. How much power a multiply draws depends on its data.
-  void fill_randomly(unsigned seed) const {
+  // With 16-bit words from draw(generator). How much power a multiply draws depends on its data.
+  template <class Draw>
+  void fill(Draw draw) const {
     std::vector<std::uint16_t> values(1'000'003);
-    std::mt19937 generator(seed);
-    std::normal_distribution<float> normal;
-    for (std::uint16_t& value : values) value = std::bit_cast<std::uint32_t>(normal(generator)) >> 16;
+    std::mt19937 generator(bytes);
+    for (std::uint16_t& value : values) value = static_cast<std::uint16_t>(draw(generator));
     std::size_t filled = std::min(bytes, 2 * values.size());
     check(cudaMemcpy(data_, values.data(), filled, cudaMemcpyHostToDevice));
     for (; filled < bytes; filled *= 2) {

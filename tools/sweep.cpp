@@ -16,13 +16,11 @@
 #include <sstream>
 #include <thread>
 
-#include "gpu_timer.hpp"
-#include "product.hpp"
+#include "operands.hpp"
 
 namespace tilemul::tools {
 namespace {
 
-constexpr std::size_t mebibyte = 1 << 20;
 constexpr int rounds = 3;
 
 struct Job : Product {
@@ -37,24 +35,15 @@ class Bench {
     cublasCreate(&cublas_);
     cublasSetStream(cublas_, stream_);
     cublasSetWorkspace(cublas_, workspace_.at(0), 32 * mebibyte);
-    activations_.fill_randomly(1);
-    weights_.fill_randomly(2);
-  }
-
-  [[nodiscard]] Description describe_job(const Job& job, const std::string& kernel) const {
-    const auto fits = [](const DeviceBuffer& buffer, double rows, double columns) {
-      return 2 * rows * columns <= static_cast<double>(buffer.bytes);
-    };
-    if (!fits(activations_, job.m, job.k) || !fits(weights_, job.k, job.n) || !fits(results_, job.m, job.n)) {
-      throw std::runtime_error("a shape is too large for the buffers");
-    }
-    return job.describe_at(activations_.at(0), weights_.at(0), results_.at(0), kernel);
   }
 
   // Rounds are queued without a pause, so that the GPU stays as hot as it does under a real load.
   void run(const Job& job, const std::vector<std::shared_future<Plan>>& plans) {
-    const double bytes = 2.0 * job.n * job.k;
-    const double least_seconds = std::max(2.0 * job.m * job.n * job.k / 7e14, bytes / 4e12) + 3e-6;
+    const double bytes = static_cast<double>(job.weight_matrices()) * job.n * job.k * job.weight_bits() / 8 +
+                         2.0 * static_cast<double>(job.result_elements());
+    const double least_seconds =
+        std::max(2.0 * job.m * job.n * job.k / (job.is_8_bit() ? 12e14 : 7e14), bytes / 4e12) + 3e-6;
+    if (job.groups() > 0) operands_.draw_offsets(job);
     const int calls = std::max(static_cast<int>(1e-3 * job.sample_milliseconds / least_seconds), 2);
     std::vector<std::unique_ptr<Replay>> replays;
     std::vector<std::string> names;
@@ -62,11 +51,12 @@ class Bench {
     for (std::size_t index = 0; index < plans.size(); ++index) {
       try {
         const auto call = caller(job, plans[index]);
-        check(cudaMemsetAsync(results_.at(0), 0xff, std::size_t{2} * job.m * job.n, stream_));
-        call(weights_.at(0));
+        check(cudaMemsetAsync(operands_.at(job).out, 0xff, 2 * job.result_elements(), stream_));
+        call(operands_.at(job));
         if (!job.has("gelu") && !job.has("swiglu") && !agrees(job, expected))
           throw std::runtime_error("its result is wrong");
-        replays.push_back(std::make_unique<Replay>(stream_, calls, [&](int) { call(next_weights(job)); }));
+        replays.push_back(
+            std::make_unique<Replay>(stream_, calls, [&](int) { call(operands_.at(job, ++turn_)); }));
         names.push_back(plans[index].valid() ? plans[index].get().kernel() : job.kernels[index]);
       } catch (const std::exception& error) {
         std::cerr << job.m << 'x' << job.n << 'x' << job.k << ' ' << job.kernels[index] << ": "
@@ -93,58 +83,49 @@ class Bench {
   }
 
  private:
-  std::function<void(const void*)> caller(const Job& job, const std::shared_future<Plan>& plan) const {
-    if (!plan.valid()) return [this, &job](const void* weights) { call_cublas(job, weights); };
-    return [this, plan = plan.get(), described = describe_job(job, "")](const void* weights) {
-      Arguments arguments = described.arguments;
-      arguments.b = weights;
-      plan.run(arguments, {workspace_.at(0), workspace_.bytes}, stream_);
+  std::function<void(const Pointers&)> caller(const Job& job, const std::shared_future<Plan>& plan) const {
+    if (!plan.valid()) return [this, &job](const Pointers& at) { call_cublas(job, at); };
+    return [this, plan = plan.get(), &job](const Pointers& at) {
+      plan.run(job.describe_at(at).arguments, {workspace_.at(0), workspace_.bytes}, stream_);
     };
   }
 
   // cuBLAS is column-major, so it computes the transposed product.
-  void call_cublas(const Job& job, const void* weights) const {
+  void call_cublas(const Job& job, const Pointers& at) const {
     const float one = 1;
     const float zero = 0;
     const bool a = job.has("a_transposed");
     const bool b = job.has("b_transposed");
     if (cublasGemmEx(cublas_, b ? CUBLAS_OP_N : CUBLAS_OP_T, a ? CUBLAS_OP_T : CUBLAS_OP_N, job.n, job.m,
-                     job.k, &one, weights, CUDA_R_16BF, b ? job.n : job.k, activations_.at(0), CUDA_R_16BF,
-                     a ? job.m : job.k, &zero, results_.at(0), CUDA_R_16BF, job.n, CUBLAS_COMPUTE_32F,
-                     CUBLAS_GEMM_DEFAULT) != 0) {
+                     job.k, &one, at.b, CUDA_R_16BF, b ? job.n : job.k, at.a, CUDA_R_16BF, a ? job.m : job.k,
+                     &zero, at.out, CUDA_R_16BF, job.n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) != 0) {
       throw std::runtime_error("cuBLAS failed");
     }
   }
 
-  const void* next_weights(const Job& job) {
-    const std::size_t bytes = (std::size_t{2} * job.n * job.k + 1023) / 1024 * 1024;
-    if (weights_used_ + bytes > weights_.bytes) weights_used_ = 0;
-    weights_used_ += bytes;
-    return weights_.at(weights_used_ - bytes);
-  }
-
   // Compares the end of the result with the first result that the job gave.
   bool agrees(const Job& job, std::vector<float>& expected) const {
-    const std::size_t elements = std::size_t{1} * job.m * job.n;
+    const std::size_t elements = job.result_elements();
     std::vector<std::uint16_t> bits(std::min<std::size_t>(elements, 1 << 16));
-    check(cudaMemcpy(bits.data(), results_.at(2 * (elements - bits.size())), 2 * bits.size(),
-                     cudaMemcpyDeviceToHost));
+    check(cudaMemcpy(bits.data(),
+                     static_cast<std::uint16_t*>(operands_.at(job).out) + (elements - bits.size()),
+                     2 * bits.size(), cudaMemcpyDeviceToHost));
     std::vector<float> values(bits.size());
     std::ranges::transform(bits, values.begin(),
                            [](std::uint32_t x) { return std::bit_cast<float>(x << 16); });
     if (expected.empty()) expected = values;
+    const double squares = std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0);
+    const double typical = std::sqrt(squares / static_cast<double>(expected.size()));
     return std::ranges::equal(values, expected, [&](float x, float y) {
-      return std::abs(x - y) <= 0.02 * (std::abs(y) + std::sqrt(job.k));
+      return std::abs(x - y) <= 0.02 * (std::abs(y) + typical);
     });
   }
 
   cudaStream_t stream_ = nullptr;
   cublasHandle_t cublas_ = nullptr;
-  DeviceBuffer activations_{1024 * mebibyte};
-  DeviceBuffer weights_{8192 * mebibyte};
-  DeviceBuffer results_{2048 * mebibyte};
+  Operands operands_;
   DeviceBuffer workspace_{1024 * mebibyte};
-  std::size_t weights_used_ = 0;
+  std::size_t turn_ = 0;
   std::mt19937 generator_{3};
 };
 
@@ -172,7 +153,7 @@ void sweep() {
     for (const std::string& kernel : job.kernels) {
       plans.back().emplace_back();
       if (kernel == "cublas") continue;
-      builds.emplace_back([described = bench.describe_job(job, kernel == "default" ? "" : kernel)] {
+      builds.emplace_back([described = job.describe_at({}, kernel == "default" ? "" : kernel)] {
         return Plan(described.problem, described.options);
       });
       plans.back().back() = builds.back().get_future().share();

@@ -15,20 +15,33 @@ target_sources(
   PRIVATE backend.cpp
           convert/converter.cpp
           convert/plan.cpp
+          bound_panel.cpp
+          executable.cpp
+          expansion.cpp
           kernel_store.cpp
           launch.cpp
           nvrtc.cpp
           nvrtc_search.cpp
           offline_driver.cpp
           driver_calls.cpp
+          sm90_params.cpp
           system_driver.cpp
           plan/architecture.cpp
+          plan/arrays.cpp
           plan/blueprint.cpp
           plan/config.cpp
           plan/cost.cpp
+          plan/cost_weights.cpp
+          plan/inputs.cpp
+          plan/list.cpp
           plan/menu.cpp
+          plan/panel.cpp
           plan/planner.cpp
+          plan/printing.cpp
           plan/program.cpp
+          plan/registers.cpp
+          plan/stage_layout.cpp
           plan/task.cpp
           plan/work.cpp
+          plan/workload.cpp
           ${embedded})

@@ -3,71 +3,19 @@
 
 #include <algorithm>
 
+#include "core/kernel_filter.hpp"
 #include "core/text.hpp"
+#include "cuda/executable.hpp"
+#include "cuda/expansion.hpp"
 #include "cuda/kernel_store.hpp"
 #include "cuda/launch.hpp"
 #include "cuda/plan/cost.hpp"
+#include "cuda/plan/list.hpp"
 #include "cuda/plan/planner.hpp"
 #include "cuda/plan/program.hpp"
 
 namespace tilemul::cuda {
 namespace {
-
-// Calls visit(first, extents) for each panel.
-template <class Visit>
-void for_each_panel(const Task& task, Visit visit) {
-  ResultAxes first{};
-  for (bool more = true; more;) {
-    ResultAxes extents{};
-    for (std::size_t axis = 0; axis < first.size(); ++axis) {
-      extents[axis] = std::min(task.panel[axis], task.extents[axis] - first[axis]);
-    }
-    visit(first, extents);
-    more = false;
-    for (std::size_t axis = first.size(); !more && axis-- > 0;) {
-      first[axis] += task.panel[axis];
-      more = first[axis] < task.extents[axis];
-      if (!more) first[axis] = 0;
-    }
-  }
-}
-
-template <class Void>
-void advance(Void*& pointer, const Array& array, const ResultAxes& first) {
-  if (pointer == nullptr) return;
-  std::int64_t elements = 0;
-  for (std::size_t axis = 0; axis < first.size(); ++axis) elements += first[axis] * array.strides[axis];
-  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-  pointer = static_cast<Byte*>(pointer) + elements * device::size_of(array.element);
-}
-
-class CudaExecutable final : public Executable {
- public:
-  explicit CudaExecutable(Loaded loaded) : loaded_(std::move(loaded)) {
-    for_each_panel(loaded_.task, [this](const ResultAxes& /*first*/, const ResultAxes& extents) {
-      workspace_bytes_ = std::max(workspace_bytes_, panel_workspace_bytes(loaded_, extents));
-    });
-  }
-
-  [[nodiscard]] std::size_t workspace_bytes() const override { return workspace_bytes_; }
-
-  void run(const Arguments& arguments, void* workspace, Stream stream) const override {
-    const Task& task = loaded_.task;
-    for_each_panel(task, [&](const ResultAxes& first, const ResultAxes& extents) {
-      Arguments moved = arguments;
-      advance(moved.a, task.a.array, first);
-      advance(moved.b, task.b.array, first);
-      advance(moved.out, task.out, first);
-      advance(moved.bias, task.bias, first);
-      advance(moved.c, task.c, first);
-      launch_panel(loaded_, extents, moved, workspace, stream);
-    });
-  }
-
- private:
-  Loaded loaded_;
-  std::size_t workspace_bytes_ = 0;
-};
 
 class CudaBackend final : public Backend {
  public:
@@ -101,17 +49,36 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> build(const Request& request, std::string_view kernel) override {
-    Loaded loaded = resolve(request, kernel);
-    const Task& task = loaded.task;
-    const auto load = [&](const Program& program, int shared_bytes) {
-      return store_.get(loaded.device, program, shared_bytes, request.settings);
-    };
-    if (task.a.repacked || task.b.repacked) loaded.repack = load(repack_program(task.input_bytes()), 0);
-    if (task.k > 0)
-      loaded.multiply =
-          load(multiply_program(loaded.config, loaded.blueprint), loaded.blueprint.shared_bytes);
-    if (task.k == 0 || loaded.config.splits_k()) loaded.finish = load(finish_program(task.formula), 0);
-    return std::make_unique<CudaExecutable>(std::move(loaded));
+    return make_executable(load(resolve(request, kernel), request.settings));
+  }
+
+  std::unique_ptr<ListExecutable> build_list(std::span<const Request> requests) override {
+    const Settings& settings = requests.front().settings;
+    std::vector<Task> tasks;
+    for (const Request& request : requests) {
+      const Hardware& gpu = hardware(request.problem.device.index);
+      if (refusal_of(request, gpu)) return nullptr;
+      tasks.push_back(make_task(request, gpu));
+    }
+    const auto configs = plan_list(
+        tasks, [&](const KernelConfig& config) { return objection_to(name(config), settings).empty(); });
+
+    std::vector<Loaded> members;
+    for (std::size_t index = 0; index < tasks.size(); ++index) {
+      std::optional<KernelConfig> config = configs[index];
+      for (const Search search : {Search::quick, Search::exhaustive}) {
+        if (config) break;
+        const std::vector<Candidate> ranked = planner_.rank(tasks[index], search).candidates;
+        const auto found = std::ranges::find_if(
+            ranked, [&](const Candidate& each) { return objection_to(each.kernel, settings).empty(); });
+        if (found != ranked.end()) config = parse_kernel_name(found->kernel);
+      }
+      if (!config) return nullptr;
+      members.push_back(
+          load({driver_, requests[index].problem, tasks[index], *config, derive(tasks[index], *config)},
+               settings));
+    }
+    return make_list_executable(std::move(members));
   }
 
   void* allocate(Device device, std::size_t bytes, Stream stream) override {
@@ -124,6 +91,15 @@ class CudaBackend final : public Backend {
 
   void copy(Device device, void* to, const void* from, std::size_t bytes) override {
     driver_->copy(device.index, to, from, bytes);
+  }
+
+  void wait(Device device, Stream stream) override { driver_->wait(device.index, stream); }
+  bool is_capturing(Device device, Stream stream) override {
+    return driver_->is_capturing(device.index, stream);
+  }
+
+  std::vector<double> time(Device device, int rounds, const std::function<void(Stream)>& work) override {
+    return driver_->time(device.index, rounds, work);
   }
 
  private:
@@ -139,13 +115,25 @@ class CudaBackend final : public Backend {
     const Task task = make_task(request, gpu);
     const Blueprint blueprint = derive(task, config);
     if (!blueprint.refusal.empty()) refuse(blueprint.refusal);
-    return {.driver = driver_,
-            .device = problem.device.index,
-            .task = task,
-            .config = config,
-            .blueprint = blueprint,
-            .alpha_element = element_of(problem.alpha.dtype),
-            .out_scale_element = element_of(problem.out_scale.dtype)};
+    return {driver_, problem, task, config, blueprint};
+  }
+
+  Loaded load(Loaded loaded, const Settings& settings) {
+    const Task& task = loaded.task;
+    const auto get = [&](const Program& program, int shared_bytes = 0) {
+      return store_.get(loaded.device(), program, shared_bytes, settings);
+    };
+    for (const Input* input : {&task.a, &task.b}) {
+      KernelHandle& kernel = loaded.prepare.at(input->axis - m_axis);
+      if (input->preparation == Preparation::repack) kernel = get(repack_program(repacking_of(task, *input)));
+      if (input->preparation == Preparation::expand)
+        kernel = get(expand_program(loaded.problem, task, *input));
+    }
+    if (task.has_strips()) loaded.index_groups = get(index_groups_program(cleared_bytes(task)));
+    if (task.k > 0)
+      loaded.multiply = get(multiply_program(loaded.config, loaded.blueprint), loaded.blueprint.shared_bytes);
+    if (task.k == 0 || loaded.config.splits_k()) loaded.finish = get(finish_program(task.formula));
+    return loaded;
   }
 
   // Some of the driver's answers take milliseconds, so they are kept.

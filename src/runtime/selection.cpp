@@ -29,17 +29,6 @@ bool is_allowed(DeviceKind kind, const Settings& settings) {
   return settings.backends.empty() || std::ranges::any_of(settings.backends, matches);
 }
 
-std::string objection_to(const std::string& kernel, const Settings& settings) {
-  const auto matches = [&kernel](const std::string& pattern) { return matches_pattern(kernel, pattern); };
-  if (const auto denial = std::ranges::find_if(settings.deny, matches); denial != settings.deny.end()) {
-    return concat("the setting deny has the pattern '", *denial, "'");
-  }
-  if (!settings.allow.empty() && std::ranges::none_of(settings.allow, matches)) {
-    return concat("the setting allow has only '", join(settings.allow), "'");
-  }
-  return {};
-}
-
 Request make_request(const Problem& problem, const PlanOptions& options, const Settings& settings) {
   if (!is_allowed(problem.device.kind, settings)) {
     fail(ErrorCode::unsupported, "the arrays are on ", name(problem.device),

@@ -5,14 +5,12 @@
 #include <vector>
 
 #include "core/backend.hpp"
+#include "core/kernel_filter.hpp"
 
 namespace tilemul::runtime {
 
 // By the setting `backends`.
 [[nodiscard]] bool is_allowed(DeviceKind kind, const Settings& settings);
-
-// Why `allow` or `deny` excludes a kernel. Empty if neither does.
-[[nodiscard]] std::string objection_to(const std::string& kernel, const Settings& settings);
 
 // Fills in from the settings what the call left open. A device that is not allowed is an error.
 [[nodiscard]] Request make_request(const Problem& problem, const PlanOptions& options,

@@ -9,14 +9,29 @@
 
 namespace tilemul::cuda {
 
+// What a plane is loaded from.
+struct PlaneSource {
+  bool is_b = false;
+  bool is_positions = false;
+  int half = 0;
+};
+
 struct Blueprint {
   std::string_view refusal{};  // If not empty, why the config cannot serve the task; the rest is then unset.
   device::sm90::Constants constants{};
-  std::array<int, device::sm90::max_planes> swizzle_bytes{};  // Of each plane.
+  std::array<PlaneSource, device::sm90::max_planes> sources{};
   int threads = 0;
   int shared_bytes = 0;
 };
 
 [[nodiscard]] Blueprint derive(const Task& task, const KernelConfig& config);
+
+// The steps of derive(), in their order. Each returns why it refuses, or nothing.
+[[nodiscard]] std::string_view lay_out_stage(const Task& task, const KernelConfig& config,
+                                             Blueprint& blueprint);
+[[nodiscard]] std::string_view assign_registers(const Task& task, Blueprint& blueprint);
+
+// Swizzles repeat every eight lines, so every slice and buffer starts on such a boundary.
+inline constexpr int swizzle_lines = 8;
 
 }  // namespace tilemul::cuda

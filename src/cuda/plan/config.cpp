@@ -54,11 +54,12 @@ class NameReader {
 std::string name(const KernelConfig& config) {
   std::string text = concat(config.schedule == Schedule::pingpong ? "sm90_pingpong_" : "sm90_cooperative_",
                             config.rows, 'x', config.columns, 'x', config.depth);
-  if (config.cluster_blocks() > 1)
+  if (config.multicast_blocks() > 1)
     text += concat("_cluster", config.cluster_rows, 'x', config.cluster_columns);
   if (config.stages > 0) text += concat("_stages", config.stages);
   if (config.band > 0) text += concat("_band", config.band);
   if (config.swapped) text += "_swapped";
+  if (config.join_parts() > 1) text += concat("_join", config.join_blocks, 'x', config.join_consumers);
   if (config.splits > 1) text += concat("_split", config.splits);
   if (config.stream_k) text += "_streamk";
   return text;
@@ -82,6 +83,10 @@ KernelConfig parse_kernel_name(std::string_view text) {
   if (reader.accept("_stages")) config.stages = reader.number();
   if (reader.accept("_band")) config.band = reader.number();
   config.swapped = reader.accept("_swapped");
+  if (reader.accept("_join")) {
+    config.join_blocks = reader.number();
+    config.join_consumers = reader.number_after("x");
+  }
   if (reader.accept("_split")) {
     config.splits = reader.number();
   } else {

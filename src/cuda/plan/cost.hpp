@@ -1,7 +1,7 @@
 // The cost model: how long a config takes, from how long it keeps each of the GPU's resources busy.
 #pragma once
 
-#include "cuda/plan/blueprint.hpp"
+#include "cuda/plan/workload.hpp"
 
 namespace tilemul::cuda {
 
@@ -22,6 +22,15 @@ struct CostWeights {
   double per_value_alone = 0.041;  // The same, when one consumer does a whole tile.
   double per_activation = 0.0489;
   double per_partial = 0.224;
+  double per_short_line = 0.3;
+  double per_scale = 0.1;
+  double per_instruction = 0.6;        // Of a warp, to decode or promote.
+  double per_instruction_alone = 0.9;  // The same, when no other warp fills its stalls.
+  double per_register_mma = 10;
+  double per_wait = 40;  // For the tensor cores to drain.
+  double per_joined_value = 0.02;
+  double per_first_line = 0.01;  // Nothing starts until a whole stage has come.
+  double per_tile = 1;
 
   // Picoseconds of the whole GPU's time.
   double memory_share = 0.887;  // Of its speed on paper, that memory delivers.
@@ -39,58 +48,23 @@ struct CostWeights {
   double energy_per_line_written = 2.13;
   double energy_per_memory_byte = 0.00187;
   double energy_per_line_issued = 0.0646;
+  double energy_per_instruction = 1;
 
   // Nanoseconds of each launch.
   double launch = 1.39e+03;
   double late_launch = 331;  // More when the grid is too large to be resident beside its predecessor.
   double cluster_launch = 5.01;
   double finish_launch = 2.16e+03;
+  double join_launch = 500;  // With the exchange between the blocks.
+  double strips_launch = 2e+03;
 };
 
-// What a config does, counted. Nothing here is fitted.
-struct Workload {
-  // Of one slab of one block.
-  double mmas = 0;
-  double consumer_mmas = 0;
-  double mma_columns = 0;
-  double lines_read = 0;
-  double lines_written = 0;
-  double lines_issued = 0;
-  double cold_lines = 0;
-  double narrow_lines = 0;
+// The defaults above are those of dense products.
+[[nodiscard]] const CostWeights& weights_of(Kind kind);
 
-  // Of the busiest block.
-  double slabs = 0;
-  double last_wave_slabs = 0;
-  double slabs_per_step = 0;
-  double stages = 0;
-  double whole_tiles = 0;
-  double partial_tiles = 0;
-  double tile_values = 0;
-  double epilogue_effort = 0;  // In activations for each value.
-  bool pingpong = false;
-  bool stores_alone = false;
-  bool clustered = false;
-
-  // Of all blocks.
-  double products = 0;
-  double padding_products = 0;
-  double all_lines_read = 0;
-  double all_lines_written = 0;
-  double memory_bytes = 0;
-  double memory_bytes_in_flight = 0;
-  double memory_bytes_per_second = 0;
-  double busy_share = 0;      // Of the SMs, in a full wave.
-  double last_wave_fill = 0;  // As a share of a full wave.
-  double reread_weight_bytes = 0;
-  double reread_activation_bytes = 0;
-  double all_lines_issued = 0;
-  double repacked_bytes = 0;
-  double launches = 0;
-};
-
-[[nodiscard]] Workload workload_of(const Task& task, const KernelConfig& config, const Blueprint& blueprint);
-
-[[nodiscard]] double estimate_seconds(const Workload& work, const CostWeights& weights = {});
+[[nodiscard]] double estimate_seconds(const Workload& work, const CostWeights& weights);
+[[nodiscard]] inline double estimate_seconds(const Workload& work) {
+  return estimate_seconds(work, weights_of(work.kind));
+}
 
 }  // namespace tilemul::cuda

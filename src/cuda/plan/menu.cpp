@@ -16,6 +16,9 @@ struct Family {
   int rows = 0;
   bool swapped = false;
   bool splits_k = false;
+  int slabs = 0;
+  int join_blocks = 1;
+  int join_consumers = 1;
   std::vector<int> alone{};
   std::vector<int> cluster_2x1{};
   std::vector<int> cluster_1x2{};
@@ -27,7 +30,7 @@ std::vector<int> from_to(int first, int last) {
   return widths;
 }
 
-std::vector<Family> families() {
+std::vector<Family> dense_families() {
   constexpr Schedule pingpong = Schedule::pingpong;
   return {
       // Few rows: narrow tiles put every SM to work streaming weights.
@@ -71,43 +74,171 @@ std::vector<Family> families() {
   };
 }
 
+// Promoted sums take twice the registers, and a lone consumer leaves the tensor cores idle as it adds.
+std::vector<Family> promoting_families() {
+  return {
+      {.rows = 16, .slabs = 4, .alone = {8, 16, 24, 32, 48, 56, 64}},
+      {.rows = 16, .slabs = 2, .alone = {80, 112}},
+      {.rows = 32, .slabs = 4, .alone = {16, 32}},
+      {.rows = 32, .slabs = 2, .alone = {48, 56, 64, 112}},
+      {.rows = 64, .swapped = true, .slabs = 4, .alone = {16}},
+      {.rows = 64, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
+      {.rows = 64, .swapped = true, .slabs = 2, .join_blocks = 2, .alone = {16, 32, 64}},
+      {.rows = 64, .swapped = true, .slabs = 2, .join_blocks = 3, .alone = {16, 32, 64}},
+      {.rows = 64,
+       .swapped = true,
+       .slabs = 2,
+       .join_consumers = 2,
+       .alone = {16, 32, 64},
+       .cluster_1x2 = {32, 64}},
+      {.rows = 128, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
+      {.rows = 64, .slabs = 4, .alone = {16, 32}},
+      {.rows = 64, .slabs = 2, .alone = {32, 48, 64, 96, 128}, .cluster_2x1 = {32, 64}},
+      {.rows = 64,
+       .slabs = 2,
+       .join_consumers = 2,
+       .alone = {32, 48, 64, 80, 96, 112, 128},
+       .cluster_2x1 = {48, 64, 96, 112, 128}},
+      {.rows = 64, .slabs = 2, .join_blocks = 2, .alone = {64}},
+      {.rows = 128, .slabs = 2, .alone = {32, 48, 64, 80, 96, 112, 128}, .cluster_2x1 = {64, 96, 112, 128}},
+      {.rows = 128,
+       .slabs = 1,
+       .alone = from_to(112, 192),
+       .cluster_2x1 = from_to(112, 192),
+       .cluster_1x2 = {128, 192}},
+      {.rows = 192, .slabs = 1, .alone = {64, 96, 112, 128}, .cluster_2x1 = {128}, .cluster_1x2 = {96, 128}},
+      {.rows = 256,
+       .slabs = 1,
+       .alone = {64, 96, 112, 128},
+       .cluster_2x1 = {128},
+       .cluster_1x2 = {96, 112, 128}},
+      {.rows = 64, .splits_k = true, .alone = {32}},
+      {.rows = 128, .splits_k = true, .alone = {128}},
+  };
+}
+
+// Rows run along the weights here and in the next, whichever operand they are. Decoding is the work, so at
+// few columns it takes joins to share it among all the SMs and their warps.
+std::vector<Family> decoding_families() {
+  return {
+      {.rows = 64, .slabs = 8, .join_consumers = 4, .alone = {16, 32}},
+      {.rows = 64, .slabs = 8, .join_consumers = 2, .alone = {16}},
+      {.rows = 64, .slabs = 8, .join_blocks = 2, .join_consumers = 2, .alone = {16, 32}},
+      {.rows = 64, .slabs = 8, .join_blocks = 2, .join_consumers = 4, .alone = {16}},
+      {.rows = 64, .slabs = 8, .join_blocks = 3, .join_consumers = 2, .alone = {16}},
+      {.rows = 64, .slabs = 4, .alone = {16, 32, 64, 96, 128}},
+      {.rows = 64, .slabs = 4, .join_consumers = 2, .alone = {16, 32, 48, 64}},
+      {.rows = 64, .slabs = 4, .join_blocks = 2, .join_consumers = 2, .alone = {16, 32, 64}},
+      {.rows = 64, .slabs = 4, .join_blocks = 3, .join_consumers = 2, .alone = {16, 32}},
+      {.rows = 64, .slabs = 4, .join_blocks = 8, .alone = {16}},
+      {.rows = 128, .slabs = 8, .join_consumers = 2, .alone = {16}},
+      {.rows = 128, .slabs = 4, .alone = {16, 32, 64}, .cluster_2x1 = {64}},
+      {.rows = 128, .slabs = 4, .join_consumers = 2, .alone = {16, 32}},
+      {.rows = 128, .slabs = 4, .join_blocks = 2, .join_consumers = 2, .alone = {16}},
+      {.rows = 256, .slabs = 2, .alone = {16, 32, 64}},
+      {.rows = 64, .slabs = 2, .alone = {128, 160, 192, 256}},
+      {.rows = 64, .slabs = 2, .join_consumers = 2, .alone = {96, 128}},
+      {.rows = 64, .slabs = 2, .join_blocks = 2, .alone = {128}},
+      {.rows = 128, .slabs = 2, .alone = {96, 128, 160, 192}, .cluster_2x1 = {128}},
+      {.rows = 192, .slabs = 2, .alone = {128, 192}},
+      {.rows = 128, .slabs = 1, .alone = {64, 128, 256}},
+      {.rows = 256, .slabs = 1, .alone = {64, 128}},
+      {.schedule = Schedule::pingpong, .rows = 64, .slabs = 2, .alone = {192, 256}},
+  };
+}
+
+std::vector<Family> sparse_families() {
+  return {
+      {.rows = 64, .slabs = 4, .alone = {16, 32}},
+      {.rows = 64, .slabs = 4, .join_blocks = 2, .alone = {16, 32}},
+      {.rows = 64, .slabs = 2, .alone = {32, 64, 96, 128, 192}, .cluster_1x2 = {32, 64, 128}},
+      {.rows = 64, .slabs = 2, .join_blocks = 2, .alone = {64, 128}},
+      {.rows = 128, .slabs = 4, .alone = {16}},
+      {.rows = 128,
+       .slabs = 2,
+       .alone = {32, 64, 96, 128, 144, 160, 176, 192},
+       .cluster_2x1 = {128, 160, 192},
+       .cluster_1x2 = {64, 128}},
+      {.rows = 192, .slabs = 2, .alone = {64, 128, 144}, .cluster_2x1 = {128}},
+      {.rows = 256, .slabs = 2, .alone = {16, 64, 128}, .cluster_2x1 = {128}},
+      {.rows = 128, .slabs = 1, .alone = {224, 256}, .cluster_2x1 = {256}},
+      {.rows = 192, .slabs = 1, .alone = {192}, .cluster_2x1 = {192}},
+      {.rows = 256, .slabs = 1, .alone = {192}, .cluster_2x1 = {160, 192}},
+      {.schedule = Schedule::pingpong, .rows = 128, .slabs = 2, .alone = {128}, .cluster_2x1 = {128, 192}},
+  };
+}
+
+// For groups and lists.
+std::vector<Family> grouped_families() {
+  constexpr Schedule pingpong = Schedule::pingpong;
+  return {
+      {.rows = 16, .slabs = 2, .alone = {64, 128}},
+      {.rows = 32, .slabs = 2, .alone = {128}},
+      {.rows = 64, .swapped = true, .slabs = 4, .alone = {16}},
+      {.schedule = pingpong, .rows = 64, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
+      {.rows = 128, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
+      {.rows = 256, .swapped = true, .slabs = 1, .alone = {64, 96}},
+      {.rows = 64, .alone = {64, 128}},
+      {.schedule = pingpong, .rows = 64, .alone = {128, 192, 256}, .cluster_1x2 = {256}},
+      {.rows = 128, .alone = {128, 192, 256}, .cluster_2x1 = {256}, .cluster_1x2 = {128, 192, 256}},
+      {.schedule = pingpong,
+       .rows = 128,
+       .alone = {128, 192},
+       .cluster_2x1 = {192},
+       .cluster_1x2 = {128, 192}},
+      {.rows = 192, .alone = {128}, .cluster_1x2 = {128}},
+      {.rows = 256, .swapped = true, .alone = {128}, .cluster_2x1 = {128}},
+  };
+}
+
+std::vector<MenuItem> items_of(const std::vector<Family>& families) {
+  std::vector<MenuItem> items;
+  for (const Family& family : families) {
+    const auto add = [&](const std::vector<int>& widths, int cluster_rows, int cluster_columns) {
+      for (const int width : widths) {
+        items.push_back({.config = {.schedule = family.schedule,
+                                    .rows = family.rows,
+                                    .columns = width,
+                                    .depth = family.slabs,
+                                    .cluster_rows = cluster_rows,
+                                    .cluster_columns = cluster_columns,
+                                    .swapped = family.swapped,
+                                    .join_blocks = family.join_blocks,
+                                    .join_consumers = family.join_consumers},
+                         .splits_k = family.splits_k});
+      }
+    };
+    add(family.alone, 1, 1);
+    add(family.cluster_2x1, 2, 1);
+    add(family.cluster_1x2, 1, 2);
+  }
+  return items;
+}
+
 // A small slab would spend its time on barriers, and read too little of each row for memory's liking.
 int depth_of(const KernelConfig& config, const Task& task) {
   const int lines = config.rows + config.columns;
-  const int slabs = lines <= 32 ? 4 : lines <= 144 ? 2 : 1;
+  const int slabs = config.depth > 0 ? config.depth : lines <= 32 ? 4 : lines <= 144 ? 2 : 1;
   return slabs * device::sm90::slab_depth_bytes / task.input_bytes();
 }
 
 }  // namespace
 
-std::span<const MenuItem> menu() {
-  static const std::vector<MenuItem> items = [] {
-    std::vector<MenuItem> all;
-    for (const Family& family : families()) {
-      const auto add = [&](const std::vector<int>& widths, int cluster_rows, int cluster_columns) {
-        for (const int width : widths) {
-          all.push_back({.config = {.schedule = family.schedule,
-                                    .rows = family.rows,
-                                    .columns = width,
-                                    .cluster_rows = cluster_rows,
-                                    .cluster_columns = cluster_columns,
-                                    .swapped = family.swapped},
-                         .splits_k = family.splits_k});
-        }
-      };
-      add(family.alone, 1, 1);
-      add(family.cluster_2x1, 2, 1);
-      add(family.cluster_1x2, 1, 2);
-    }
-    return all;
-  }();
-  return items;
+std::span<const MenuItem> menu(const Task& task) {
+  static const std::vector<MenuItem> dense = items_of(dense_families());
+  static const std::vector<MenuItem> promoting = items_of(promoting_families());
+  static const std::vector<MenuItem> decoding = items_of(decoding_families());
+  static const std::vector<MenuItem> sparse = items_of(sparse_families());
+  static const std::vector<MenuItem> grouped = items_of(grouped_families());
+  const std::array menus{&dense, &promoting, &decoding, &sparse, &grouped};
+  return *menus.at(static_cast<std::size_t>(kind_of(task)));
 }
 
 std::vector<KernelConfig> configs_of(const MenuItem& item, const Task& task) {
   KernelConfig config = item.config;
   config.depth = depth_of(config, task);
   config.splits = task.least_splits;
+  if (task.b.must_be_left()) config.swapped = true;
   if (!item.splits_k) return {config};
 
   std::vector<KernelConfig> configs;

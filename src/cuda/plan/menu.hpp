@@ -11,11 +11,13 @@ namespace tilemul::cuda {
 
 // One binary for a given layer, whatever M is.
 struct MenuItem {
-  KernelConfig config;  // Without its depth and its splits, which follow from the task.
+  KernelConfig
+      config;  // Without its splits, which follow from the task. Its depth is in slabs, or 0 to follow too.
   bool splits_k = false;
 };
 
-[[nodiscard]] std::span<const MenuItem> menu();
+// Of the task's kind.
+[[nodiscard]] std::span<const MenuItem> menu(const Task& task);
 
 // The ways in which an item could run the task. They differ only in how K is split.
 [[nodiscard]] std::vector<KernelConfig> configs_of(const MenuItem& item, const Task& task);

@@ -28,9 +28,9 @@ struct Priced {
   double seconds;
 };
 
-std::vector<const MenuItem*> whole_menu() {
+std::vector<const MenuItem*> whole_menu(const Task& task) {
   std::vector<const MenuItem*> items;
-  for (const MenuItem& item : menu()) items.push_back(&item);
+  for (const MenuItem& item : menu(task)) items.push_back(&item);
   return items;
 }
 
@@ -70,6 +70,11 @@ Task layer_of(const Task& task) {
     reduce(array->k_stride);
     reduce(array->up_offset);
   }
+  for (Input* input : {&layer.a, &layer.b}) {
+    for (std::optional<FactorArray>* factors : {&input->depth_scale, &input->zeros, &input->line_scale}) {
+      if (*factors) (*factors)->array = {.element = (*factors)->array.element};
+    }
+  }
   return layer;
 }
 
@@ -77,7 +82,7 @@ Task layer_of(const Task& task) {
 std::vector<const MenuItem*> draw_up_shortlist(const Task& layer) {
   const bool small = layer.panel[m_axis] <= largest_small_m;
   const auto samples = small ? std::span<const std::int64_t>(small_samples) : large_samples;
-  const std::vector<const MenuItem*> items = whole_menu();
+  const std::vector<const MenuItem*> items = whole_menu(layer);
 
   // The logarithm of each item's time over the best time, at each sample.
   constexpr double hopeless = 3;
@@ -115,6 +120,8 @@ std::vector<const MenuItem*> draw_up_shortlist(const Task& layer) {
 }  // namespace
 
 std::vector<const MenuItem*> Planner::shortlist(const Task& task) {
+  // Their menu is short already, and M is not all that changes between calls.
+  if (task.grouping) return whole_menu(task);
   const Task layer = layer_of(task);
   std::unique_lock lock(mutex_);
   if (const auto found = std::ranges::find(recent_, layer, &Shortlist::layer); found != recent_.end()) {
@@ -135,7 +142,7 @@ Ranking Planner::rank(const Task& task, Search search) {
   if (!likely.empty()) ranking.candidates.push_back({name(likely.front().config), likely.front().seconds});
   if (search == Search::quick && !likely.empty()) return ranking;
 
-  for (const Priced& other : price(task, whole_menu(), &ranking.refusals)) {
+  for (const Priced& other : price(task, whole_menu(task), &ranking.refusals)) {
     if (likely.empty() || other.config != likely.front().config)
       ranking.candidates.push_back({name(other.config), other.seconds});
   }

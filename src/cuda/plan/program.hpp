@@ -7,8 +7,20 @@
 
 namespace tilemul::cuda {
 
+struct EntryPoint {
+  std::string name;
+  std::string_view header;
+  std::string constants;  // A definition of `constants`, the template argument of `function`.
+  std::string_view function;
+  std::string_view params;
+  int threads;
+};
+
+[[nodiscard]] Program program_of(const EntryPoint& entry);
+
 [[nodiscard]] Program multiply_program(const KernelConfig& config, const Blueprint& blueprint);
 [[nodiscard]] Program finish_program(const device::Formula& formula);
-[[nodiscard]] Program repack_program(int element_bytes);
+[[nodiscard]] Program repack_program(const device::Repacking& repacking);
+[[nodiscard]] Program index_groups_program(int cleared_bytes);
 
 }  // namespace tilemul::cuda

@@ -1,96 +1,105 @@
-// A request as the kernels see it: what TMA can reach directly, what must be repacked first, and how much of
-// the problem one launch covers. None of it depends on the choice of tile.
+// A request as the kernels see it: how each array is reached, and how much of the problem one launch covers.
+// None of it depends on the choice of tile.
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <optional>
 #include <string>
 
 #include "core/backend.hpp"
-#include "cuda/device/common/interface.cuh"
+#include "cuda/plan/arrays.hpp"
 #include "cuda/plan/hardware.hpp"
 
 namespace tilemul::cuda {
 
-// Numbers for each axis of the result: the batch axes, aligned to the right, then m and n. A launch covers
-// the last four; the host loops over the others.
-using ResultAxes = std::array<std::int64_t, max_batch_axes + 2>;
-inline constexpr std::size_t outer_batch_axis = max_batch_axes - 2;
-inline constexpr std::size_t inner_batch_axis = max_batch_axes - 1;
-inline constexpr std::size_t m_axis = max_batch_axes;
-inline constexpr std::size_t n_axis = max_batch_axes + 1;
-
-// An array's strides, in elements.
-struct Array {
-  device::Element element{};
-  ResultAxes strides{};
-  std::int64_t k_stride = 0;
-  std::int64_t up_offset = 0;
-  int alignment_bytes = 1;
-
-  bool operator==(const Array&) const = default;
+// What is done to an input before the multiply.
+enum class Preparation : std::uint8_t {
+  none,
+  repack,  // Its elements are copied, K-major and aligned.
+  expand,  // The same, but they are first worked out from its format.
 };
 
 // `a` or `b`.
 struct Input {
-  Array array;
+  Array array;                // As stored. A gated b's strides walk the gates, whatever its format.
   std::size_t axis = m_axis;  // The one that it shares with the result.
   int halves = 1;             // 2 for the gates and the ups of `b`.
-  bool repacked = false;
-  bool mn_major = false;  // As wgmma finds it, so never after repacking.
+  Preparation preparation = Preparation::none;
+  std::array<bool, 2> differs_by_batch{};  // Outer and inner: whether its copy does.
+  bool gathers_rows = false;
+  bool gathers_depth = false;  // It is repacked in the order of the other input's columns.
+
+  // The rest describes what the multiply loads, after any preparation.
+  device::Element element{};
+  std::int64_t depth = 0;  // Elements in a row: bytes of codes, or kept values.
+  bool mn_major = false;
+  device::Decoding decoding{};
+  std::optional<Array> positions{};          // If it is sparse.
+  std::optional<FactorArray> depth_scale{};  // Applied in the K loop.
+  std::optional<FactorArray> zeros{};
+  std::optional<FactorArray> line_scale{};  // Applied in the epilogue.
+
+  [[nodiscard]] bool is_prepared() const { return preparation != Preparation::none; }
+  [[nodiscard]] bool is_decoded() const { return decoding.code != device::Code::none; }
+  // Only the tensor cores' left operand can be decoded or sparse.
+  [[nodiscard]] bool must_be_left() const { return is_decoded() || positions.has_value(); }
 
   bool operator==(const Input&) const = default;
 };
 
 struct Task {
   Hardware hardware;
-  int sms = 0;  // That we may use.
+  int sms = 0;              // That we may use.
+  bool is_in_list = false;  // It shares a launch with other problems.
   bool may_split = false;
   int least_splits = 1;  // More than 1 where an int32 sum over the whole of K could overflow.
+  // How much of K the tensor cores sum before the result is added in float32. 0 means all of it.
+  int promotion_depth = 0;
 
   ResultAxes extents{};
   ResultAxes panel{};  // The extents of one launch. Usually the whole problem.
   std::int64_t k = 0;
+  std::optional<Grouping::Form> grouping{};  // The groups are the inner batches.
+  GateLayout gate_layout = GateLayout::halves;
 
   Input a;
   Input b;
   Array out;
   Array bias;
   Array c;
+  FactorArray row_weights;
   bool out_by_tma = false;
   bool out_m_major = false;
-  device::Formula formula{};  // Unswapped, with every addend walked as `strided`.
+  device::Formula formula{};  // With every term walked as `strided`.
 
-  [[nodiscard]] int input_bytes() const { return device::size_of(a.array.element); }
+  // Of the operands that the tensor cores multiply.
+  [[nodiscard]] int input_bytes() const { return device::size_of(a.is_decoded() ? b.element : a.element); }
   [[nodiscard]] bool limits_sms() const { return sms < hardware.sm_count; }
+
+  [[nodiscard]] bool has_ragged_k() const { return grouping == Grouping::Form::ragged_k; }
+  [[nodiscard]] bool has_strips() const { return grouping && !has_ragged_k(); }
+  // Where there are strips.
+  [[nodiscard]] std::size_t ragged_axis() const {
+    return grouping == Grouping::Form::ragged_n ? n_axis : m_axis;
+  }
+  [[nodiscard]] bool is_ragged(std::size_t axis) const { return has_strips() && axis == ragged_axis(); }
 
   bool operator==(const Task&) const = default;
 };
+
+// Each kind of task has its own menu, and its own weights in the cost model.
+enum class Kind : std::uint8_t { dense, promoting, decoding, sparse, grouped };
+
+[[nodiscard]] inline Kind kind_of(const Task& task) {
+  if (task.a.is_decoded() || task.b.is_decoded()) return Kind::decoding;
+  if (task.a.positions || task.b.positions) return Kind::sparse;
+  if (task.grouping || task.is_in_list) return Kind::grouped;
+  return task.promotion_depth > 0 ? Kind::promoting : Kind::dense;
+}
 
 // Why no kernel can serve the request on this hardware, if that is so.
 [[nodiscard]] std::optional<std::string> refusal_of(const Request& request, const Hardware& hardware);
 
 // For a request that refusal_of() accepts.
 [[nodiscard]] Task make_task(const Request& request, const Hardware& hardware);
-
-// Of the operands and the result, counting a broadcast batch once. The workspace may be 64 MiB more than
-// this.
-[[nodiscard]] double problem_bytes(const Task& task);
-
-[[nodiscard]] device::Element element_of(DType dtype);
-
-// The K-major copy of an input that a panel needs in scratch.
-struct Repacked {
-  Array array;
-  std::int64_t outer_batches = 1;
-  std::int64_t inner_batches = 1;
-  std::int64_t bytes = 0;  // A multiple of 128; 0 if the input is used where it lies.
-};
-
-[[nodiscard]] Repacked repacked(const Task& task, const Input& input, const ResultAxes& panel);
-
-// Of both inputs together.
-[[nodiscard]] std::int64_t repacked_bytes(const Task& task, const ResultAxes& panel);
 
 }  // namespace tilemul::cuda

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/arithmetic.hpp"
+#include "cuda/plan/panel.hpp"
 
 namespace tilemul::cuda {
 namespace {
@@ -18,22 +19,60 @@ struct Grid {
 };
 
 Grid cluster_tile(const Task& task, const KernelConfig& config) {
-  const device::Tiling tiling = tiling_of(task, config);
+  const device::Tiling tiling = dealing_of(task, config).tiling;
   return {.rows = std::int64_t{tiling.rows} * tiling.cluster_rows,
           .columns = std::int64_t{tiling.columns} * tiling.cluster_columns};
 }
 
+bool has_ragged_rows(const Task& task, const KernelConfig& config) {
+  return task.is_ragged(config.swapped ? n_axis : m_axis);
+}
+
+std::int64_t strip_length(const Task& task, const KernelConfig& config) {
+  const Grid tile = cluster_tile(task, config);
+  return has_ragged_rows(task, config) ? tile.rows : tile.columns;
+}
+
+// Of one batch, or of a typical group.
 Grid tile_grid(const Task& task, const KernelConfig& config, const ResultAxes& panel) {
   const Grid tile = cluster_tile(task, config);
-  return {.rows = divide_up(panel[config.swapped ? n_axis : m_axis], tile.rows),
-          .columns = divide_up(panel[config.swapped ? m_axis : n_axis], tile.columns)};
+  Grid grid{.rows = divide_up(panel[config.swapped ? n_axis : m_axis], tile.rows),
+            .columns = divide_up(panel[config.swapped ? m_axis : n_axis], tile.columns)};
+  if (task.has_strips())
+    (has_ragged_rows(task, config) ? grid.rows : grid.columns) =
+        std::max(std::lround(likely_strips(task, strip_length(task, config))), 1L);
+  return grid;
+}
+
+std::int64_t strip_tiles(const Task& task, const KernelConfig& config, const ResultAxes& panel) {
+  const Grid grid = tile_grid(task, config, panel);
+  return has_ragged_rows(task, config) ? grid.columns : grid.rows;
+}
+
+std::int64_t most_strips(const Task& task, const KernelConfig& config, const ResultAxes& panel) {
+  const std::int64_t length = panel[task.ragged_axis()];
+  const std::int64_t groups = panel[inner_batch_axis];
+  if (task.grouping == Grouping::Form::masked) return groups * divide_up(length, strip_length(task, config));
+  return std::min(length / strip_length(task, config) + groups, length);
 }
 
 std::int64_t slot_bytes(const KernelConfig& config) {
-  return std::int64_t{4} * config.rows * config.columns * config.cluster_blocks();
+  return std::int64_t{4} * config.rows * config.columns * config.multicast_blocks();
 }
 
-// A wave reads least when it covers a square. Bands cut across the shorter side, whose operand is the one
+// How many tiles along the rows, or the columns, a wave covers if it is square. It then reads least.
+double square_tiles(const Task& task, const KernelConfig& config, bool of_rows) {
+  const double aspect =
+      static_cast<double>(config.rows * config.cluster_rows) / (config.columns * config.cluster_columns);
+  return std::sqrt(resident_clusters(task, config) * (of_rows ? 1 / aspect : aspect));
+}
+
+uint32 band_of(const Task& task, const KernelConfig& config, bool of_rows) {
+  return static_cast<uint32>(config.band > 0 ? config.band
+                                             : std::ceil(1.25 * square_tiles(task, config, of_rows)));
+}
+
+// Bands cut across the shorter side, whose operand is the one
 // that can stay in L2 while the other streams past, and they come out equally wide.
 device::TileOrder order_of(const Task& task, const KernelConfig& config, const ResultAxes& panel) {
   const Grid grid = tile_grid(task, config, panel);
@@ -42,10 +81,8 @@ device::TileOrder order_of(const Task& task, const KernelConfig& config, const R
   const bool of_rows = grid.rows * height <= grid.columns * width;
   const auto across = static_cast<uint32>(of_rows ? grid.rows : grid.columns);
   const auto along = static_cast<uint32>(of_rows ? grid.columns : grid.rows);
-  const double square_tiles =
-      std::sqrt(static_cast<double>(resident_clusters(task, config) * height * width)) /
-      static_cast<double>(of_rows ? height : width);
-  const auto bands = static_cast<uint32>(std::max(std::lround(across / square_tiles), 1L));
+  const auto bands =
+      static_cast<uint32>(std::max(std::lround(across / square_tiles(task, config, of_rows)), 1L));
   const uint32 band_width =
       config.band > 0 ? std::min(static_cast<uint32>(config.band), across) : divide_up(across, bands);
   const uint32 last_band = (across - 1) / band_width;
@@ -61,11 +98,38 @@ device::TileOrder order_of(const Task& task, const KernelConfig& config, const R
 
 }  // namespace
 
-device::Tiling tiling_of(const Task& task, const KernelConfig& config) {
-  return {.rows = config.rows,
-          .columns = config.columns / task.b.halves,
-          .cluster_rows = config.cluster_rows,
-          .cluster_columns = config.cluster_columns};
+double mean_group_length(const Task& task) {
+  const auto length = static_cast<double>(task.extents[task.ragged_axis()]);
+  return length /
+         (task.grouping == Grouping::Form::masked ? 2 : static_cast<double>(task.extents[inner_batch_axis]));
+}
+
+double likely_strips(const Task& task, std::int64_t strip_length) {
+  const double mean = mean_group_length(task);
+  const auto length = static_cast<double>(strip_length);
+  if (task.extents[inner_batch_axis] == 1) return std::ceil(mean / length);
+  if (mean > 4 * length) return mean / length + 0.5;
+  double strips = 1 - 4 / ((2 + mean) * (2 + mean));
+  for (int full = 1; full <= 16; ++full) {
+    const double x = 2 * (full * length + 0.5) / mean;
+    strips += std::exp(-x) * (1 + x);
+  }
+  return strips;
+}
+
+device::Dealing dealing_of(const Task& task, const KernelConfig& config) {
+  using device::Ragged;
+  const Ragged strips = has_ragged_rows(task, config) ? Ragged::rows : Ragged::columns;
+  return {.tiling = {.rows = config.rows / (config.swapped ? task.b.halves : 1),
+                     .columns = config.columns / (config.swapped ? 1 : task.b.halves),
+                     .cluster_rows = config.cluster_rows,
+                     .cluster_columns = config.cluster_columns},
+          .step_depth = config.depth,
+          .join_blocks = config.join_blocks,
+          .splits = config.splits_k(),
+          .ragged = task.has_strips()     ? strips
+                    : task.has_ragged_k() ? Ragged::depth
+                                          : Ragged::none};
 }
 
 int resident_clusters(const Task& task, const KernelConfig& config) {
@@ -77,6 +141,11 @@ int resident_clusters(const Task& task, const KernelConfig& config) {
 }
 
 std::int64_t tile_count(const Task& task, const KernelConfig& config, const ResultAxes& panel) {
+  if (task.has_strips()) {
+    const double strips =
+        likely_strips(task, strip_length(task, config)) * static_cast<double>(panel[inner_batch_axis]);
+    return std::max(std::lround(strips), 1L) * strip_tiles(task, config, panel);
+  }
   const Grid grid = tile_grid(task, config, panel);
   return grid.rows * grid.columns * panel[outer_batch_axis] * panel[inner_batch_axis];
 }
@@ -86,15 +155,19 @@ std::int64_t readers_of(const Input& input, const Task& task, const KernelConfig
   const Grid grid = tile_grid(task, config, panel);
   std::int64_t readers = config.swapped == (input.axis == n_axis) ? grid.columns : grid.rows;
   for (const std::size_t axis : {outer_batch_axis, inner_batch_axis}) {
-    if (input.array.strides[axis] == 0) readers *= panel[axis];
+    if (input.array.strides[axis] == 0 && !task.grouping) readers *= panel[axis];
   }
   return readers;
 }
 
 Deal deal(const Task& task, const KernelConfig& config, const ResultAxes& panel) {
-  const auto tiles = static_cast<uint32>(tile_count(task, config, panel));
+  const std::int64_t strips = task.has_strips() ? most_strips(task, config, panel) : 0;
+  const auto most_tiles = static_cast<uint32>(task.has_strips() ? strips * strip_tiles(task, config, panel)
+                                                                : tile_count(task, config, panel));
+  const auto tiles = task.k == 0 ? most_tiles : static_cast<uint32>(tile_count(task, config, panel));
   const auto resident = static_cast<uint32>(resident_clusters(task, config));
-  const auto steps = static_cast<uint32>(divide_up(task.k, config.depth));
+  const std::int64_t groups = task.has_ragged_k() ? task.extents[inner_batch_axis] : 1;
+  const auto steps = static_cast<uint32>(divide_up(divide_up(task.k, groups), config.depth));
 
   uint32 shared_tiles = 0;
   uint32 share_steps = 1;
@@ -109,18 +182,28 @@ Deal deal(const Task& task, const KernelConfig& config, const ResultAxes& panel)
     shared_tiles = tiles % resident;
     share_steps = divide_up(shared_tiles * steps, resident);
   }
-  const device::WorkPlan work{.order = order_of(task, config, panel),
-                              .tile_steps = steps,
-                              .whole_tiles = tiles - shared_tiles,
-                              .shared_tiles = shared_tiles,
-                              .tile_pitch_steps = Divisor(std::max(pitch_steps, 1U)),
-                              .share_steps = Divisor(share_steps),
-                              .shares = divide_up(shared_tiles * pitch_steps, share_steps)};
+  device::WorkPlan work{.rows = static_cast<device::int32>(panel[config.swapped ? n_axis : m_axis]),
+                        .columns = static_cast<device::int32>(panel[config.swapped ? m_axis : n_axis]),
+                        .depth = static_cast<device::int32>(task.k),
+                        .first_cluster = 0,
+                        .order = order_of(task, config, panel),
+                        .tile_steps = steps,
+                        .whole_tiles = tiles - shared_tiles,
+                        .shared_tiles = shared_tiles,
+                        .tile_pitch_steps = Divisor(std::max(pitch_steps, 1U)),
+                        .share_steps = Divisor(share_steps),
+                        .shares = divide_up(shared_tiles * pitch_steps, share_steps),
+                        .groups = {}};
+  if (task.has_strips())
+    work.groups.strip_tiles = Divisor(static_cast<uint32>(strip_tiles(task, config, panel)));
 
   const std::int64_t slots = work.shares == 0 ? 0 : std::int64_t{work.shares} + work.shared_tiles - 1;
   return {.work = work,
-          .clusters = static_cast<int>(std::min(work.whole_tiles + work.shares, resident)),
-          .partial_bytes = slots * slot_bytes(config)};
+          .clusters = static_cast<int>(std::min(most_tiles - shared_tiles + work.shares, resident)),
+          .partial_bytes = slots * slot_bytes(config),
+          .most_strips = strips,
+          .strip_length = static_cast<int>(strip_length(task, config)),
+          .strip_band = band_of(task, config, has_ragged_rows(task, config))};
 }
 
 std::string_view check_partials(const Task& task, const KernelConfig& config) {
@@ -134,7 +217,8 @@ std::string_view check_partials(const Task& task, const KernelConfig& config) {
   // The splits that int8 cannot do without may also have whatever room repacking leaves.
   const bool unavoidable = config.splits == task.least_splits && !config.stream_k;
   const auto taken_bytes = static_cast<double>(repacked_bytes(task, task.panel));
-  if (bytes > limit_bytes + (unavoidable ? problem_bytes(task) - taken_bytes : 0))
+  const double spare_bytes = problem_bytes(task) + 3 * (1 << 20) - taken_bytes;
+  if (bytes > limit_bytes + (unavoidable ? spare_bytes : std::min(spare_bytes, 0.0)))
     return "its partial sums would exceed 60 MiB";
   if (tiles * divide_up(task.k, config.depth) + shares > limit_steps)
     return "it would share out over 2^30 steps";

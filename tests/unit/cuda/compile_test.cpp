@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "cuda/plan/menu.hpp"
+#include "cuda/plan/panel.hpp"
 #include "cuda/plan/program.hpp"
 #include "requests.hpp"
 
@@ -91,7 +92,7 @@ TEST_P(Kernels, EachCompilesCleanly) {
   const bool whole_menu = std::getenv("TILEMUL_TEST_WHOLE_MENU") != nullptr;  // NOLINT(concurrency-mt-unsafe)
 
   std::map<std::string, KernelConfig> chosen;
-  for (const MenuItem& item : menu()) {
+  for (const MenuItem& item : menu(task)) {
     for (const KernelConfig& config : configs_of(item, task)) {
       const Blueprint blueprint = derive(task, config);
       if (!blueprint.refusal.empty()) continue;
@@ -108,7 +109,7 @@ TEST_P(Kernels, EachCompilesCleanly) {
     EXPECT_EQ(complaints_about(multiply_program(config, derive(task, config))), "") << name(config);
   }
   EXPECT_EQ(complaints_about(finish_program(task.formula)), "");
-  EXPECT_EQ(complaints_about(repack_program(task.input_bytes())), "");
+  EXPECT_EQ(complaints_about(repack_program(repacking_of(task, task.a))), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(Hopper, Kernels, testing::ValuesIn(variants()), testing::PrintToStringParamName());

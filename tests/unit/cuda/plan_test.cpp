@@ -60,10 +60,10 @@ void expect_exact_cover(const Task& task, const KernelConfig& config) {
   std::map<std::array<int, 3>, std::multiset<device::uint32>> steps_of_tile;
   std::set<device::uint32> slots;
   for (int cluster = 0; cluster < dealt.clusters; ++cluster) {
-    device::Scheduler<true> scheduler(dealt.work, cluster, dealt.clusters);
+    device::Scheduler<true> scheduler(dealt.work, dealt.work.whole_tiles, cluster, dealt.clusters);
     for (device::Work work{}; scheduler.next(work);) {
       ASSERT_GT(work.steps, 0U);
-      const device::Position at = device::locate(dealt.work.order, tiling_of(task, config), work.tile, 0);
+      const device::Position at = device::locate(dealt.work, dealing_of(task, config).tiling, work.tile);
       ASSERT_TRUE(at.row < task.panel[m_axis] && at.column < task.panel[n_axis] && at.outer_batch == 0);
       for (device::uint32 i = 0; i < work.steps; ++i)
         steps_of_tile[{at.inner_batch, at.row, at.column}].insert(work.first_step + i);
@@ -98,7 +98,7 @@ TEST(Scheduler, CoversEachStepOnce) {
 
 TEST(Blueprint, OfTheWholeMenuFitsTheHardware) {
   const Task task = make_task(linear_request(1000, 1000, 1000), h200());
-  for (const MenuItem& item : menu()) {
+  for (const MenuItem& item : menu(task)) {
     for (const KernelConfig& config : configs_of(item, task)) {
       SCOPED_TRACE(name(config));
       const Blueprint blueprint = derive(task, config);

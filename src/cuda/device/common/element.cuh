@@ -17,6 +17,19 @@ __forceinline__ T* address_of(const Strided& array, Position at) {
          at.column * array.column_stride;
 }
 
+__forceinline__ int32 index_at(const Indices& indices, int32 position) {
+  return least(greatest(ptx::load_global(indices.data + position * indices.stride), 0), indices.largest);
+}
+
+// The first of a line's factors. `at` gives the batch.
+template <class T>
+__forceinline__ const T* factors_of(const Factors& factors, Position at, int32 line, bool up) {
+  const int32 stored_line = factors.first_line + line * factors.line_step + (up ? factors.up_lines : 0);
+  return static_cast<const T*>(factors.data) + at.outer_batch * factors.outer_batch_stride +
+         at.inner_batch * factors.inner_batch_stride +
+         factors.block_lines.quotient(static_cast<uint32>(stored_line)) * factors.line_stride;
+}
+
 template <Element element, class Number>
 __forceinline__ Number widen(BitsOf<element> bits) {
   if constexpr (element == Element::float32) {
@@ -25,6 +38,12 @@ __forceinline__ Number widen(BitsOf<element> bits) {
     return ptx::widen_float16(bits);
   } else if constexpr (element == Element::bfloat16) {
     return ptx::float_from_bits(static_cast<uint32>(bits) << 16);
+  } else if constexpr (is_float8(element)) {
+    return ptx::widen_float16(static_cast<uint16>(ptx::widen_float8_pair<element>(bits)));
+  } else if constexpr (element == Element::float8_e8m0fnu) {
+    // Its least value is a subnormal float, and its greatest is NaN: both need the top bit of the fraction.
+    const uint32 exponent = bits;
+    return ptx::float_from_bits(exponent << 23 | (exponent == 0 || exponent == 255 ? 1U << 22 : 0U));
   } else {
     return static_cast<Number>(static_cast<Choose<element == Element::int8, int8, int32>>(bits));
   }
@@ -37,7 +56,7 @@ __forceinline__ uint32 narrow_pair(float low, float high) {
   return element == Element::float16 ? ptx::pack_float16(low, high) : ptx::pack_bfloat16(low, high);
 }
 
-// Floats round to nearest even; integers clamp.
+// Floats round to nearest even. Integers and FP8 clamp.
 template <Element element, class Number>
 __forceinline__ BitsOf<element> narrow(Number value) {
   if constexpr (is_integer(element)) {
@@ -45,6 +64,8 @@ __forceinline__ BitsOf<element> narrow(Number value) {
     return static_cast<BitsOf<element>>(greatest(least(value, largest), -largest - 1));
   } else if constexpr (element == Element::float32) {
     return ptx::bits_of(value);
+  } else if constexpr (is_float8(element)) {
+    return static_cast<uint8>(ptx::pack_float8<element>(value, 0.0F));
   } else {
     return static_cast<uint16>(narrow_pair<element>(value, 0.0F));
   }

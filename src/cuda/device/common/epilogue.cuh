@@ -7,6 +7,12 @@
 
 namespace tilemul::device {
 
+// The row of `a` behind a row of the result.
+template <Formula formula>
+__forceinline__ int32 source_row(const EpilogueParams& params, int32 row) {
+  return formula.gathers ? index_at(params.gathered_rows, row) : row;
+}
+
 template <Formula formula>
 class Epilogue {
  public:
@@ -19,20 +25,27 @@ class Epilogue {
     if constexpr (formula.has_out_scale) out_scale_ = read(params.out_scale);
   }
 
+  // What the formula lacks is ignored. The scales are multiplied first, so that their order does not matter.
   template <class Sum>
-  __forceinline__ Number before_activation(Sum sum, Number bias, Number c) const {
+  __forceinline__ Number before_activation(Sum sum, float a_scale, float b_scale, Number bias,
+                                           Number c) const {
     auto value = static_cast<Number>(sum);
-    if constexpr (formula.bias.walk != Walk::absent) {
+    if constexpr (formula.a_scale.is_present() && formula.b_scale.is_present()) {
+      value *= a_scale * b_scale;
+    } else if constexpr (formula.a_scale.is_present() || formula.b_scale.is_present()) {
+      value *= formula.a_scale.is_present() ? a_scale : b_scale;
+    }
+    if constexpr (formula.bias.is_present()) {
       value = multiply_add(value, alpha_, bias);
     } else if constexpr (formula.has_alpha) {
       value *= alpha_;
     }
-    if constexpr (formula.c.walk != Walk::absent) value = multiply_add(c, beta_, value);
+    if constexpr (formula.c.is_present()) value = multiply_add(c, beta_, value);
     return value;
   }
 
   // Only a gated activation reads `up`.
-  __forceinline__ Number result(Number value, Number up) const {
+  __forceinline__ Number result(Number value, Number up, float row_weight) const {
     if constexpr (is_integer(formula.out)) {
       // Past this the result saturates whatever the scale, and below it the product cannot overflow.
       constexpr int64 saturated = int64{1} << 32;
@@ -40,7 +53,9 @@ class Epilogue {
     } else {
       value = activate<formula.activation>(value, up);
     }
-    return formula.has_out_scale ? value * out_scale_ : value;
+    if constexpr (formula.has_out_scale) value *= out_scale_;
+    if constexpr (formula.row_weights.is_present()) value *= row_weight;
+    return value;
   }
 
  private:

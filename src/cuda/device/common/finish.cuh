@@ -5,18 +5,38 @@
 #pragma once
 
 #include "cuda/device/common/epilogue.cuh"
+#include "cuda/device/common/itinerary.cuh"
 #include "cuda/device/common/sweep.cuh"
 
 namespace tilemul::device {
 
-template <Addend addend, class Number>
+template <Term term, class Number>
 __forceinline__ Number load_addend(const Strided& array, Position at, bool up) {
-  if constexpr (addend.walk == Walk::absent) {
+  if constexpr (!term.is_present()) {
     return 0;
   } else {
-    const auto* address = address_of<BitsOf<addend.element>>(array, at) + (up ? array.up_offset : 0);
-    return widen<addend.element, Number>(ptx::load_global(address));
+    const auto* address = address_of<BitsOf<term.element>>(array, at) + (up ? array.up_offset : 0);
+    return widen<term.element, Number>(ptx::load_global(address));
   }
+}
+
+template <Term term>
+__forceinline__ float load_factor(const Factors& factors, Position at, int32 line, bool up) {
+  if constexpr (!term.is_present()) {
+    return 1;
+  } else {
+    return widen<term.element, float>(
+        ptx::load_global(factors_of<BitsOf<term.element>>(factors, at, line, up)));
+  }
+}
+
+constexpr Position transposed(Position at) {
+  return {.row = at.column,
+          .column = at.row,
+          .inner_batch = at.inner_batch,
+          .outer_batch = at.outer_batch,
+          .end_row = at.end_column,
+          .end_column = at.end_row};
 }
 
 template <Formula formula>
@@ -40,12 +60,13 @@ __forceinline__ void finish(const FinishParams& params) {
     const uint32 rank = take(item, cluster_blocks);
     const auto tile = static_cast<uint32>(item);
 
-    const Position origin = locate(work.order, params.tiling, work.whole_tiles + tile, rank);
-    Position at = origin;
-    at.row = (params.swapped ? origin.column : origin.row) + static_cast<int32>(row);
-    at.column =
-        (params.swapped ? origin.row : origin.column) + static_cast<int32>(chunk) * finish_chunk_columns;
-    if (at.row >= arrays.rows || at.column >= arrays.columns) return;
+    if (params.ragged != Ragged::none && tile >= count_grouped_tiles(work.groups)) return;
+    const Position origin = part_of_block(locate(work, params.tiling, params.ragged, work.whole_tiles + tile),
+                                          params.tiling, rank);
+    Position at = params.swapped ? transposed(origin) : origin;
+    at.row += static_cast<int32>(row);
+    at.column += static_cast<int32>(chunk) * finish_chunk_columns;
+    if (at.row >= at.end_row || at.column >= at.end_column) return;
 
     const uint32 start = tile * work.tile_pitch_steps.value();
     const uint32 first_slot = work.share_steps.quotient(start) + tile;
@@ -65,18 +86,22 @@ __forceinline__ void finish(const FinishParams& params) {
     }
 
     const Epilogue<formula> epilogue(arrays);
+    const float a_scale =
+        load_factor<formula.a_scale>(arrays.a_scale, at, source_row<formula>(arrays, at.row), false);
+    const float row_weight = load_factor<formula.row_weights>(arrays.row_weights, at, at.row, false);
 #pragma unroll
     for (int i = 0; i < finish_chunk_columns; ++i, ++at.column) {
-      if (at.column >= arrays.columns) break;
+      if (at.column >= at.end_column) break;
       Number values[halves];
 #pragma unroll
       for (int half = 0; half < halves; ++half) {
         values[half] = epilogue.before_activation(
-            totals[half][i], load_addend<formula.bias, Number>(arrays.bias, at, half == 1),
+            totals[half][i], a_scale, load_factor<formula.b_scale>(arrays.b_scale, at, at.column, half == 1),
+            load_addend<formula.bias, Number>(arrays.bias, at, half == 1),
             load_addend<formula.c, Number>(arrays.c, at, half == 1));
       }
       ptx::store_global(address_of<BitsOf<formula.out>>(arrays.out, at),
-                        narrow<formula.out>(epilogue.result(values[0], values[halves - 1])));
+                        narrow<formula.out>(epilogue.result(values[0], values[halves - 1], row_weight)));
     }
   });
 }

@@ -2,7 +2,7 @@
 // parameters, passed at each launch. The host includes this file too.
 #pragma once
 
-#include "cuda/device/common/types.cuh"
+#include "cuda/device/common/work_plan.cuh"
 
 namespace tilemul::device {
 
@@ -10,33 +10,54 @@ enum class Activation : uint8 { none, relu, gelu, gelu_tanh, silu, swiglu, geglu
 
 constexpr bool is_gated(Activation activation) { return activation >= Activation::swiglu; }
 
-// How a tile reads the bias or c.
+// How a tile reads one of the epilogue's arrays.
 enum class Walk : uint8 {
   absent,
+  uniform,     // One value serves the whole tile.
   per_row,     // One value serves a whole row.
   per_column,  // One value serves a whole column.
   pairs,       // Two neighbouring columns come in one aligned load.
   strided,
 };
 
-struct Addend {
+struct Term {
   Walk walk;
   Element element;
 
-  constexpr bool operator==(const Addend&) const = default;
+  constexpr bool is_present() const { return walk != Walk::absent; }
+  constexpr bool operator==(const Term&) const = default;
 };
 
-// The epilogue: out = activation(alpha * sum + bias + beta * c) * out_scale.
+// The epilogue: out = activation(alpha * sum * a_scale * b_scale + bias + beta * c) * out_scale * row_weight.
 struct Formula {
   Element sum;
   Element out;
+  Term a_scale;
+  Term b_scale;
   bool has_alpha;
-  Addend bias;
-  Addend c;
+  Term bias;
+  Term c;
   Activation activation;
   bool has_out_scale;
+  Term row_weights;
+  bool gathers;  // The rows of `a`, and so its scales, are found through an index.
 
   constexpr bool operator==(const Formula&) const = default;
+};
+
+// What the codes of a low-bit operand mean.
+enum class Code : uint8 { none, unsigned4, float4_e2m1fn, unsigned8, signed8, float8_e4m3fn, float8_e5m2 };
+
+// How such an operand becomes the 16-bit one that the tensor cores take.
+struct Decoding {
+  Code code;
+  bool packed;  // In the units of a Packed operand. Otherwise the codes are bytes, in the order of K.
+  bool scaled;
+  bool has_zeros;
+  Element result;
+
+  constexpr int bits() const { return code == Code::unsigned4 || code == Code::float4_e2m1fn ? 4 : 8; }
+  constexpr bool operator==(const Decoding&) const = default;
 };
 
 // A batch of matrices. Strides count elements.
@@ -49,6 +70,21 @@ struct Strided {
   int64 up_offset;  // From a gate column to its up column.
 };
 
+// Scales, zero points or row weights: one for each block of lines, and of K. A line is a row of `a` or a
+// column of `b`. Under a gated activation, column j of the result has b's line j * line_step, and its up line
+// too.
+struct Factors {
+  const void* data;
+  int64 line_stride;
+  int64 depth_stride;
+  int64 inner_batch_stride;
+  int64 outer_batch_stride;
+  Divisor block_lines;
+  int32 first_line;
+  int32 line_step;
+  int32 up_lines;
+};
+
 // `number`, unless there is an array.
 struct Scalar {
   const void* array;
@@ -57,72 +93,16 @@ struct Scalar {
 };
 
 struct EpilogueParams {
-  int32 rows;
-  int32 columns;  // Of out.
   Strided out;
   Strided bias;
   Strided c;
   Scalar alpha;
   Scalar out_scale;
   float beta;
-};
-
-// The extent of the result that one block computes, and how many blocks form a cluster.
-struct Tiling {
-  int32 rows;
-  int32 columns;
-  int32 cluster_rows;
-  int32 cluster_columns;
-};
-
-// Divides numbers below 2^31 by a multiply and a shift. The GPU has no divide instruction, and its stand-in
-// would leave the tensor cores idle for a thousand cycles between tiles.
-class Divisor {
- public:
-  Divisor() = default;
-  constexpr explicit Divisor(uint32 value) : value_(value) {
-    while ((uint64{1} << shift_) < value) ++shift_;
-    multiplier_ = static_cast<uint32>(((uint64{1} << (31 + shift_)) + value - 1) / value);
-  }
-
-  constexpr uint32 value() const { return value_; }
-  constexpr uint32 quotient(uint32 x) const {
-    return static_cast<uint32>(uint64{2 * x} * multiplier_ >> 32) >> shift_;
-  }
-  constexpr uint32 remainder(uint32 x) const { return x - quotient(x) * value_; }
-
- private:
-  uint32 value_ = 1;
-  uint32 multiplier_ = 1U << 31;
-  uint32 shift_ = 0;
-};
-
-// Tiles are visited a band at a time, across the band first, so that a wave's operands stay in L2.
-struct TileOrder {
-  bool bands_of_rows;
-  uint32 band_length;
-  uint32 last_band;
-  Divisor band_width;
-  Divisor last_band_width;
-  Divisor band_tiles;
-  Divisor batch_tiles;
-  Divisor inner_batches;
-};
-
-// How the work is dealt out. A tile here is a cluster's, and a step is one stage's worth of K.
-//
-// The first `whole_tiles` tiles are each summed by one cluster. The rest are laid end to end,
-// `tile_pitch_steps` apart, and that line is cut into shares of `share_steps`. Share s leaves its partial
-// sums for shared tile t in slot s + t, which no other pair uses. A pitch that is a multiple of the share
-// gives split-K, and a pitch of `tile_steps` gives stream-K.
-struct WorkPlan {
-  TileOrder order;
-  uint32 tile_steps;
-  uint32 whole_tiles;
-  uint32 shared_tiles;
-  Divisor tile_pitch_steps;
-  Divisor share_steps;
-  uint32 shares;
+  Factors a_scale;
+  Factors b_scale;
+  Factors row_weights;
+  Indices gathered_rows;
 };
 
 // The items of an elementwise kernel, which its threads take in turn.
@@ -132,26 +112,52 @@ struct Sweep {
 };
 
 inline constexpr int max_block_threads = 1024;
-inline constexpr int repack_chunk_bytes = 16;
+inline constexpr int unit_bytes = 16;  // The most that a thread loads or stores at once.
 inline constexpr int finish_chunk_columns = 4;
 
+struct Repacking {
+  Element element;  // Of the copy.
+  bool gathers_rows;
+  bool gathers_depth;
+  bool pads_groups;  // Along a ragged K.
+};
+
+// The copy is K-major, and its rows are whole units.
 struct RepackParams {
   Sweep sweep;
   Strided source;  // Its columns are K.
   void* destination;
   int32 rows;
   int32 depth;
-  uint32 row_chunks;
+  uint32 row_units;
   uint32 row_lanes;  // How many neighbouring threads take neighbouring rows, so that their reads coalesce.
   uint32 row_groups;
   uint32 inner_batches;
+  Indices gathered_rows;
+  Indices gathered_depth;
+  GroupPlan groups;
+  int32 group_count;
+};
+
+struct IndexGroupsParams {
+  Sweep sweep;
+  GroupPlan groups;
+  int32 group_count;
+  int32 strip_length;
+  uint32 band_width;
+  uint32 most_strips;
+  // What no group covers is cleared, in this many batches. The rows of `out` are the ragged axis here.
+  int32 cleared_batches;
+  int32 columns;
+  Strided out;
 };
 
 struct FinishParams {
   Sweep sweep;
   WorkPlan work;
   Tiling tiling;
-  bool swapped;  // `work` and `tiling` are then transposed. The partial sums and `epilogue` never are.
+  Ragged ragged;  // Only where K is 0.
+  bool swapped;   // The three above are then transposed. The partial sums and `epilogue` never are.
   const void* partials;
   EpilogueParams epilogue;
 };

@@ -1,37 +1,76 @@
-// Copies an operand that TMA or wgmma cannot take into scratch, K-major, with rows padded to whole chunks.
+// Copies an operand that TMA or wgmma cannot take into scratch, K-major, with rows padded to whole units.
 #pragma once
 
-#include "cuda/device/common/element.cuh"
+#include "cuda/device/common/itinerary.cuh"
 #include "cuda/device/common/sweep.cuh"
 
 namespace tilemul::device {
 
-template <int element_bytes>
-__forceinline__ void repack(const RepackParams& params) {
-  using T = Bits<element_bytes>;
-  constexpr int chunk_elements = repack_chunk_bytes / element_bytes;
-  using Chunk = Vector<T, chunk_elements>;
+// Where one unit of the copy comes from. `at` has the row and the first k, and `end_column` the end of K.
+struct UnitSource {
+  Position at;
+  int32 first_k;   // Of the group, along a ragged K, which is then the inner batch.
+  int32 copy_row;  // Where the unit goes. A negative one drops it.
+};
+
+// The last group that starts at or before `position` of the padded copy.
+__forceinline__ int32 group_at(const RepackParams& params, int32 position) {
+  int32 group = 0;
+  for (int32 end = params.group_count; end - group > 1;) {
+    const int32 middle = (group + end) / 2;
+    (padded_start(span_of(params.groups, middle).start, middle) <= position ? group : end) = middle;
+  }
+  return group;
+}
+
+// Calls fill(source, unit) for each unit of the copy. What it leaves alone is zero.
+template <Repacking repacking, class Fill>
+__forceinline__ void for_each_unit(const RepackParams& params, Fill fill) {
+  constexpr int unit_elements = unit_bytes / size_of(repacking.element);
+  using Unit = Vector<BitsOf<repacking.element>, unit_elements>;
 
   for_each_item(params.sweep, [&](uint64 item) {
     const uint32 lane = take(item, params.row_lanes);
-    const uint32 chunk = take(item, params.row_chunks);
+    const uint32 in_row = take(item, params.row_units);
     const auto row = static_cast<int32>(take(item, params.row_groups) * params.row_lanes + lane);
     if (row >= params.rows) return;
-    Chunk* destination =
-        static_cast<Chunk*>(params.destination) + (item * params.rows + row) * params.row_chunks;
+    Unit* const matrix = static_cast<Unit*>(params.destination) + item * params.rows * params.row_units;
     const auto inner_batch = static_cast<int32>(take(item, params.inner_batches));
 
-    const auto first = static_cast<int32>(chunk * chunk_elements);
-    const T* source = address_of<T>(
-        params.source,
-        {.row = row, .column = first, .inner_batch = inner_batch, .outer_batch = static_cast<int32>(item)});
-    Chunk elements{};
-#pragma unroll
-    for (int i = 0; i < chunk_elements; ++i) {
-      if (first + i < params.depth)
-        elements.values[i] = ptx::load_global(source + i * params.source.column_stride);
+    UnitSource source{.at = {.row = repacking.gathers_rows ? index_at(params.gathered_rows, row) : row,
+                             .column = static_cast<int32>(in_row * unit_elements),
+                             .inner_batch = inner_batch,
+                             .outer_batch = static_cast<int32>(item),
+                             .end_column = params.depth},
+                      .first_k = 0,
+                      .copy_row = row};
+    if constexpr (repacking.pads_groups) {
+      source.at.inner_batch = group_at(params, source.at.column);
+      const Span span = span_of(params.groups, source.at.inner_batch);
+      source.at.column += span.start - padded_start(span.start, source.at.inner_batch);
+      source.at.end_column = source.at.column < span.start ? source.at.column : span.end;
+      source.first_k = span.start;
     }
-    ptx::store_global(destination + chunk, elements);
+    Unit unit{};
+    fill(source, unit.values);
+    if (source.copy_row >= 0)
+      ptx::store_global(matrix + int64{source.copy_row} * params.row_units + in_row, unit);
+  });
+}
+
+template <Repacking repacking>
+__forceinline__ void repack(const RepackParams& params) {
+  using T = BitsOf<repacking.element>;
+  for_each_unit<repacking>(params, [&]<int count>(UnitSource source, T(&unit)[count]) {
+    const int32 first = source.at.column;
+    source.at.column = 0;
+    const T* const row = address_of<T>(params.source, source.at);
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (first + i >= source.at.end_column) continue;
+      const int32 k = repacking.gathers_depth ? index_at(params.gathered_depth, first + i) : first + i;
+      unit[i] = ptx::load_global(row + k * params.source.column_stride);
+    }
   });
 }
 

@@ -12,10 +12,20 @@ struct Position {
   int32 column;
   int32 inner_batch;
   int32 outer_batch;
+  int32 end_row = 0;  // Of the result, or of the group.
+  int32 end_column = 0;
 };
 
-// The origin of the part of cluster tile `tile` that belongs to the block of rank `rank`.
-constexpr Position locate(const TileOrder& order, Tiling tiling, uint32 tile, uint32 rank) {
+// Moves from the origin of a cluster's tile to that of the part that belongs to the block of rank `rank`.
+constexpr Position part_of_block(Position origin, Tiling tiling, uint32 rank) {
+  origin.row += static_cast<int32>(rank) % tiling.cluster_rows * tiling.rows;
+  origin.column += static_cast<int32>(rank) / tiling.cluster_rows * tiling.columns;
+  return origin;
+}
+
+// The origin of a cluster's tile.
+constexpr Position locate(const WorkPlan& plan, Tiling tiling, uint32 tile) {
+  const TileOrder& order = plan.order;
   const uint32 batch = order.batch_tiles.quotient(tile);
   const uint32 in_batch = order.batch_tiles.remainder(tile);
   const uint32 band = order.band_tiles.quotient(in_batch);
@@ -28,11 +38,12 @@ constexpr Position locate(const TileOrder& order, Tiling tiling, uint32 tile, ui
 
   const auto row_tile = static_cast<int32>(order.bands_of_rows ? across : along);
   const auto column_tile = static_cast<int32>(order.bands_of_rows ? along : across);
-  const auto block = static_cast<int32>(rank);
-  return {.row = (row_tile * tiling.cluster_rows + block % tiling.cluster_rows) * tiling.rows,
-          .column = (column_tile * tiling.cluster_columns + block / tiling.cluster_rows) * tiling.columns,
+  return {.row = row_tile * tiling.cluster_rows * tiling.rows,
+          .column = column_tile * tiling.cluster_columns * tiling.columns,
           .inner_batch = static_cast<int32>(order.inner_batches.remainder(batch)),
-          .outer_batch = static_cast<int32>(order.inner_batches.quotient(batch))};
+          .outer_batch = static_cast<int32>(order.inner_batches.quotient(batch)),
+          .end_row = plan.rows,
+          .end_column = plan.columns};
 }
 
 struct Work {
@@ -41,16 +52,20 @@ struct Work {
   uint32 steps;
   bool partial;
   uint32 slot;  // For partial sums.
+  // The part of K that the tile sums over. Steps count from its start.
+  int32 first_k = 0;
+  int32 depth = 0;
 };
 
 template <bool splits>
 class Scheduler {
  public:
-  constexpr Scheduler(const WorkPlan& plan, uint32 cluster, uint32 clusters)
-      : plan_(plan), item_(cluster), clusters_(clusters) {}
+  // Where the groups decide how many tiles there are, `whole_tiles` is less than the plan's.
+  constexpr Scheduler(const WorkPlan& plan, uint32 whole_tiles, uint32 cluster, uint32 clusters)
+      : plan_(plan), whole_tiles_(whole_tiles), item_(cluster), clusters_(clusters) {}
 
   constexpr bool next(Work& work) {
-    if (item_ < plan_.whole_tiles) {
+    if (item_ < whole_tiles_) {
       work = {.tile = item_, .first_step = 0, .steps = plan_.tile_steps, .partial = false, .slot = 0};
       item_ += clusters_;
       return true;
@@ -84,6 +99,7 @@ class Scheduler {
   }
 
   const WorkPlan& plan_;
+  uint32 whole_tiles_;
   uint32 item_;  // Whole tiles come first, then shares.
   uint32 clusters_;
   uint32 share_steps_done_ = 0;

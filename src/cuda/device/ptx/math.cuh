@@ -95,6 +95,17 @@ __forceinline__ uint32 multiply_pairs(uint32 a, uint32 b) {
   return result;
 }
 
+template <Element element>
+__forceinline__ uint32 multiply_add_pairs(uint32 a, uint32 b, uint32 c) {
+  uint32 result;
+  if constexpr (element == Element::float16) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  }
+  return result;
+}
+
 // Two values rounded to nearest even, `low` in the low byte. Overflow and infinity saturate, and NaN stays
 // NaN.
 template <Element element>

@@ -18,6 +18,12 @@ __forceinline__ void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
+// Brings a box to L2, which is coherent. So this may come before the wait for the previous kernel.
+__forceinline__ void prefetch_box(const TensorMap& map, Coordinates at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch));
+}
+
 // The whole box counts towards the barrier's bytes, zero-filled parts too.
 __forceinline__ void load_box(uint32 destination, const TensorMap& map, Coordinates at, uint32 barrier,
                               uint64 l2_policy) {

@@ -43,6 +43,15 @@ __forceinline__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 
+// ptxas takes `positions` to be free once its wgmma is issued, but an H200 reads it later. Call this after
+// the wait: a store that never happens keeps the register occupied until then.
+__forceinline__ void keep_until_here(uint32 positions) {
+  asm volatile(
+      "{ .reg .pred never; .reg .b32 bytes; mov.u32 bytes, %%dynamic_smem_size; setp.eq.u32 never, bytes, 1;"
+      " @never st.shared.u32 [bytes], %0; }" ::"r"(positions)
+      : "memory");
+}
+
 // Keeps the compiler from moving a use of an accumulator across a fence or a wait.
 __forceinline__ void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 __forceinline__ void pin(int32& sum) { asm volatile("" : "+r"(sum)::"memory"); }

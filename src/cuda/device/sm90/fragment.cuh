@@ -4,6 +4,7 @@
 // neighbouring columns of one row, then the same columns 8 rows further down.
 #pragma once
 
+#include "cuda/device/ptx/wgmma.cuh"
 #include "cuda/device/sm90/ring.cuh"
 
 namespace tilemul::device::sm90 {
@@ -13,10 +14,17 @@ inline constexpr int group_columns = 8;
 inline constexpr int group_sums = 4;
 
 template <Constants kernel>
-using Sum = Choose<is_integer(kernel.input), int32, float>;
+using Sum = Choose<is_integer(kernel.formula.sum), int32, float>;
 
 template <Constants kernel>
 using Sums = Sum<kernel>[kernel.row_blocks][kernel.mma_columns / 2];
+
+// Call between the wait for a wgmma and the first use of its sums.
+template <class T, int count>
+__forceinline__ void pin_all(T (&sums)[count]) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) ptx::pin(sums[i]);
+}
 
 // Where sum `index` lies, from the thread's first.
 constexpr int row_of_sum(int index) { return index / 2 % 2 * 8; }
@@ -30,9 +38,19 @@ struct Seat {
 
   __forceinline__ int32 thread() const { return static_cast<int32>(warp * warp_threads + lane_index()); }
 
+  // Which rows the consumer has, and which part of each stage's depth.
+  __forceinline__ uint32 row_part() const {
+    return kernel.join_consumers == 1 ? consumer : consumer % kernel.row_consumers();
+  }
+  __forceinline__ uint32 depth_part() const {
+    return kernel.join_consumers == 1 ? 0 : consumer / kernel.row_consumers();
+  }
+
   // The consumer's first row within the tile.
   __forceinline__ int32 first_row() const {
-    return kernel.pingpong ? 0 : static_cast<int32>(consumer) * kernel.row_blocks * mma_rows;
+    return kernel.pingpong
+               ? 0
+               : static_cast<int32>(row_part()) * (kernel.row_blocks / kernel.row_halves()) * mma_rows;
   }
 
   // The thread's first sum within a wgmma.
@@ -41,7 +59,7 @@ struct Seat {
 
   // In a short tile, the later warps hold nothing of use.
   __forceinline__ bool holds_rows() const {
-    return kernel.tiling.rows >= mma_rows || static_cast<int32>(warp) * warp_rows < kernel.tiling.rows;
+    return kernel.tiling().rows >= mma_rows || static_cast<int32>(warp) * warp_rows < kernel.tiling().rows;
   }
 
   __forceinline__ bool is_leader() const { return warp == 0 && ptx::elect_one(); }

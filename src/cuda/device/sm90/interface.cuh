@@ -9,31 +9,61 @@
 namespace tilemul::device::sm90 {
 
 inline constexpr int mma_rows = 64;
-inline constexpr int mma_depth_bytes = 32;
-// A stage is made of slabs, each as deep in K as the widest swizzle.
+inline constexpr int mma_depth_bytes = 32;  // Of a dense operand. A sparse wgmma is twice as deep.
+// A stage is made of slabs, each as deep in K as the widest swizzle is of the right operand.
 inline constexpr int slab_depth_bytes = 128;
-inline constexpr int max_planes = 3;
+inline constexpr int max_planes = 5;
 inline constexpr int barrier_bytes = 8;
+inline constexpr int loader_warps = warpgroup_warps - 1;
+inline constexpr int max_list_problems = 12;  // A kernel's parameters end at 32 KiB.
 
-// One tensor's part of a slab, loaded as `boxes` boxes side by side. The blocks of a cluster that need the
-// same box each load a slice of its lines for all of them.
+// One tensor's part of a stage: `layers` along K, each of `boxes` boxes side by side. The blocks of a cluster
+// that need the same box each load a slice of its lines for all of them.
 struct Plane {
   bool follows_columns;  // Otherwise the tile's rows select the data.
   bool mn_major;         // A line of a box then runs along the rows or columns, not along K.
-  bool is_weight;        // From `b`, which is the operand least likely to be in L2.
+  bool gathered;         // The loaders copy it, since TMA takes no index.
+  bool padded_groups;    // Along a ragged K, groups start at padded_start().
   int offset_bytes;
+  int line_bytes;  // Also the width of the swizzle, which 16 bytes are too narrow for.
+  int layers;
+  int layer_bytes;
+  int layer_depth;  // In the tensor's own elements.
+  int step_depth;   // The same. Less than a layer's where a step needs less than the narrowest box.
   int boxes;
   int box_extent;  // In rows or columns.
   int box_bytes;
   int slice_lines;
 };
 
-// An operand of wgmma within a slab.
+// Where one of wgmma's operands lies in a stage.
 struct MmaOperand {
   bool mn_major;
   int offset_bytes;
-  int depth_step_bytes;
+  int row_bytes;
+  int layer_bytes;
+  int layer_mmas;     // How many wgmmas deep a layer is.
+  int mma_bytes;      // From one of them to the next.
   uint64 descriptor;  // Without its address.
+};
+
+// How the left operand reaches wgmma.
+enum class Feed : uint8 {
+  shared,
+  sparse,   // From shared memory, with its positions from registers.
+  decoded,  // From registers.
+};
+
+// An operand's scales that change along K. The loaders leave them beside each stage, as [slots][entries]
+// words, and then the zero points likewise. A gated operand has the gates' entries first.
+struct StagedScales {
+  int slots;  // 0: there are none.
+  int slot_depth;
+  int entries;
+  int run;  // How many lines share an entry.
+  Element element;
+  int offset_bytes;
+  int stage_bytes;
 };
 
 // Results leave through shared memory in pieces of up to 64 rows. A line of a piece runs along out's fast
@@ -54,30 +84,54 @@ struct StoreConstants {
   int offset_bytes;
 };
 
+// The epilogue's arrays that can wait in shared memory.
+enum Staged : uint8 { staged_bias, staged_a_scale, staged_b_scale, staged_row_weights, staged_kinds };
+
 struct Constants {
-  Element input;
-  Tiling tiling;    // Fewer than 64 rows: wgmma reads past the box, and those rows of its result are ignored.
-  int mma_columns;  // Twice the tile's under a gated activation: the gates, then the ups.
-  int consumers;    // Warpgroups.
-  int row_blocks;   // wgmmas side by side in one consumer.
-  bool pingpong;    // Consumers take whole tiles in turn, so that one multiplies while the other stores.
-  int producer_registers;  // Both 0: the budget at launch is enough, and the producer is a single warp.
+  Element left_input;
+  Element right_input;
+  // Fewer than 64 rows: wgmma reads past the box, and those rows of its result are ignored.
+  Dealing dealing;
+  // A gated activation doubles mma_columns or, if swapped, row_blocks: the gates come first, then the ups.
+  int mma_columns;
+  int row_blocks;      // wgmmas side by side in one consumer.
+  int block_lines;     // From one of them to the next.
+  int consumers;       // Warpgroups.
+  int join_consumers;  // How many of them share the same rows, each taking a part of every stage's depth.
+  bool pingpong;       // Consumers take whole tiles in turn, so that one multiplies while the other stores.
+  int producer_registers;  // Both 0: the budget at launch is enough.
   int consumer_registers;
+  bool has_loaders;
   bool swapped;
-  bool splits;
+  bool is_list;
 
   int stages;
-  int slabs;
-  int slab_bytes;
+  int stage_bytes;
   int plane_count;
   Plane planes[max_planes];
+  StagedScales left_scales;
+  StagedScales right_scales;
+
+  Feed feed;
+  Decoding decoding;
   MmaOperand left;
+  MmaOperand positions;
   MmaOperand right;
+  int mma_depth;     // In elements of K.
+  int step_mmas;     // How many wgmmas deep a consumer's part of a stage is.
+  int batch_mmas;    // How many of those are prepared, or promoted, together.
+  int scratch_sets;  // 0, or how many such batches of one block can await their promotion to float32.
 
   Formula formula;
   StoreConstants store;
-  int bias_offset_bytes;  // A bias along the columns waits here: mma_columns words for each consumer.
+  int staged_offsets_bytes[staged_kinds];  // Each has mma_columns words for each consumer.
+  int join_offset_bytes;
   int barriers_offset_bytes;
+
+  constexpr Tiling tiling() const { return dealing.tiling; }
+  constexpr int row_consumers() const { return consumers / join_consumers; }
+  constexpr int row_halves() const { return swapped && is_gated(formula.activation) ? 2 : 1; }
+  constexpr int column_halves() const { return mma_columns / dealing.tiling.columns; }
 };
 
 // A plane's two maps. The second has the shorter box of the one slice that straddles the edge, if any does.
@@ -91,6 +145,12 @@ struct PlaneParams {
   int32 outer_batch_step;
 };
 
+struct StagedScaleParams {
+  Factors scales;
+  Divisor block_depth;
+  uint32 last_block;
+};
+
 struct Params {
   TensorMap plane_maps[max_planes][2];
   TensorMap full_piece_map;
@@ -99,6 +159,18 @@ struct Params {
   PlaneParams planes[max_planes];
   EpilogueParams epilogue;
   void* partials;
+  StagedScaleParams left_scales;
+  StagedScaleParams right_scales;
+  Factors zeros;
+  const void* gathered;
+  int64 gathered_row_bytes;
+  uint32 early_steps;
+  uint32 early_scales;
+};
+
+struct ListParams {
+  Params problems[max_list_problems];
+  int32 count;
 };
 
 }  // namespace tilemul::device::sm90

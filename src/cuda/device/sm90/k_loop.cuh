@@ -1,88 +1,93 @@
-// The K loop, with both operands in shared memory. An element's products are added in the order of K, one
-// wgmma's depth at a time, whatever the tile: that is what makes a row's bits independent of the kernel.
+// The K loop that sums in the tensor cores' own accumulators. One batch of wgmmas stays in flight from
+// start() to finish(), while the next is prepared, so that the tensor cores never wait for this thread.
 #pragma once
 
-#include "cuda/device/ptx/wgmma.cuh"
-#include "cuda/device/sm90/fragment.cuh"
+#include "cuda/device/sm90/batch.cuh"
 
 namespace tilemul::device::sm90 {
 
-// A descriptor's low bits hold the address, in units of 16 bytes.
-template <MmaOperand operand>
-__forceinline__ uint64 descriptor_of(uint32 stage_units, uint32 offset_bytes, int depth_step) {
-  const uint32 units =
-      stage_units + (offset_bytes + operand.offset_bytes + depth_step * operand.depth_step_bytes) / 16;
-  return (operand.descriptor & 0xffffffff00000000ULL) | (static_cast<uint32>(operand.descriptor) + units);
-}
-
-// Overwrites `sums` with the product of the next stages of the ring, and releases them. One group of wgmmas
-// stays in flight from start() to finish(), so that the tensor cores never wait for this thread.
+// Overwrites `sums` with the product of the work's stages, and releases them.
 template <Constants kernel>
 class KLoop {
  public:
-  __forceinline__ KLoop(Sums<kernel>& sums, Ring<kernel>& ring, Seat<kernel> seat)
-      : sums_(sums), ring_(ring), seat_(seat) {}
+  __forceinline__ KLoop(Sums<kernel>& sums, Ring<kernel>& ring, Seat<kernel> seat, const Work& work)
+      : sums_(sums), ring_(ring), seat_(seat), work_(work) {}
 
-  __forceinline__ void start() { issue_stage(false); }
+  __forceinline__ void start() { issue_step<true>(0); }
 
-  // `steps` includes the one that start() took.
-  __forceinline__ void issue_rest(uint32 steps) {
+  __forceinline__ void issue_rest() {
 #pragma unroll 1
-    for (uint32 step = 1; step < steps; ++step) {
-      const uint32 previous = in_flight_;
-      issue_stage(true);
-      ptx::wgmma_wait<1>();
-      Ring<kernel>::release(previous);
-    }
+    for (uint32 step = 1; step < work_.steps; ++step) issue_step<false>(step);
   }
 
   __forceinline__ void finish() {
     ptx::wgmma_wait<0>();
+    retire(batch_count - 1);
     Ring<kernel>::release(in_flight_);
 #pragma unroll
     for (int block = 0; block < kernel.row_blocks; ++block) {
+      pin_all(sums_[block]);
+      if constexpr (kernel.feed == Feed::decoded) {
 #pragma unroll
-      for (int i = 0; i < kernel.mma_columns / 2; ++i) ptx::pin(sums_[block][i]);
+        for (float& sum : sums_[block]) sum *= Decoder<kernel.decoding>::sum_factor;
+      }
     }
   }
 
  private:
-  __forceinline__ void issue_stage(bool accumulate) {
-    constexpr ptx::MmaShape shape{.left = kernel.input,
-                                  .right = kernel.input,
-                                  .columns = kernel.mma_columns,
-                                  .left_mn_major = kernel.left.mn_major,
-                                  .right_mn_major = kernel.right.mn_major};
-    constexpr uint32 descriptor_address_mask = 0x3ffff;
-    const uint32 right_units = (ptx::shared_base() & descriptor_address_mask) / 16 +
-                               ring_.stage() * (Ring<kernel>::stage_bytes / 16);
-    const uint32 left_units = right_units + seat_.first_row() * (slab_depth_bytes / 16);
+  // One, or else an even number, since batches take two sets of registers in turn.
+  static constexpr int batch_count = kernel.step_mmas / kernel.batch_mmas;
 
-    ring_.wait_until_full();
+  template <bool is_first>
+  __forceinline__ void issue_step(uint32 step) {
+    const Stage<kernel> stage(ring_, seat_, work_, step);
+    fetch(stage, 0);
+#pragma unroll
+    for (int batch = 0; batch < batch_count; ++batch) {
+      if (batch + 1 < batch_count) fetch(stage, batch + 1);
+      issue(stage, batch, !is_first);
+      if (is_first && batch == 0) continue;
+      // Frees the other set of registers and, the first time, the previous stage.
+      ptx::wgmma_wait<1>();
+      retire(batch + 1);
+      if (batch == 0) Ring<kernel>::release(in_flight_);
+    }
+    in_flight_ = stage.index;
+  }
+
+  __forceinline__ void fetch(const Stage<kernel>& stage, int batch) {
+#pragma unroll
+    for (int block = 0; block < kernel.row_blocks; ++block) {
+      batches_[batch % 2][block].fetch(stage, batch * kernel.batch_mmas, block);
+    }
+  }
+
+  __forceinline__ void issue(const Stage<kernel>& stage, int batch, bool accumulate) {
+#pragma unroll
+    for (int block = 0; block < kernel.row_blocks; ++block)
+      batches_[batch % 2][block].prepare(stage, batch * kernel.batch_mmas, block);
     ptx::wgmma_fence();
 #pragma unroll
-    for (int slab = 0; slab < kernel.slabs; ++slab) {
+    for (int mma = batch * kernel.batch_mmas; mma < (batch + 1) * kernel.batch_mmas; ++mma) {
 #pragma unroll
-      for (int depth_step = 0; depth_step < slab_depth_bytes / mma_depth_bytes; ++depth_step) {
-#pragma unroll
-        for (int block = 0; block < kernel.row_blocks; ++block) {
-          const uint32 slab_offset = slab * kernel.slab_bytes;
-          const uint32 block_offset = slab_offset + block * mma_rows * slab_depth_bytes;
-          ptx::wgmma<shape>(sums_[block], descriptor_of<kernel.left>(left_units, block_offset, depth_step),
-                            descriptor_of<kernel.right>(right_units, slab_offset, depth_step),
-                            accumulate || slab > 0 || depth_step > 0);
-        }
+      for (int block = 0; block < kernel.row_blocks; ++block) {
+        batches_[batch % 2][block].issue(stage, mma, block, sums_[block], accumulate || mma > 0);
       }
     }
     ptx::wgmma_commit();
-    in_flight_ = ring_.stage();
-    ring_.advance();
+  }
+
+  __forceinline__ void retire(int batch) const {
+#pragma unroll
+    for (int block = 0; block < kernel.row_blocks; ++block) batches_[batch % 2][block].retire();
   }
 
   Sums<kernel>& sums_;
   Ring<kernel>& ring_;
   Seat<kernel> seat_;
-  uint32 in_flight_ = 0;  // The stage that the newest group reads.
+  const Work& work_;
+  Batch<kernel> batches_[2][kernel.row_blocks];
+  uint32 in_flight_ = 0;  // The stage that the newest batch reads.
 };
 
 }  // namespace tilemul::device::sm90

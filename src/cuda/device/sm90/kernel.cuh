@@ -1,52 +1,102 @@
-// The Hopper skeleton: persistent blocks, each with one producer and one to three consumer warpgroups.
+// The Hopper skeleton: persistent blocks, each with one producer, perhaps three loaders, and one to four
+// consumer warpgroups.
 //
 // The producer runs ahead through the ring, into the next tile while the consumers still store this one.
 // Consumers come first in the block, because a warpgroup must start at a multiple of four warps.
 #pragma once
 
+#include "cuda/device/sm90/join.cuh"
 #include "cuda/device/sm90/k_loop.cuh"
 #include "cuda/device/sm90/producer.cuh"
+#include "cuda/device/sm90/promoting_loop.cuh"
 #include "cuda/device/sm90/tile_output.cuh"
 
 namespace tilemul::device::sm90 {
 
 template <Constants kernel>
-__forceinline__ void consume(const Params& params, Seat<kernel> seat) {
-  Ring<kernel> ring;
-  Turn<kernel> turn(seat.consumer);
-  auto scheduler = make_scheduler<kernel>(params);
-  ptx::wait_for_previous_kernel();
-  const Epilogue<kernel.formula> epilogue(params.epilogue);
+class Consumer {
+ public:
+  __forceinline__ explicit Consumer(Seat<kernel> seat) : seat_(seat), turn_(seat.consumer), join_(seat) {}
 
-  for (Work work{}; scheduler.next(work);) {
-    if (!turn.is_mine()) {
-      ring.skip(work.steps);
-      continue;
+  __forceinline__ void run(const Params& params) {
+    if constexpr (kernel.dealing.ragged != Ragged::none) ptx::wait_for_previous_kernel();
+    Itinerary<kernel.dealing> itinerary(params.work);
+    ptx::wait_for_previous_kernel();
+    const Epilogue<kernel.formula> epilogue(params.epilogue);
+
+    for (Work work{}; itinerary.next(work);) {
+      if (!turn_.is_mine()) {
+        ring_.skip(work.steps);
+        continue;
+      }
+      if (is_idle(itinerary, work)) {
+        pass_over(work);
+        continue;
+      }
+      Sums<kernel> sums;
+      Choose<kernel.scratch_sets == 0, KLoop<kernel>, PromotingLoop<kernel>> loop(sums, ring_, seat_, work);
+      turn_.wait();
+      loop.start();
+      // The tensor cores have work now, so finding the tile and asking for its bias cost nothing.
+      const TileOutput<kernel> output(params, seat_, work, itinerary.origin(work));
+      loop.issue_rest();
+      turn_.pass();
+      loop.finish();
+      if (kernel.dealing.splits && work.partial) {
+        output.store_partial(sums, work.slot);
+      } else if (join_.run(sums)) {
+        output.store(epilogue, sums);
+      }
+      // Unless it sees the lanes meet again, ptxas keeps the next K loop out of the uniform registers.
+      ptx::sync_warp();
     }
-    Sums<kernel> sums;
-    KLoop<kernel> loop(sums, ring, seat);
-    turn.wait();
-    loop.start();
-    // The tensor cores have work now, so finding the tile and asking for its bias cost nothing.
-    const TileOutput<kernel> output(
-        params, seat, locate(params.work.order, kernel.tiling, work.tile, cluster_rank<kernel>()));
-    loop.issue_rest(work.steps);
-    turn.pass();
-    loop.finish();
-    if (kernel.splits && work.partial) {
-      output.store_partial(sums, work.slot);
+  }
+
+  __forceinline__ void finish() const {
+    join_.drain();
+    if (kernel.store.by_tma && seat_.is_leader()) ptx::wait_for_store_reads<0>();
+  }
+
+ private:
+  // Whether the group ends before this consumer's rows begin. It then leaves the tensor cores to the others.
+  __forceinline__ bool is_idle(const Itinerary<kernel.dealing>& itinerary, const Work& work) const {
+    if constexpr (kernel.dealing.ragged != Ragged::rows || kernel.pingpong || kernel.row_consumers() == 1 ||
+                  kernel.dealing.join_blocks * kernel.join_consumers > 1) {
+      return false;
     } else {
-      output.store(epilogue, sums);
+      const Position origin = itinerary.origin(work);
+      return ptx::shuffle(origin.row + seat_.first_row() >= origin.end_row ? 1 : 0, 0) != 0;
     }
-    // Unless it sees the lanes meet again, ptxas keeps the next K loop out of the uniform registers.
+  }
+
+  __forceinline__ void pass_over(const Work& work) {
+    for (uint32 step = 0; step < work.steps; ++step, ring_.advance()) {
+      ring_.wait_until_full();
+      ptx::sync_warp();
+      Ring<kernel>::release(ring_.stage());
+    }
     ptx::sync_warp();
   }
-  if (kernel.store.by_tma && seat.is_leader()) ptx::wait_for_store_reads<0>();
+
+  Seat<kernel> seat_;
+  Ring<kernel> ring_;
+  Turn<kernel> turn_;
+  Join<kernel> join_;
+};
+
+template <class Body>
+__forceinline__ void for_each_problem(const Params& params, Body body) {
+  body(params);
 }
 
-// Touches no operand, so it overlaps the previous kernel.
+template <class Body>
+__forceinline__ void for_each_problem(const ListParams& list, Body body) {
+#pragma unroll 1
+  for (int32 index = 0; index < list.count; ++index) body(list.problems[index]);
+}
+
 template <Constants kernel>
-__forceinline__ void set_up(const Params& params) {
+__forceinline__ void prefetch_maps(const Params& params) {
 #pragma unroll
   for (int plane = 0; plane < kernel.plane_count; ++plane) {
 #pragma unroll
@@ -55,36 +105,56 @@ __forceinline__ void set_up(const Params& params) {
     }
   }
   if constexpr (kernel.store.by_tma) {
-    if (kernel.tiling.columns >= kernel.store.full.columns) ptx::prefetch_map(params.full_piece_map);
+    if (kernel.tiling().columns >= kernel.store.full.columns) ptx::prefetch_map(params.full_piece_map);
     if (kernel.store.tail.columns > 0) ptx::prefetch_map(params.tail_piece_map);
   }
+}
+
+// Touches no operand, so it overlaps the previous kernel.
+template <Constants kernel, class Problems>
+__forceinline__ void set_up(const Problems& problems) {
+  if constexpr (!kernel.is_list) prefetch_maps<kernel>(problems);
   Ring<kernel>::init();
   Turn<kernel>::init();
+  Join<kernel>::init();
   ptx::fence_barrier_init();
 }
 
 template <Constants kernel>
-__forceinline__ void run_block(const Params& params) {
+__forceinline__ void run_block(const Choose<kernel.is_list, ListParams, Params>& problems) {
   constexpr uint32 producer_warp = kernel.consumers * warpgroup_warps;
   // The shuffle tells the compiler that the roles do not diverge within a warp. Else it serialises the
   // wgmmas.
   const uint32 warp = ptx::shuffle(ptx::thread_index() / warp_threads, 0);
 
-  if (warp == producer_warp && ptx::elect_one()) set_up<kernel>(params);
+  if (warp == producer_warp && ptx::elect_one()) set_up<kernel>(problems);
   ptx::sync_warp();
-  if constexpr (cluster_blocks < kernel >> 1) {
+  if constexpr (Itinerary<kernel.dealing>::cluster_blocks > 1) {
     ptx::sync_cluster();
   } else {
     ptx::sync_block();
   }
 
-  if (warp >= producer_warp) {
-    if constexpr (kernel.producer_registers > 0) ptx::shrink_registers<kernel.producer_registers>();
-    if (warp == producer_warp && ptx::elect_one()) produce<kernel>(params);
-  } else {
+  if (warp < producer_warp) {
     if constexpr (kernel.consumer_registers > 0) ptx::grow_registers<kernel.consumer_registers>();
-    consume<kernel>(params, {.consumer = kernel.consumers == 1 ? 0 : warp / warpgroup_warps,
-                             .warp = warp % warpgroup_warps});
+    Consumer<kernel> consumer(
+        {.consumer = kernel.consumers == 1 ? 0 : warp / warpgroup_warps, .warp = warp % warpgroup_warps});
+    for_each_problem(problems, [&](const Params& params) { consumer.run(params); });
+    consumer.finish();
+    return;
+  }
+
+  if constexpr (kernel.producer_registers > 0) ptx::shrink_registers<kernel.producer_registers>();
+  Ring<kernel> ring;
+  if (warp == producer_warp) {
+    if (!ptx::elect_one()) return;
+    for_each_problem(problems, [&](const Params& params) { produce<kernel>(params, ring); });
+    // The next kernel's launch and set-up overlap what is left: the last stages and the store.
+    ptx::let_next_kernel_start();
+    if constexpr (multicast_blocks<kernel> != 1) ring.drain();
+  } else if constexpr (kernel.has_loaders) {
+    for_each_problem(problems,
+                     [&](const Params& params) { load<kernel>(params, ring, warp - producer_warp - 1); });
   }
 }
 

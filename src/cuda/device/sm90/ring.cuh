@@ -1,23 +1,25 @@
 // The barriers of a block: the ring of stages between the producer and the consumers, and the consumers'
 // turns.
 //
-// A stage's `full` barrier waits for the producer and its bytes. Its `empty` barrier waits for every warp
-// that reads the stage, in every block of the cluster, because a multicast overwrites all their copies.
+// A stage's `full` barrier waits for the producer and its bytes, and for a loader if there are any. Its
+// `empty` barrier waits for every warp that reads the stage, in every block of the cluster, because a
+// multicast overwrites all their copies.
 #pragma once
 
+#include "cuda/device/common/itinerary.cuh"
 #include "cuda/device/ptx/barrier.cuh"
-#include "cuda/device/ptx/memory.cuh"
-#include "cuda/device/ptx/thread.cuh"
 #include "cuda/device/sm90/interface.cuh"
 
 namespace tilemul::device::sm90 {
 
 template <Constants kernel>
-inline constexpr uint32 cluster_blocks = kernel.tiling.cluster_rows* kernel.tiling.cluster_columns;
+inline constexpr uint32 multicast_blocks = Itinerary<kernel.dealing>::multicast_blocks;
 
-template <Constants kernel>
-__forceinline__ uint32 cluster_rank() {
-  return ptx::block_index() % cluster_blocks<kernel>;
+// Where byte `byte` of a line lies in a tile that TMA has swizzled.
+template <int line_bytes>
+constexpr uint32 swizzled(uint32 line, uint32 byte) {
+  return line * line_bytes +
+         (byte ^ (line * line_bytes / slab_depth_bytes % (line_bytes / unit_bytes) * unit_bytes));
 }
 
 template <Constants kernel>
@@ -31,37 +33,31 @@ __forceinline__ uint32 lane_index() { return ptx::thread_index() % warp_threads;
 template <Constants kernel>
 class Ring {
  public:
-  static constexpr uint32 stage_bytes = kernel.slabs * kernel.slab_bytes;
-
   static __forceinline__ void init() {
     constexpr int readers = (kernel.pingpong ? 1 : kernel.consumers) * warpgroup_warps;
 #pragma unroll
     for (int stage = 0; stage < kernel.stages; ++stage) {
-      ptx::init_barrier(full(stage), 1);
-      ptx::init_barrier(empty(stage), readers * cluster_blocks<kernel>);
+      ptx::init_barrier(full(stage), kernel.has_loaders ? 2 : 1);
+      ptx::init_barrier(empty(stage), readers * multicast_blocks<kernel>);
     }
   }
 
   __forceinline__ uint32 stage() const { return stage_; }
-
-  // Producer: waits for the stage to be free, and returns the barrier that its loads must signal.
-  __forceinline__ uint32 acquire(uint32 bytes) const {
-    ptx::wait(empty(stage_), parity_ ^ 1);
-    ptx::arrive_expecting(full(stage_), bytes);
-    return full(stage_);
-  }
+  __forceinline__ uint32 address() const { return ptx::shared_base() + stage_ * kernel.stage_bytes; }
+  __forceinline__ uint32 full() const { return full(stage_); }
 
   // Producer: keeps the block alive until no other block will arrive at its barriers.
   __forceinline__ void drain() {
-    for (int i = 0; i < kernel.stages; ++i, advance()) ptx::wait(empty(stage_), parity_ ^ 1);
+    for (int i = 0; i < kernel.stages; ++i, advance()) wait_until_empty();
   }
 
+  __forceinline__ void wait_until_empty() const { ptx::wait(empty(stage_), parity_ ^ 1); }
   __forceinline__ void wait_until_full() const { ptx::wait(full(stage_), parity_); }
 
   // Consumer, every warp: its wgmmas have finished reading `stage`.
   static __forceinline__ void release(uint32 stage) {
-    if (lane_index() >= cluster_blocks<kernel>) return;
-    if constexpr (cluster_blocks<kernel> == 1) {
+    if (lane_index() >= multicast_blocks<kernel>) return;
+    if constexpr (multicast_blocks<kernel> == 1) {
       ptx::arrive(empty(stage));
     } else {
       ptx::arrive_in_block(empty(stage), lane_index());
@@ -94,6 +90,7 @@ template <Constants kernel>
 class Turn {
  public:
   static __forceinline__ void init() {
+    if (!kernel.pingpong) return;
     ptx::init_barrier(barrier(0), warpgroup_warps);
     ptx::init_barrier(barrier(1), warpgroup_warps);
   }

@@ -18,7 +18,7 @@ class PieceStore {
       : seat_(seat),
         ordinal_(ordinal),
         buffer_(ptx::shared_base() + store.offset_bytes +
-                (seat.consumer * store.buffers + ordinal % store.buffers) * store.buffer_bytes) {}
+                (seat.row_part() * store.buffers + ordinal % store.buffers) * store.buffer_bytes) {}
 
   // `origin` is the piece's first element.
   template <class Number>
@@ -35,9 +35,13 @@ class PieceStore {
     if constexpr (store.by_tma) ptx::fence_shared_for_tma();
     seat_.sync_consumer();
     if constexpr (store.by_tma) {
-      copy_by_tma(map, origin);
+      // TMA clips at the tensor's edge, but knows nothing of a group's.
+      const bool clips =
+          has_ragged_lines && lines_left(origin) < (store.transposed ? piece.columns : store.rows);
+      if (clips) copy_by_threads<unit_bytes>(params.epilogue.out, origin);
+      copy_by_tma(map, origin, params.epilogue.out.inner_batch_stride != 0, !clips);
     } else {
-      copy_by_threads(params.epilogue, origin);
+      copy_by_threads<element_bytes>(params.epilogue.out, origin);
     }
   }
 
@@ -45,7 +49,13 @@ class PieceStore {
   static constexpr StoreConstants store = kernel.store;
   static constexpr Element element = kernel.formula.out;
   static constexpr int element_bytes = size_of(element);
+  static constexpr bool has_ragged_lines =
+      kernel.dealing.ragged == (store.transposed ? Ragged::columns : Ragged::rows);
   using T = BitsOf<element>;
+
+  static __forceinline__ int32 lines_left(Position origin) {
+    return store.transposed ? origin.end_column - origin.column : origin.end_row - origin.row;
+  }
 
   __forceinline__ uint32 address_in_line(int32 line, int32 index) const {
     const int32 swizzle = piece.line_bytes == 128 ? line % 8 * 16 : 0;
@@ -108,34 +118,40 @@ class PieceStore {
     }
   }
 
-  __forceinline__ void copy_by_tma(const TensorMap& map, Position origin) const {
+  // Even a store that is not wanted counts as a group, so that wait_for_buffer() can count them.
+  __forceinline__ void copy_by_tma(const TensorMap& map, Position origin, bool batched, bool wanted) const {
     if (!seat_.is_leader()) return;
-    ptx::store_box(map,
-                   {.inner = store.transposed ? origin.row : origin.column,
-                    .outer = store.transposed ? origin.column : origin.row,
-                    .inner_batch = origin.inner_batch,
-                    .outer_batch = origin.outer_batch},
-                   buffer_);
+    if (wanted) {
+      ptx::store_box(map,
+                     {.inner = store.transposed ? origin.row : origin.column,
+                      .outer = store.transposed ? origin.column : origin.row,
+                      .inner_batch = has_ragged_lines && !batched ? 0 : origin.inner_batch,
+                      .outer_batch = origin.outer_batch},
+                     buffer_);
+    }
     ptx::commit_stores();
   }
 
-  // Neighbouring threads take neighbouring elements of a line, so that their stores coalesce at any
-  // alignment.
-  __forceinline__ void copy_by_threads(const EpilogueParams& params, Position origin) const {
-    constexpr int line_threads = mma_rows;
+  // Neighbouring threads take neighbouring parts of a line, so that their stores coalesce at any alignment.
+  template <int bytes>
+  __forceinline__ void copy_by_threads(const Strided& out, Position origin) const {
+    using Part = Choose<bytes == element_bytes, T, Vector<uint32, 4>>;
+    constexpr int part_elements = bytes / element_bytes;
+    constexpr int line_threads = mma_rows / part_elements;
     constexpr int lines_at_once = warpgroup_threads / line_threads;
-    const int32 rows = least(int32{store.rows}, params.rows - origin.row);
-    const int32 columns = least(int32{piece.columns}, params.columns - origin.column);
-    const int64 line_stride = store.transposed ? params.out.column_stride : params.out.row_stride;
-    const int64 index_stride = store.transposed ? params.out.row_stride : params.out.column_stride;
+    const int32 rows = least(int32{store.rows}, origin.end_row - origin.row);
+    const int32 columns = least(int32{piece.columns}, origin.end_column - origin.column);
+    const int64 line_stride = store.transposed ? out.column_stride : out.row_stride;
+    const int64 index_stride = store.transposed ? out.row_stride : out.column_stride;
 
-    const int32 index = seat_.thread() % line_threads;
+    const int32 index = seat_.thread() % line_threads * part_elements;
     if (index >= (store.transposed ? rows : columns)) return;
-    T* const first = address_of<T>(params.out, origin) + index * index_stride;
-#pragma unroll 4
+    T* const first = address_of<T>(out, origin) + index * index_stride;
+#pragma unroll(bytes == element_bytes ? 4 : 1)
     for (int32 line = seat_.thread() / line_threads; line < (store.transposed ? columns : rows);
          line += lines_at_once) {
-      ptx::store_global(first + line * line_stride, ptx::load_shared<T>(address_in_line(line, index)));
+      ptx::store_global(reinterpret_cast<Part*>(first + line * line_stride),
+                        ptx::load_shared<Part>(address_in_line(line, index)));
     }
   }
 

@@ -2,25 +2,31 @@
 // sums for the finishing kernel.
 #pragma once
 
-#include "cuda/device/common/epilogue.cuh"
-#include "cuda/device/sm90/addends.cuh"
 #include "cuda/device/sm90/store.cuh"
+#include "cuda/device/sm90/terms.cuh"
 
 namespace tilemul::device::sm90 {
 
 template <Constants kernel>
 class TileOutput {
  public:
-  // Construct early, so that the bias is on its way during the K loop.
-  __forceinline__ TileOutput(const Params& params, Seat<kernel> seat, Position origin)
-      : params_(params), seat_(seat), origin_(origin), bias_(params.epilogue, seat, origin) {}
+  // Construct early, so that the bias and the scales are on their way during the K loop.
+  __forceinline__ TileOutput(const Params& params, Seat<kernel> seat, const Work& work, Position origin)
+      : params_(params),
+        seat_(seat),
+        origin_(origin),
+        is_empty_group_(kernel.dealing.ragged == Ragged::depth && work.depth == 0),
+        bias_(params.epilogue, seat, origin),
+        a_scale_(params.epilogue, seat, origin),
+        b_scale_(params.epilogue, seat, origin),
+        row_weights_(params.epilogue, seat, origin) {}
 
   __forceinline__ void store(const Epilogue<kernel.formula>& epilogue, const Sums<kernel>& sums) const {
-    constexpr int full_pieces = kernel.tiling.columns / kernel.store.full.columns;
+    constexpr int full_pieces = tiling.columns / kernel.store.full.columns;
     constexpr int pieces = full_pieces + (kernel.store.tail.columns > 0 ? 1 : 0);
-    bias_.publish();
+    publish(bias_, a_scale_, b_scale_, row_weights_);
 #pragma unroll
-    for (int block = 0; block < kernel.row_blocks; ++block) {
+    for (int block = 0; block < blocks; ++block) {
 #pragma unroll
       for (int piece = 0; piece < full_pieces; ++piece) {
         store_piece<kernel.store.full>(epilogue, sums, block, piece, block * pieces, params_.full_piece_map);
@@ -34,22 +40,23 @@ class TileOutput {
 
   // In the layout that common/finish.cuh reads. Each warp's store fills whole sectors either way round.
   __forceinline__ void store_partial(const Sums<kernel>& sums, uint32 slot) const {
-    constexpr int rows = kernel.tiling.rows;
+    constexpr int lines = tiling.rows * kernel.row_halves();
     constexpr int row_stride = kernel.swapped ? 1 : kernel.mma_columns;
-    constexpr int column_stride = kernel.swapped ? rows : 1;
+    constexpr int column_stride = kernel.swapped ? lines : 1;
     const int32 first_row = seat_.first_row() + seat_.row();
-    const int32 rows_left = least(rows, params_.epilogue.rows - origin_.row) - first_row;
+    const int32 rows_left = least(int32{tiling.rows}, origin_.end_row - origin_.row) - first_row;
     Sum<kernel>* const first =
         static_cast<Sum<kernel>*>(params_.partials) +
-        (uint64{slot} * cluster_blocks<kernel> + cluster_rank<kernel>()) * (rows * kernel.mma_columns) +
+        (uint64{slot} * multicast_blocks<kernel> + Itinerary<kernel.dealing>::multicast_rank()) *
+            (lines * kernel.mma_columns) +
         (first_row * row_stride + seat_.column() * column_stride);
 #pragma unroll
     for (int block = 0; block < kernel.row_blocks; ++block) {
 #pragma unroll
       for (int i = 0; i < kernel.mma_columns / 2; i += 2) {
-        const int row = block * mma_rows + row_of_sum(i);
-        if (row >= rows_left) continue;
-        Sum<kernel>* const address = first + (row * row_stride + column_of_sum(i) * column_stride);
+        if (block % blocks * mma_rows + row_of_sum(i) >= rows_left) continue;
+        const int line = block * kernel.block_lines + row_of_sum(i);
+        Sum<kernel>* const address = first + (line * row_stride + column_of_sum(i) * column_stride);
         if constexpr (kernel.swapped) {
           ptx::store_global(address, sums[block][i]);
           ptx::store_global(address + column_stride, sums[block][i + 1]);
@@ -63,12 +70,40 @@ class TileOutput {
 
  private:
   using Number = typename Epilogue<kernel.formula>::Number;
+  static constexpr Tiling tiling = kernel.tiling();
+  static constexpr int blocks = kernel.row_blocks / kernel.row_halves();  // Of the result.
+
+  template <class... Vectors>
+  __forceinline__ void publish(const Vectors&... vectors) const {
+    (vectors.publish(), ...);
+    if constexpr ((Vectors::is_staged || ...)) seat_.sync_consumer();
+  }
+
+  // Sums `index` and `index + 1` of a block, before the activation. `first` is the thread's first in the
+  // block.
+  __forceinline__ Vector<Number, 2> inputs(const Epilogue<kernel.formula>& epilogue, const Sums<kernel>& sums,
+                                           Position first, int block, int index, bool up) const {
+    constexpr Term direct_bias = decltype(bias_)::is_fetched ? Term{} : kernel.formula.bias;
+    const auto a_scale = is_empty_group_ ? Vector<float, 2>{} : a_scale_.pair(block, index, up);
+    const auto b_scale = is_empty_group_ ? Vector<float, 2>{} : b_scale_.pair(block, index, up);
+    const auto bias = bias_.pair(block, index, up);
+    const auto direct = load_pair<direct_bias, Number>(params_.epilogue.bias, first, index, up);
+    const auto c = load_pair<kernel.formula.c, Number>(params_.epilogue.c, first, index, up);
+    const int sum_block = block + (up && kernel.swapped ? blocks : 0);
+    const int sum_index = index + (up && !kernel.swapped ? tiling.columns / 2 : 0);
+    Vector<Number, 2> values;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      values.values[i] = epilogue.before_activation(
+          sums[sum_block][sum_index + i], a_scale.values[i], b_scale.values[i],
+          direct_bias.is_present() ? direct.values[i] : static_cast<Number>(bias.values[i]), c.values[i]);
+    }
+    return values;
+  }
 
   template <Piece piece>
   __forceinline__ void store_piece(const Epilogue<kernel.formula>& epilogue, const Sums<kernel>& sums,
                                    int block, int index, int earlier_pieces, const TensorMap& map) const {
-    constexpr int halves = is_gated(kernel.formula.activation) ? 2 : 1;
-    const EpilogueParams& arrays = params_.epilogue;
     Position origin = origin_;
     origin.row += seat_.first_row() + block * mma_rows;
     Position first = origin;
@@ -80,19 +115,12 @@ class TileOutput {
 #pragma unroll
     for (int i = 0; i < piece.columns / 2; i += 2) {
       const int sum = index * kernel.store.full.columns / 2 + i;
-      Number inputs[2][halves];
-#pragma unroll
-      for (int half = 0; half < halves; ++half) {
-        const auto bias = bias_.pair(arrays, first, sum, half == 1);
-        const auto c = load_pair<kernel.formula.c, Number>(arrays, arrays.c, first, sum, half == 1);
-#pragma unroll
-        for (int j = 0; j < 2; ++j) {
-          inputs[j][half] = epilogue.before_activation(
-              sums[block][half * kernel.tiling.columns / 2 + sum + j], bias.values[j], c.values[j]);
-        }
-      }
-      values[i] = epilogue.result(inputs[0][0], inputs[0][halves - 1]);
-      values[i + 1] = epilogue.result(inputs[1][0], inputs[1][halves - 1]);
+      const auto gates = inputs(epilogue, sums, first, block, sum, false);
+      const auto ups =
+          is_gated(kernel.formula.activation) ? inputs(epilogue, sums, first, block, sum, true) : gates;
+      const auto weights = row_weights_.pair(block, sum, false);
+      values[i] = epilogue.result(gates.values[0], ups.values[0], weights.values[0]);
+      values[i + 1] = epilogue.result(gates.values[1], ups.values[1], weights.values[1]);
     }
     PieceStore<kernel, piece>(seat_, earlier_pieces + index).run(params_, map, origin, values);
   }
@@ -100,7 +128,11 @@ class TileOutput {
   const Params& params_;
   Seat<kernel> seat_;
   Position origin_;
-  Bias<kernel, Number> bias_;
+  bool is_empty_group_;  // Its scales may then hold anything.
+  TileVector<kernel, staged_bias> bias_;
+  TileVector<kernel, staged_a_scale> a_scale_;
+  TileVector<kernel, staged_b_scale> b_scale_;
+  TileVector<kernel, staged_row_weights> row_weights_;
 };
 
 }  // namespace tilemul::device::sm90

@@ -114,6 +114,17 @@ uint32 multiply_pairs(uint32 a, uint32 b) {
   return twin::on_pairs<element>(a, b, [](float x, float y) { return x * y; });
 }
 
+// A product of two such numbers is exact in float32, so only a sum that float32 cannot hold is rounded twice.
+template <Element element>
+uint32 multiply_add_pairs(uint32 a, uint32 b, uint32 c) {
+  const auto with_half = [&](uint16 bits) {
+    const float addend =
+        element == Element::float16 ? widen_float16(bits) : float_from_bits(uint32{bits} << 16);
+    return twin::on_pairs<element>(a, b, [addend](float x, float y) { return fma(x, y, addend); });
+  };
+  return (with_half(c) & 0xffff) | (with_half(c >> 16) & 0xffff0000);
+}
+
 inline uint32 pick_bytes(uint32 low, uint32 high, uint32 selector) {
   const uint64 bytes = uint64{high} << 32 | low;
   uint32 result = 0;

@@ -12,6 +12,7 @@ using simulator::instructions::multicast_box;
 using simulator::instructions::store_box;
 
 inline void prefetch_map(const TensorMap& map) { simulator::instructions::check_map(map); }
+inline void prefetch_box(const TensorMap& map, Coordinates /*at*/) { prefetch_map(map); }
 inline void fence_shared_for_tma() {}
 
 template <int pending>

@@ -48,6 +48,7 @@ void wgmma_wait() {
 }
 
 inline void wgmma_fence() {}
+inline void keep_until_here(uint32 /*positions*/) {}
 inline void pin(float&) {}
 inline void pin(int32&) {}
 inline void pin(uint32&) {}

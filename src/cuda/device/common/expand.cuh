@@ -1,0 +1,55 @@
+// Repacks an operand whose format the K loops cannot take, working out each element on the way.
+#pragma once
+
+#include "cuda/device/common/expand_interface.cuh"
+#include "cuda/device/common/repack.cuh"
+#include "cuda/device/convert/gpu.cuh"
+
+namespace tilemul::device {
+
+template <Expansion expansion>
+__forceinline__ void expand(const ExpandParams& params) {
+  constexpr Element element = expansion.copy.element;
+  constexpr formats::MatrixFormat format = expansion.format;
+  constexpr bool reorders_lines = format.has_order && format.transposed;
+
+  for_each_unit<expansion.copy>(params.copy, [&]<int count>(UnitSource& source,
+                                                            BitsOf<element>(&unit)[count]) {
+    formats::Matrix matrix = params.matrix;
+    int32 first = source.at.column;
+    if constexpr (expansion.copy.pads_groups) {
+      // The group becomes a matrix of its own, since its scales start anew.
+      matrix.data.data += source.first_k * matrix.data.column_stride * (formats::bits_in(format.element) / 8);
+      matrix.columns = least(source.at.end_column - source.first_k, params.longest_group);
+      first -= source.first_k;
+    }
+    const formats::MatrixReader<Gpu> reader(
+        format, matrix, {.axes = 2, .index = {source.at.outer_batch, source.at.inner_batch}});
+
+    int64 line = params.first_line + int64{source.at.row} * params.line_step;
+    if constexpr (reorders_lines) {
+      line = source.at.row;
+      const int64 place = reader.unordered(line) - params.first_line;
+      const bool wanted =
+          place >= 0 && place % params.line_step == 0 && place / params.line_step < params.lines;
+      source.copy_row = wanted ? static_cast<int32>(place / params.line_step) : -1;
+    }
+    if (source.copy_row < 0 || source.at.column >= source.at.end_column) return;
+
+#pragma unroll
+    for (int run = 0; run < count; run += formats::run_length) {
+      // A unit of float32 is half a run.
+      const int32 start = (first + run) / formats::run_length * formats::run_length;
+      const formats::Floats floats = reader.read_run(line, start);
+#pragma unroll
+      for (int i = 0; i < least(count, int{formats::run_length}); ++i) {
+        const float value = count < formats::run_length && first > start
+                                ? floats.values[(i + count) % formats::run_length]
+                                : floats.values[i];
+        unit[run + i] = narrow<element>(static_cast<Choose<is_integer(element), int64, float>>(value));
+      }
+    }
+  });
+}
+
+}  // namespace tilemul::device

@@ -1,0 +1,84 @@
+// Runs before a multiply with ragged rows or columns. It lists the groups' strips, so that the multiply finds
+// a tile with one load, and clears what no group covers.
+#pragma once
+
+#include "cuda/device/common/itinerary.cuh"
+#include "cuda/device/common/sweep.cuh"
+
+namespace tilemul::device {
+
+// Bad offsets can make groups overlap, and their strips outnumber the table's room. So every sum saturates.
+__forceinline__ uint32 sum_up_to_lane(uint32 value, uint32 lane, uint32 most) {
+#pragma unroll
+  for (uint32 distance = 1; distance < warp_threads; distance *= 2) {
+    const uint32 earlier = ptx::shuffle(value, static_cast<int>((lane - distance) % warp_threads));
+    if (lane >= distance) value = least(value + earlier, most);
+  }
+  return value;
+}
+
+// A thread has one group. Each warp counts all the earlier groups' strips for itself, and so waits for no
+// other.
+__forceinline__ void list_strips(const IndexGroupsParams& params, int32 group) {
+  const auto strips_of = [&params](Span span) {
+    return static_cast<uint32>(span.end - span.start + params.strip_length - 1) /
+           static_cast<uint32>(params.strip_length);
+  };
+  const auto lane = static_cast<uint32>(group % warp_threads);
+  const Span span = group < params.group_count ? span_of(params.groups, group) : Span{};
+  uint32 earlier = 0;
+#pragma unroll 4
+  for (int32 other = group - warp_threads; other >= 0; other -= warp_threads) {
+    earlier = least(earlier + strips_of(span_of(params.groups, other)), params.most_strips);
+  }
+  earlier = ptx::shuffle(sum_up_to_lane(earlier, lane, params.most_strips), warp_threads - 1);
+  const uint32 strips = strips_of(span);
+  const uint32 end = least(earlier + sum_up_to_lane(strips, lane, params.most_strips), params.most_strips);
+  const uint32 previous_end = ptx::shuffle(end, static_cast<int>((lane - 1) % warp_threads));
+  const uint32 first = lane == 0 ? earlier : previous_end;
+  if (group == params.group_count - 1) ptx::store_global(params.groups.strip_count, end);
+
+  for (uint32 band = first; band < end;) {
+    const uint32 bands_left = (end - band + params.band_width - 1) / params.band_width;
+    const uint32 width = (end - band) / bands_left;
+    const int32 start = span.start + static_cast<int32>(band - first) * params.strip_length;
+    for (uint32 place = 0; place < width; ++place, ++band) {
+      ptx::store_global(params.groups.strips + band, Strip{.group = group,
+                                                           .band_start = start,
+                                                           .group_end = span.end,
+                                                           .place = static_cast<uint16>(place),
+                                                           .band_width = static_cast<uint16>(width)});
+    }
+  }
+}
+
+// A warp takes a row at a time. T is an element, or a whole unit where the rows allow it.
+template <class T>
+__forceinline__ void clear_uncovered(const IndexGroupsParams& params) {
+  const uint32 block_warps = params.sweep.block_threads / warp_threads;
+  const auto warps = static_cast<int32>(ptx::block_count() * block_warps);
+  const auto warp = static_cast<int32>(ptx::block_index() * block_warps + ptx::thread_index() / warp_threads);
+  // The warps form teams, one for each batch, so that few rows in many batches still keep them all busy.
+  const int32 teams = greatest(least(params.cleared_batches, warps), 1);
+  const int32 team_warps = warps / teams;
+  if (warp >= teams * team_warps) return;
+  for (int32 batch = warp % teams; batch < params.cleared_batches; batch += teams) {
+    const int32 last_group = params.groups.masked ? batch : params.group_count - 1;
+    const int32 covered = last_group < 0 ? 0 : span_of(params.groups, last_group).end;
+    for (int32 row = covered + warp / teams; row < params.groups.offsets.largest; row += team_warps) {
+      for (auto column = static_cast<int32>(ptx::thread_index() % warp_threads); column < params.columns;
+           column += warp_threads) {
+        const Position at{.row = row, .column = column, .inner_batch = batch, .outer_batch = 0};
+        ptx::store_global(address_of<T>(params.out, at), T{});
+      }
+    }
+  }
+}
+
+template <int cleared_bytes>
+__forceinline__ void index_groups(const IndexGroupsParams& params) {
+  for_each_item(params.sweep, [&](uint64 group) { list_strips(params, static_cast<int32>(group)); });
+  clear_uncovered<Vector<uint8, cleared_bytes>>(params);
+}
+
+}  // namespace tilemul::device

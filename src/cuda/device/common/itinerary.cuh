@@ -1,0 +1,107 @@
+// One block's sequence of work, with the groups and the joins taken into account. Every role of the block
+// walks it on its own.
+#pragma once
+
+#include "cuda/device/common/element.cuh"
+#include "cuda/device/ptx/thread.cuh"
+
+namespace tilemul::device {
+
+// A group's place on the ragged axis.
+struct Span {
+  int32 start;
+  int32 end;
+};
+
+// `group` counts from the launch's first.
+__forceinline__ Span span_of(const GroupPlan& groups, int32 group) {
+  const int32 index = groups.first_group + group;
+  const int32 previous_end = index_at(groups.offsets, greatest(index - 1, 0));
+  const int32 start = groups.masked || index == 0 ? 0 : previous_end;
+  return {.start = start, .end = greatest(index_at(groups.offsets, index), start)};
+}
+
+// Where a group starts in a repacked operand, whose K is contiguous: TMA needs whole units there.
+constexpr int32 padded_start(int32 start, int32 group) {
+  return (start + unit_bytes - 1) / unit_bytes * unit_bytes + group * unit_bytes;
+}
+
+__forceinline__ uint32 count_grouped_tiles(const GroupPlan& groups) {
+  return ptx::load_global(groups.strip_count) * groups.strip_tiles.value();
+}
+
+// The origin of a cluster's tile, whether or not there are groups.
+__forceinline__ Position locate(const WorkPlan& plan, Tiling tiling, Ragged ragged, uint32 tile) {
+  if (ragged != Ragged::rows && ragged != Ragged::columns) return locate(plan, tiling, tile);
+
+  const Divisor& strip_tiles = plan.groups.strip_tiles;
+  const Strip strip = ptx::load_global(plan.groups.strips + strip_tiles.quotient(tile));
+  const uint32 in_band = strip.place * strip_tiles.value() + strip_tiles.remainder(tile);
+  const auto across = static_cast<int32>(in_band % strip.band_width);
+  const auto along = static_cast<int32>(in_band / strip.band_width);
+  const bool of_rows = ragged == Ragged::rows;
+  return {.row = (of_rows ? strip.band_start : 0) +
+                 (of_rows ? across : along) * tiling.rows * tiling.cluster_rows,
+          .column = (of_rows ? 0 : strip.band_start) +
+                    (of_rows ? along : across) * tiling.columns * tiling.cluster_columns,
+          .inner_batch = strip.group,
+          .outer_batch = 0,
+          .end_row = of_rows ? strip.group_end : plan.rows,
+          .end_column = of_rows ? plan.columns : strip.group_end};
+}
+
+// With groups it reads global memory, and so must come after the wait for the previous kernel.
+template <Dealing dealing>
+class Itinerary {
+ public:
+  static constexpr uint32 multicast_blocks = dealing.tiling.cluster_rows * dealing.tiling.cluster_columns;
+  static constexpr uint32 cluster_blocks = multicast_blocks * dealing.join_blocks;
+
+  static __forceinline__ uint32 multicast_rank() { return ptx::block_index() % multicast_blocks; }
+  static __forceinline__ uint32 join_rank() { return ptx::block_index() % dealing.join_blocks; }
+
+  __forceinline__ explicit Itinerary(const WorkPlan& plan)
+      : plan_(plan),
+        scheduler_(plan, has_strips ? count_grouped_tiles(plan.groups) : plan.whole_tiles, place(plan),
+                   clusters()) {}
+
+  __forceinline__ bool next(Work& work) {
+    if (!scheduler_.next(work)) return false;
+    work.depth = plan_.depth;
+    if constexpr (dealing.ragged == Ragged::depth) {
+      const Span span =
+          span_of(plan_.groups, static_cast<int32>(plan_.order.batch_tiles.quotient(work.tile)));
+      work.first_k = span.start;
+      work.depth = span.end - span.start;
+      // An empty group takes one step, all of which lies past its end.
+      work.steps =
+          greatest(static_cast<uint32>(work.depth + dealing.step_depth - 1) / dealing.step_depth, 1U);
+    }
+    if constexpr (dealing.join_blocks > 1) {
+      work.first_step = work.steps * join_rank() / dealing.join_blocks;
+      work.steps = work.steps * (join_rank() + 1) / dealing.join_blocks - work.first_step;
+    }
+    return true;
+  }
+
+  // Of this block's part of the tile.
+  __forceinline__ Position origin(const Work& work) const {
+    return part_of_block(locate(plan_, dealing.tiling, dealing.ragged, work.tile), dealing.tiling,
+                         multicast_rank());
+  }
+
+ private:
+  static constexpr bool has_strips = dealing.ragged == Ragged::rows || dealing.ragged == Ragged::columns;
+
+  static __forceinline__ uint32 clusters() { return ptx::block_count() / cluster_blocks; }
+
+  static __forceinline__ uint32 place(const WorkPlan& plan) {
+    const uint32 cluster = ptx::block_index() / cluster_blocks;
+    return cluster - plan.first_cluster + (cluster < plan.first_cluster ? clusters() : 0);
+  }
+
+  const WorkPlan& plan_;
+  Scheduler<dealing.splits> scheduler_;
+};
+
+}  // namespace tilemul::device

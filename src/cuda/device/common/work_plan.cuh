@@ -1,0 +1,112 @@
+// How the host tells a kernel which tiles there are, and who computes which. The host includes this file too.
+#pragma once
+
+#include "cuda/device/common/types.cuh"
+
+namespace tilemul::device {
+
+// The extent of the result that one block computes, and how many blocks form a cluster.
+struct Tiling {
+  int32 rows;
+  int32 columns;
+  int32 cluster_rows;
+  int32 cluster_columns;
+};
+
+// Divides numbers below 2^31 by a multiply and a shift. The GPU has no divide instruction, and its stand-in
+// would leave the tensor cores idle for a thousand cycles between tiles.
+class Divisor {
+ public:
+  Divisor() = default;
+  constexpr explicit Divisor(uint32 value) : value_(value) {
+    while ((uint64{1} << shift_) < value) ++shift_;
+    multiplier_ = static_cast<uint32>(((uint64{1} << (31 + shift_)) + value - 1) / value);
+  }
+
+  constexpr uint32 value() const { return value_; }
+  constexpr uint32 quotient(uint32 x) const {
+    return static_cast<uint32>(uint64{2 * x} * multiplier_ >> 32) >> shift_;
+  }
+  constexpr uint32 remainder(uint32 x) const { return x - quotient(x) * value_; }
+
+ private:
+  uint32 value_ = 1;
+  uint32 multiplier_ = 1U << 31;
+  uint32 shift_ = 0;
+};
+
+// Tiles are visited a band at a time, across the band first, so that a wave's operands stay in L2.
+struct TileOrder {
+  bool bands_of_rows;
+  uint32 band_length;
+  uint32 last_band;
+  Divisor band_width;
+  Divisor last_band_width;
+  Divisor band_tiles;
+  Divisor batch_tiles;
+  Divisor inner_batches;
+};
+
+// An array of int32, or the low words of one of int64. Entries are clamped to [0, largest] as they are read,
+// so that a bad one cannot cause an access out of bounds.
+struct Indices {
+  const int32* data;
+  int64 stride;
+  int32 largest;
+};
+
+// The axis of the kernel's product that the groups divide. The groups are the inner batches.
+enum class Ragged : uint8 { none, rows, columns, depth };
+
+// A strip is one tile long on the ragged axis, and runs the whole length of the other. A group's strips are
+// visited in bands, as the tiles of a dense product are.
+struct alignas(16) Strip {
+  int32 group;
+  int32 band_start;  // On the ragged axis.
+  int32 group_end;
+  uint16 place;  // Within the band.
+  uint16 band_width;
+};
+
+struct GroupPlan {
+  Indices offsets;
+  int32 first_group;  // Of this launch.
+  bool masked;        // The offsets are then counts, and every group starts at 0.
+  Divisor strip_tiles;
+  // Written by the kernel of common/index_groups.cuh.
+  uint32* strip_count;
+  Strip* strips;
+};
+
+// How the work is dealt out. A tile here is a cluster's, and a step is one stage's worth of K.
+//
+// The first `whole_tiles` tiles are each summed by one cluster. The rest are laid end to end,
+// `tile_pitch_steps` apart, and that line is cut into shares of `share_steps`. Share s leaves its partial
+// sums for shared tile t in slot s + t, which no other pair uses. A pitch that is a multiple of the share
+// gives split-K, and a pitch of `tile_steps` gives stream-K.
+struct WorkPlan {
+  int32 rows;
+  int32 columns;
+  int32 depth;
+  uint32 first_cluster;  // Takes tile 0. In a list, each problem starts where the one before it left off.
+  TileOrder order;
+  uint32 tile_steps;
+  uint32 whole_tiles;
+  uint32 shared_tiles;
+  Divisor tile_pitch_steps;
+  Divisor share_steps;
+  uint32 shares;
+  GroupPlan groups;
+};
+
+// The part of the dealing that is compiled in.
+struct Dealing {
+  Tiling tiling;
+  int32 step_depth;  // In elements of K.
+  int32
+      join_blocks;  // The blocks of a cluster that share one tile's steps. With these there is no multicast.
+  bool splits;
+  Ragged ragged;
+};
+
+}  // namespace tilemul::device

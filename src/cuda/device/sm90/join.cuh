@@ -1,0 +1,106 @@
+// Adds up the sums of consumers that have shared a tile's K, in one block or across a cluster. The first
+// block's first consumers receive the others' sums in shared memory, and add them in a fixed order.
+#pragma once
+
+#include "cuda/device/sm90/fragment.cuh"
+
+namespace tilemul::device::sm90 {
+
+template <Constants kernel>
+class Join {
+ public:
+  static __forceinline__ void init() {
+    if (parts == 1) return;
+    ptx::init_barrier(full(), blocks > 1 ? 1 : (parts - 1) * part_threads);
+    ptx::init_barrier(empty(), kernel.row_consumers() * warpgroup_warps);
+  }
+
+  __forceinline__ explicit Join(Seat<kernel> seat)
+      : seat_(seat),
+        part_(Itinerary<kernel.dealing>::join_rank() * kernel.join_consumers + seat.depth_part()) {}
+
+  // Returns whether this consumer now holds the tile's sums.
+  __forceinline__ bool run(Sums<kernel>& sums) {
+    if constexpr (parts > 1) {
+      if (part_ == 0) {
+        receive(sums);
+      } else {
+        send(sums);
+      }
+      parity_ ^= 1;
+    }
+    return part_ == 0;
+  }
+
+  // Keeps the block alive until the first one will no longer arrive at its barrier.
+  __forceinline__ void drain() const {
+    if (blocks > 1 && part_ != 0) ptx::wait(empty(), parity_ ^ 1);
+  }
+
+ private:
+  static constexpr uint32 blocks = kernel.dealing.join_blocks;
+  static constexpr uint32 parts = blocks * kernel.join_consumers;
+  static constexpr uint32 part_threads = kernel.row_consumers() * warpgroup_threads;
+  static constexpr int block_units = kernel.mma_columns / group_columns;
+  static constexpr int units = kernel.row_blocks * block_units;
+  using Unit = Vector<Sum<kernel>, group_sums>;
+
+  static __forceinline__ uint32 full() { return barrier_at<kernel>(2 * kernel.stages); }
+  static __forceinline__ uint32 empty() { return barrier_at<kernel>(2 * kernel.stages + 1); }
+
+  __forceinline__ uint32 address(uint32 part, int unit) const {
+    const uint32 thread = seat_.row_part() * warpgroup_threads + seat_.thread();
+    return ptx::shared_base() + kernel.join_offset_bytes +
+           (((part - 1) * units + unit) * part_threads + thread) * unit_bytes;
+  }
+
+  static __forceinline__ uint32 word_of(float sum) { return ptx::bits_of(sum); }
+  static __forceinline__ uint32 word_of(int32 sum) { return static_cast<uint32>(sum); }
+
+  __forceinline__ void send(const Sums<kernel>& sums) const {
+    ptx::wait(empty(), parity_ ^ 1);
+#pragma unroll
+    for (int unit = 0; unit < units; ++unit) {
+      Vector<uint32, group_sums> words;
+#pragma unroll
+      for (int i = 0; i < group_sums; ++i)
+        words.values[i] = word_of(sums[unit / block_units][unit % block_units * group_sums + i]);
+      if constexpr (blocks > 1) {
+        ptx::store_in_block(address(part_, unit), full(), 0, words.values);
+      } else {
+        ptx::store_shared(address(part_, unit), words);
+      }
+    }
+    if constexpr (blocks == 1) ptx::arrive(full());
+  }
+
+  __forceinline__ void receive(Sums<kernel>& sums) const {
+    if (blocks > 1 && seat_.consumer == 0 && seat_.is_leader()) {
+      ptx::arrive_expecting(full(), (parts - 1) * units * part_threads * unit_bytes);
+    }
+    ptx::wait(full(), parity_);
+#pragma unroll(units > 4 ? 1 : parts)
+    for (uint32 part = 1; part < parts; ++part) {
+#pragma unroll
+      for (int unit = 0; unit < units; ++unit) {
+        const auto theirs = ptx::load_shared<Unit>(address(part, unit));
+#pragma unroll
+        for (int i = 0; i < group_sums; ++i)
+          sums[unit / block_units][unit % block_units * group_sums + i] += theirs.values[i];
+      }
+    }
+    ptx::sync_warp();
+    if (lane_index() >= blocks) return;
+    if constexpr (blocks > 1) {
+      ptx::arrive_in_block(empty(), lane_index());
+    } else {
+      ptx::arrive(empty());
+    }
+  }
+
+  Seat<kernel> seat_;
+  uint32 part_;
+  uint32 parity_ = 0;
+};
+
+}  // namespace tilemul::device::sm90

@@ -1,0 +1,184 @@
+// The loaders: the producer's three spare warps, which bring what TMA cannot address. That is scales of any
+// type and strides, and rows that are gathered through an index.
+//
+// Each loader serves every third stage of the ring, so it sees every phase of those stages' barriers, and has
+// three steps' time for its loads.
+#pragma once
+
+#include "cuda/device/common/decoder.cuh"
+#include "cuda/device/common/epilogue.cuh"
+#include "cuda/device/sm90/ring.cuh"
+
+namespace tilemul::device::sm90 {
+
+template <StagedScales scales>
+__forceinline__ uint32 address_of_scale(uint32 stage, uint32 slot, uint32 entry, bool of_zero = false) {
+  return ptx::shared_base() + scales.offset_bytes + stage * scales.stage_bytes +
+         (((of_zero ? scales.slots : 0) + slot) * scales.entries + entry) * 4;
+}
+
+// One operand's scales for one step, on their way from global to shared memory.
+template <Constants kernel, bool is_right>
+class ScaleCopy {
+ public:
+  // What lies beyond an edge gets the last scale, so that nothing outside the array is read.
+  __forceinline__ ScaleCopy(const Params& params, Position origin, uint32 step, bool only_to_l2 = false) {
+    constexpr int extent = is_right ? kernel.tiling().columns : kernel.tiling().rows;
+    const StagedScaleParams& source = is_right ? params.right_scales : params.left_scales;
+#pragma unroll
+    for (int i = 0; i < lane_entries; ++i) {
+      const int32 place =
+          least(i * warp_threads + static_cast<int32>(lane_index()), scales.entries - 1) * scales.run;
+      const bool up = scales.entries * scales.run > extent && place >= extent;
+      int32 line = least((is_right ? origin.column : origin.row) + place - (up ? extent : 0),
+                         (is_right ? origin.end_column : origin.end_row) - 1);
+      if constexpr (is_right == kernel.swapped) line = source_row<kernel.formula>(params.epilogue, line);
+      const T* const first = factors_of<T>(source.scales, origin, line, up);
+#pragma unroll
+      for (int slot = 0; slot < scales.slots; ++slot) {
+        const uint32 k = step * kernel.dealing.step_depth + slot * scales.slot_depth;
+        const uint32 block = least(source.block_depth.quotient(k), source.last_block);
+        if (only_to_l2) {
+          ptx::prefetch_global(first + block * source.scales.depth_stride);
+          continue;
+        }
+        scales_[slot][i] = ptx::load_global(first + block * source.scales.depth_stride);
+        if constexpr (has_zeros) {
+          zeros_[slot][i] = ptx::load_global(factors_of<uint8>(params.zeros, origin, line, up) +
+                                             block * params.zeros.depth_stride);
+        }
+      }
+    }
+  }
+
+  // `depth` is what was left of K as the step began. Past a group's end, its scales may hold anything.
+  __forceinline__ void store(uint32 stage, int32 depth) const {
+#pragma unroll
+    for (int i = 0; i < lane_entries; ++i) {
+      const uint32 entry = i * warp_threads + lane_index();
+      if (scales.entries % warp_threads != 0 && entry >= scales.entries) break;
+#pragma unroll
+      for (int slot = 0; slot < scales.slots; ++slot) {
+        const bool unused = kernel.dealing.ragged == Ragged::depth && slot * scales.slot_depth >= depth;
+        ptx::store_shared(address_of_scale<scales>(stage, slot, entry),
+                          unused ? 0 : word_of(scales_[slot][i]));
+        if constexpr (has_zeros) {
+          ptx::store_shared(address_of_scale<scales>(stage, slot, entry, true),
+                            Decoder<kernel.decoding>::zero_word(zeros_[slot][i]));
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr StagedScales scales = is_right ? kernel.right_scales : kernel.left_scales;
+  static constexpr bool has_zeros = !is_right && kernel.decoding.has_zeros;
+  static constexpr int lane_entries = (scales.entries + warp_threads - 1) / warp_threads;
+  using T = BitsOf<scales.element>;
+
+  static __forceinline__ uint32 word_of(T bits) {
+    const float scale = widen<scales.element, float>(bits);
+    if constexpr (kernel.feed == Feed::decoded) {
+      return Decoder<kernel.decoding>::scale_word(scale);
+    } else {
+      return ptx::bits_of(scale);
+    }
+  }
+
+  T scales_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
+  uint8 zeros_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
+};
+
+// The rows of `a` that a tile takes through the index. Eight neighbouring lanes copy each line.
+template <Constants kernel>
+class Gather {
+ public:
+  __forceinline__ Gather(const Params& params, Position origin) {
+    if constexpr (plane.gathered) {
+      const int32 first = plane.follows_columns ? origin.column : origin.row;
+      const int32 end = plane.follows_columns ? origin.end_column : origin.end_row;
+      lines_ = least(end - first, int32{plane.box_extent});
+#pragma unroll
+      for (int i = 0; i < lane_rows; ++i) {
+        const int32 row = least(first + i * warp_threads + static_cast<int32>(lane_index()), end - 1);
+        rows_[i] = static_cast<uint32>(index_at(params.epilogue.gathered_rows, row));
+      }
+    }
+  }
+
+  __forceinline__ void copy(const Params& params, uint32 step, const Ring<kernel>& ring) const {
+    if constexpr (plane.gathered) {
+#pragma unroll
+      for (int i = 0; i < lane_rows; ++i) {
+#pragma unroll 2
+        for (int first = 0; first < least(int{warp_threads}, plane.box_extent - i * warp_threads);
+             first += lines_at_once) {
+          const uint32 lane = first + lane_index() / line_units;
+          const uint32 row = ptx::shuffle(rows_[i], static_cast<int>(lane));
+          const uint32 line = i * warp_threads + lane;
+          if (static_cast<int32>(line) < lines_) copy_line(params, step, row, ring.address(), line);
+        }
+      }
+      ptx::hold_for_copies(ring.full());
+    }
+  }
+
+ private:
+  static constexpr Plane plane = kernel.planes[kernel.swapped ? kernel.plane_count - 1 : 0];
+  static constexpr int lane_rows = (plane.box_extent + warp_threads - 1) / warp_threads;
+  static constexpr int line_units = slab_depth_bytes / unit_bytes;
+  static constexpr int lines_at_once = warp_threads / line_units;
+
+  static __forceinline__ void copy_line(const Params& params, uint32 step, uint32 row, uint32 stage,
+                                        uint32 line) {
+    constexpr int element_bytes = slab_depth_bytes / plane.layer_depth;
+    const uint32 in_line = lane_index() % line_units * unit_bytes;
+    const uint8* const source = static_cast<const uint8*>(params.gathered) + row * params.gathered_row_bytes;
+#pragma unroll
+    for (int layer = 0; layer < plane.layers; ++layer) {
+      const auto k =
+          static_cast<int32>(step * plane.step_depth + layer * plane.layer_depth + in_line / element_bytes);
+      const int32 elements = least(greatest(params.work.depth - k, 0), unit_bytes / element_bytes);
+      ptx::copy_unit(
+          stage + plane.offset_bytes + layer * plane.layer_bytes + swizzled<slab_depth_bytes>(line, in_line),
+          source + int64{elements > 0 ? k : 0} * element_bytes, elements * element_bytes);
+    }
+  }
+
+  int32 lines_ = 0;
+  uint32 rows_[lane_rows] = {};
+};
+
+template <Constants kernel>
+__forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loader) {
+  if constexpr (kernel.feed == Feed::decoded && kernel.dealing.ragged == Ragged::none) {
+    Itinerary<kernel.dealing> early(params.work);
+    Work work{};
+    if (early.next(work)) {
+#pragma unroll 1
+      for (uint32 step = loader; step < least(work.steps, params.early_scales); step += loader_warps)
+        ScaleCopy<kernel, false>(params, early.origin(work), work.first_step + step, true);
+    }
+  }
+  ptx::wait_for_previous_kernel();
+  Itinerary<kernel.dealing> itinerary(params.work);
+  for (Work work{}; itinerary.next(work);) {
+    const Position origin = itinerary.origin(work);
+    const Gather<kernel> gather(params, origin);
+#pragma unroll 1
+    for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
+      if (ring.stage() % loader_warps != loader) continue;
+      const ScaleCopy<kernel, false> left(params, origin, step);
+      const ScaleCopy<kernel, true> right(params, origin, step);
+      ring.wait_until_empty();
+      gather.copy(params, step, ring);
+      const int32 depth = work.depth - static_cast<int32>(step) * kernel.dealing.step_depth;
+      left.store(ring.stage(), depth);
+      right.store(ring.stage(), depth);
+      ptx::sync_warp();
+      if (lane_index() == 0) ptx::arrive(ring.full());
+    }
+  }
+}
+
+}  // namespace tilemul::device::sm90

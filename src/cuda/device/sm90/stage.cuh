@@ -1,0 +1,123 @@
+// A consumer's view of one full stage: where its operands and scales are, and the wgmmas on them.
+//
+// `mma` counts wgmmas along K, within the consumer's part of the stage. An element's products are added in
+// that order whatever the tile, which is what makes a row's bits independent of the kernel.
+#pragma once
+
+#include "cuda/device/ptx/tma.cuh"
+#include "cuda/device/sm90/fragment.cuh"
+#include "cuda/device/sm90/loader.cuh"
+
+namespace tilemul::device::sm90 {
+
+// Along a ragged K, the last stage of a group runs on into the next group, and those elements must become
+// zeros.
+template <Constants kernel, int index = 0>
+__forceinline__ void clear_beyond(int32 depth, uint32 stage, int32 thread, int32 threads) {
+  constexpr Plane plane = kernel.planes[index];
+  constexpr int layer_units = plane.boxes * plane.box_bytes / unit_bytes;
+  constexpr int line_units = plane.line_bytes / unit_bytes;
+#pragma unroll 2
+  for (auto unit = static_cast<uint32>(thread); unit < plane.layers * layer_units; unit += threads) {
+    const uint32 layer = unit / layer_units;
+    const uint32 line = unit % layer_units / line_units;
+    const uint32 k = plane.mn_major ? line % plane.layer_depth
+                                    : (unit ^ line) % line_units * (plane.layer_depth / line_units);
+    if (static_cast<int32>(layer * plane.layer_depth + k) >= depth) {
+      ptx::store_shared(
+          stage + plane.offset_bytes + layer * plane.layer_bytes + unit % layer_units * unit_bytes,
+          Vector<uint32, 4>{});
+    }
+  }
+  if constexpr (index + 1 < kernel.plane_count)
+    clear_beyond<kernel, index + 1>(depth, stage, thread, threads);
+}
+
+template <Constants kernel>
+class Stage {
+ public:
+  static constexpr ptx::MmaShape shape{.left = kernel.left_input,
+                                       .right = kernel.right_input,
+                                       .columns = kernel.mma_columns,
+                                       .left_mn_major = kernel.left.mn_major,
+                                       .right_mn_major = kernel.right.mn_major};
+
+  // Waits for the ring's next stage, which holds step `step` of the work, and moves the ring on.
+  __forceinline__ Stage(Ring<kernel>& ring, Seat<kernel> seat, const Work& work, uint32 step)
+      : index(ring.stage()), seat(seat), step(work.first_step + step), address_(ring.address()) {
+    constexpr uint32 descriptor_address_mask = 0x3ffff;
+    units_ = (ptx::shared_base() & descriptor_address_mask) / 16 + index * (kernel.stage_bytes / 16);
+    ring.wait_until_full();
+    ring.advance();
+    if constexpr (kernel.planes[0].gathered || kernel.planes[kernel.plane_count - 1].gathered)
+      ptx::fence_shared_for_tma();
+    if constexpr (kernel.dealing.ragged == Ragged::depth) {
+      const int32 depth = work.depth - static_cast<int32>(step) * kernel.dealing.step_depth;
+      if (depth < kernel.dealing.step_depth) clear_tail(depth);
+    }
+  }
+
+  template <MmaOperand operand>
+  __forceinline__ uint64 descriptor(int mma, int block = 0) const {
+    constexpr bool is_left = operand.offset_bytes == kernel.left.offset_bytes;
+    const uint32 rows = is_left ? seat.first_row() + block * kernel.block_lines : 0;
+    const uint32 units = units_ + rows * (operand.row_bytes / 16) + part_offset<operand>() / 16 +
+                         (layer_offset<operand>(mma) + mma % operand.layer_mmas * operand.mma_bytes) / 16;
+    // A descriptor's low bits hold the address, in units of 16 bytes.
+    return (operand.descriptor & 0xffffffff00000000ULL) | (static_cast<uint32>(operand.descriptor) + units);
+  }
+
+  // Of byte `byte` of what wgmma `mma` takes from row `row` of the block. The byte may lie in a later wgmma's
+  // part.
+  template <MmaOperand operand>
+  __forceinline__ uint32 address(int mma, int block, uint32 row, uint32 byte) const {
+    constexpr int layer_steps = greatest(operand.layer_mmas / (kernel.step_mmas * kernel.join_consumers), 1);
+    const uint32 in_line =
+        (step % layer_steps * kernel.step_mmas + mma % operand.layer_mmas) * operand.mma_bytes + byte;
+    return address_ + part_offset<operand>() + layer_offset<operand>(mma) +
+           (seat.first_row() + block * kernel.block_lines) * operand.row_bytes +
+           swizzled<operand.row_bytes>(row, in_line);
+  }
+
+  // Of the scale that applies to wgmma `mma` on line `line` of the tile.
+  template <StagedScales scales>
+  __forceinline__ uint32 scale_address(int mma, uint32 line, bool of_zero = false) const {
+    constexpr int part_slots = scales.slots / kernel.join_consumers;
+    const uint32 slot = seat.depth_part() * part_slots + mma * kernel.mma_depth / scales.slot_depth;
+    return address_of_scale<scales>(index, slot, line / scales.run, of_zero);
+  }
+
+  // The thread's upper or lower row in a block, as a line of the left operand.
+  __forceinline__ uint32 left_line(int block, int lower) const {
+    const uint32 line = seat.first_row() + block * kernel.block_lines + seat.row() + lower * 8;
+    // A short tile has no scales for the rows that it ignores.
+    return kernel.tiling().rows < mma_rows ? line % kernel.tiling().rows : line;
+  }
+
+  const uint32 index;
+  const Seat<kernel> seat;
+  const uint32 step;
+
+ private:
+  template <MmaOperand operand>
+  static constexpr uint32 layer_offset(int mma) {
+    return operand.offset_bytes + mma / operand.layer_mmas * operand.layer_bytes;
+  }
+
+  template <MmaOperand operand>
+  __forceinline__ uint32 part_offset() const {
+    return seat.depth_part() * (kernel.step_mmas / operand.layer_mmas * operand.layer_bytes);
+  }
+
+  __forceinline__ void clear_tail(int32 depth) const {
+    constexpr int threads = (kernel.pingpong ? 1 : kernel.consumers) * warpgroup_threads;
+    clear_beyond<kernel>(depth, address_, static_cast<int32>(ptx::thread_index() % threads), threads);
+    ptx::fence_shared_for_tma();
+    ptx::sync_named(1 + (kernel.pingpong ? seat.consumer : kernel.consumers), threads);
+  }
+
+  uint32 address_;
+  uint32 units_ = 0;
+};
+
+}  // namespace tilemul::device::sm90

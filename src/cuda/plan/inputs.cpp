@@ -1,0 +1,226 @@
+// Each format has one fast way. Whatever that way cannot take is expanded, a panel at a time, and is then
+// dense.
+#include "cuda/plan/inputs.hpp"
+
+#include <numeric>
+
+#include "core/storage.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+using device::Code;
+using device::Element;
+
+// Hopper's FP8 accumulator loses little over this much of K.
+constexpr int longest_float8_sum = 128;
+constexpr std::int64_t longest_int8_sum = (1 << 17) - 1;
+
+// An operand as the problem gives it.
+struct Source {
+  const Problem& problem;
+  const Layout& layout;
+  const Encoding& encoding;
+  std::size_t axis;
+
+  [[nodiscard]] bool is_plain() const { return encoding.storage == Storage::plain; }
+  [[nodiscard]] bool has_ragged_k() const {
+    return problem.grouping && problem.grouping->form == Grouping::Form::ragged_k;
+  }
+  [[nodiscard]] int bytes() const { return size_bytes(layout.dtype); }
+  [[nodiscard]] std::int64_t block_depth() const {
+    if (!encoding.scale) return whole_axis;
+    return axis == m_axis ? encoding.block.columns : encoding.block.rows;
+  }
+
+  // Whether a scale holds for a whole wgmma of this depth.
+  [[nodiscard]] bool scales_suit(int mma_depth) const {
+    return block_depth() == whole_axis || block_depth() % mma_depth == 0;
+  }
+
+  // Along a ragged K, the groups' scales differ, but one copy holds all the groups.
+  [[nodiscard]] bool differs_along(std::size_t batch_axis) const {
+    const auto moves = [&](const std::optional<Layout>& part) {
+      return part && array_of(problem, *part).strides[batch_axis] != 0;
+    };
+    return !has_ragged_k() && (moves(layout) || moves(encoding.scale) || moves(encoding.zeros) ||
+                               moves(encoding.row_scale) || moves(encoding.positions));
+  }
+
+  // Strides of b over its gates, where the problem has left them over all its columns.
+  [[nodiscard]] Array stored(const Layout& part) const {
+    Array array = array_along(problem, part, axis);
+    if (axis == n_axis && is_gated(problem.activation) && !is_plain()) {
+      array.up_offset = array.strides[n_axis] * problem.column_of_b(0, 1);
+      array.strides[n_axis] *= problem.n > 1 ? problem.column_of_b(1, 0) : 0;
+    }
+    return array;
+  }
+
+  [[nodiscard]] FactorArray factors(const Layout& part) const {
+    return {.array = array_along(problem, part, axis),
+            .axis = axis,
+            .block_lines = axis == m_axis ? encoding.block.rows : encoding.block.columns,
+            .block_depth = block_depth(),
+            .depth_blocks = has_ragged_k() ? problem.grouping->scale_blocks.at(axis - m_axis)
+                                           : block_count(problem.k, block_depth())};
+  }
+};
+
+Input plain_input(const Task& task, const Source& source) {
+  const bool is_b = source.axis == n_axis;
+  return {
+      .array = source.stored(source.layout),
+      .axis = source.axis,
+      .halves = is_b && is_gated(source.problem.activation) ? 2 : 1,
+      .differs_by_batch = {source.differs_along(outer_batch_axis), source.differs_along(inner_batch_axis)},
+      .gathers_rows = !is_b && source.problem.grouping && source.problem.grouping->rows,
+      .element = element_of(source.layout.dtype),
+      .depth = task.k};
+}
+
+bool is_k_major(const Task& task, const Input& input, const Array& array, std::int64_t depth) {
+  // Gathered rows can be any of the array's, however few the result has.
+  const std::int64_t stride = array.strides[input.axis];
+  const std::int64_t lines = input.gathers_rows ? (stride == 0 ? 1 : 2) : task.extents[input.axis];
+  return suits_tma(array, {depth, array.k_stride}, {lines, stride});
+}
+
+// A box must start on a whole unit along its lines, and a group starts anywhere. So lines never run along a
+// ragged axis.
+void choose_major(const Task& task, Input& input) {
+  if (input.is_prepared()) return;
+  if (!task.has_ragged_k() && !input.gathers_depth && is_k_major(task, input, input.array, task.k)) return;
+  input.mn_major = device::size_of(input.element) == 2 && !input.gathers_depth &&
+                   !task.is_ragged(input.axis) &&
+                   suits_tma(input.array, {task.extents[input.axis], input.array.strides[input.axis]},
+                             {task.k, input.array.k_stride});
+  if (!input.mn_major) input.preparation = Preparation::repack;
+}
+
+void keep_scale(const Source& source, Input& input) {
+  if (!source.encoding.scale) return;
+  const bool along_k = source.block_depth() != whole_axis || source.encoding.zeros;
+  (along_k ? input.depth_scale : input.line_scale) = source.factors(*source.encoding.scale);
+}
+
+void expand(Input& input, Element element) {
+  input.preparation = Preparation::expand;
+  input.element = element;
+}
+
+Code code_of(const Source& source) {
+  if (source.is_plain()) {
+    if (source.layout.dtype == DType::int8) return Code::signed8;
+    return source.layout.dtype == DType::float8_e5m2 ? Code::float8_e5m2 : Code::float8_e4m3fn;
+  }
+  const PackedFormat format = source.encoding.format;
+  if (format == PackedFormat::int4) return Code::unsigned4;
+  if (format == PackedFormat::int8) return Code::unsigned8;
+  return format == PackedFormat::float8_e4m3fn ? Code::float8_e4m3fn : Code::float4_e2m1fn;
+}
+
+void choose_weight_only(const Task& task, const Source& source, Input& weight, Input& dense) {
+  constexpr int mma_depth = 16;
+  const Encoding& encoding = source.encoding;
+  const Code code = code_of(source);
+  const std::int64_t depth = source.is_plain() ? task.k : code_bytes(encoding.format, task.k);
+  // TMA cannot cut a unit short, and a NaN among its spare codes would survive the zeros that they meet.
+  const bool spare_nan = code == Code::float8_e4m3fn && depth != task.k;
+  const bool loadable =
+      source.is_plain() || (encoding.along_k && !spare_nan && is_k_major(task, weight, weight.array, depth));
+  dense.gathers_depth = encoding.has_order && encoding.along_k;
+  if (!loadable || device::size_of(dense.element) != 2 || !source.scales_suit(mma_depth) ||
+      task.has_ragged_k() || task.is_ragged(weight.axis)) {
+    expand(weight, dense.element);
+    return;
+  }
+
+  keep_scale(source, weight);
+  if (encoding.zeros) weight.zeros = source.factors(*encoding.zeros);
+  if (encoding.row_scale) {
+    weight.line_scale = {.array = array_along(source.problem, *encoding.row_scale, source.axis),
+                         .axis = source.axis,
+                         .block_lines = 1};
+  }
+  weight.depth = depth;
+  weight.decoding = {.code = code,
+                     .packed = !source.is_plain(),
+                     .scaled = weight.depth_scale.has_value(),
+                     .has_zeros = weight.zeros.has_value(),
+                     .result = dense.element};
+  if (source.is_plain()) choose_major(task, weight);
+}
+
+// Returns whether the sparse wgmma can take it.
+bool choose_sparse(const Task& task, const Source& source, const Source& other, Input& input) {
+  const Array positions = source.stored(*source.encoding.positions);
+  const std::int64_t depth = kept_columns(source.layout.dtype, task.k);
+  if (!source.encoding.along_k || !other.is_plain() || !other.scales_suit(64) ||
+      !is_k_major(task, input, input.array, depth) ||
+      !is_k_major(task, input, positions, position_bytes(source.layout.dtype, task.k))) {
+    return false;
+  }
+  input.depth = depth;
+  input.positions = positions;
+  return true;
+}
+
+// Both operands have elements of one size, which the tensor cores multiply as they are.
+void choose_alike(Task& task, const Source& a, const Source& b) {
+  constexpr int mma_depth = 32;
+  const bool a_dense = a.is_plain() || choose_sparse(task, a, b, task.a);
+  const bool b_dense = b.is_plain() || choose_sparse(task, b, a, task.b);
+  // Narrowing back to FP8 would turn an infinity into a number.
+  const bool widens = !a.scales_suit(mma_depth) || !b.scales_suit(mma_depth) ||
+                      (is_float8(a.layout.dtype) && !(a_dense && b_dense));
+  const auto finish = [&](const Source& source, bool loadable, Input& input) {
+    if (widens || !loadable) expand(input, widens ? Element::bfloat16 : input.element);
+    if (source.scales_suit(mma_depth)) keep_scale(source, input);
+    if (!input.positions) choose_major(task, input);
+  };
+  finish(a, a_dense, task.a);
+  finish(b, b_dense, task.b);
+}
+
+int promotion_depth(const Request& request, const Task& task) {
+  if (task.a.is_decoded() || task.b.is_decoded()) return 0;
+  const bool scaled = task.a.line_scale || task.b.line_scale;
+  bool promotes = device::is_float8(task.a.element)
+                      ? !request.fast_accum
+                      : scaled && task.a.element == Element::int8 && task.k > longest_int8_sum;
+  std::int64_t depth = longest_float8_sum / task.input_bytes();
+  for (const Input* input : {&task.a, &task.b}) {
+    if (!input->depth_scale) continue;
+    promotes = true;
+    depth = std::gcd(depth, input->depth_scale->block_depth);
+  }
+  return promotes ? static_cast<int>(depth) : 0;
+}
+
+}  // namespace
+
+void choose_inputs(const Request& request, Task& task) {
+  const Problem& problem = request.problem;
+  const Source a{problem, problem.a, problem.a_encoding, m_axis};
+  const Source b{problem, problem.b, problem.b_encoding, n_axis};
+  task.a = plain_input(task, a);
+  task.b = plain_input(task, b);
+  if (task.k == 0) {
+    task.a.element = task.b.element = is_integer(problem.out.dtype) ? Element::int8 : Element::bfloat16;
+    return;
+  }
+
+  if (a.bytes() == b.bytes()) {
+    choose_alike(task, a, b);
+  } else if (a.bytes() == 1) {
+    choose_weight_only(task, a, task.a, task.b);
+    choose_major(task, task.b);
+  } else {
+    choose_weight_only(task, b, task.b, task.a);
+    choose_major(task, task.a);
+  }
+  task.promotion_depth = promotion_depth(request, task);
+}
+
+}  // namespace tilemul::cuda

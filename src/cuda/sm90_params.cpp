@@ -1,0 +1,139 @@
+// Every map has four axes: a line, the lines of a box, and the two batch axes.
+#include "cuda/sm90_params.hpp"
+
+#include "core/arithmetic.hpp"
+#include "core/storage.hpp"
+#include "cuda/plan/work.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+using device::uint32;
+using device::sm90::Params;
+
+// L2 policies, as createpolicy would make them.
+constexpr device::uint64 evict_normal = 0x1000000000000000;
+constexpr device::uint64 evict_first = 0x12F0000000000000;
+
+struct MapAxis {
+  std::int64_t extent;
+  std::int64_t stride;
+  int box;
+};
+
+// TMA has no stride of 0. A broadcast axis gets an extent of 1, and the kernel then keeps its coordinate at
+// 0.
+TensorMapSpec spec_of(const Bound& bound, const ResultAxes& extents, MapAxis inner, MapAxis outer) {
+  const int bytes = device::size_of(bound.array.element);
+  TensorMapSpec spec{.element = bytes == 1   ? TensorElement::bits8
+                                : bytes == 2 ? TensorElement::bits16
+                                             : TensorElement::bits32,
+                     .base = bound.data,
+                     .extents = {static_cast<std::uint64_t>(inner.extent)},
+                     .box = {static_cast<uint32>(inner.box)}};
+  const std::array<MapAxis, 3> axes{
+      outer, MapAxis{extents[inner_batch_axis], bound.array.strides[inner_batch_axis], 1},
+      MapAxis{extents[outer_batch_axis], bound.array.strides[outer_batch_axis], 1}};
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const bool moves = axes[i].extent > 1 && axes[i].stride != 0;
+    spec.extents[i + 1] = static_cast<std::uint64_t>(moves ? axes[i].extent : 1);
+    spec.strides_bytes[i] =
+        static_cast<std::uint64_t>(moves ? axes[i].stride * bytes : round_up(inner.extent * bytes, 16));
+    spec.box[i + 1] = static_cast<uint32>(axes[i].box);
+  }
+  return spec;
+}
+
+void describe_plane(const BoundPanel& bound, const Input& input, const BoundInput& source, int index,
+                    Params& params) {
+  const Loaded& loaded = bound.loaded;
+  const ResultAxes& extents = bound.panel.extents;
+  const device::sm90::Plane& plane = loaded.blueprint.constants.planes[index];
+  const Array& array = source.values.array;
+  if (plane.gathered) {
+    params.gathered = source.values.data;
+    params.gathered_row_bytes = array.strides[m_axis] * device::size_of(array.element);
+    return;
+  }
+  const MapAxis mn{extents[input.axis], array.strides[input.axis],
+                   plane.mn_major ? plane.box_extent : plane.slice_lines};
+  const MapAxis k{source.depth, array.k_stride, plane.mn_major ? plane.slice_lines : plane.layer_depth};
+  TensorMapSpec spec =
+      plane.mn_major ? spec_of(source.values, extents, mn, k) : spec_of(source.values, extents, k, mn);
+  spec.swizzle_bytes = plane.line_bytes > device::unit_bytes ? plane.line_bytes : 0;
+  // wgmma would truncate float32.
+  if (array.element == device::Element::float32) spec.element = TensorElement::tfloat32;
+
+  // Weights that will not be read again should not push the activations out of L2. But L2 fetches whole
+  // lines, and later steps want the rest of them.
+  const bool read_once = input.axis == n_axis && readers_of(input, bound.task, loaded.config, extents) == 1 &&
+                         (plane.mn_major || plane.line_bytes == device::sm90::slab_depth_bytes);
+  device::sm90::PlaneParams& described = params.planes[index];
+  described.l2_policy = read_once ? evict_first : evict_normal;
+  described.inner_batch_step = spec.extents[2] > 1 ? 1 : 0;
+  described.outer_batch_step = spec.extents[3] > 1 ? 1 : 0;
+
+  const auto encode = [&](int slice, std::int64_t lines) {
+    spec.box[1] = static_cast<uint32>(lines);
+    described.has_map[slice] = true;
+    loaded.driver->encode(loaded.device(), spec, &params.plane_maps[index][slice]);
+  };
+  const bool has_edge = !plane.mn_major && !bound.task.is_ragged(input.axis);
+  if (!has_edge || mn.extent >= mn.box) encode(device::sm90::whole_slice, plane.slice_lines);
+  if (has_edge && mn.extent % mn.box != 0) encode(device::sm90::edge_slice, mn.extent % mn.box);
+}
+
+void encode_piece(const BoundPanel& bound, device::sm90::Piece piece, device::TensorMap& map) {
+  const device::sm90::Constants& kernel = bound.loaded.blueprint.constants;
+  const ResultAxes& extents = bound.panel.extents;
+  const Bound out = bound.bind(bound.task.out, bound.arguments.out);
+  const std::size_t row_axis = kernel.swapped ? n_axis : m_axis;
+  const std::size_t column_axis = kernel.swapped ? m_axis : n_axis;
+  const MapAxis rows{extents[row_axis], out.array.strides[row_axis], kernel.store.rows};
+  const MapAxis columns{extents[column_axis], out.array.strides[column_axis], piece.columns};
+  TensorMapSpec spec =
+      kernel.store.transposed ? spec_of(out, extents, rows, columns) : spec_of(out, extents, columns, rows);
+  spec.swizzle_bytes = piece.line_bytes == 128 ? 128 : 0;
+  bound.loaded.driver->encode(bound.loaded.device(), spec, &map);
+}
+
+device::sm90::StagedScaleParams staged_scales(const BoundPanel& bound, const Input& input) {
+  if (!input.depth_scale) return {};
+  const FactorArray& scale = *input.depth_scale;
+  return {.scales = bound.factors(scale, bound.encoding(input).scale),
+          .block_depth = device::Divisor(static_cast<uint32>(scale.depth_blocks > 1 ? scale.block_depth : 1)),
+          .last_block = static_cast<uint32>(scale.depth_blocks - 1)};
+}
+
+}  // namespace
+
+void fill_sm90_params(const BoundPanel& bound, const BoundInput& a, const BoundInput& b, Params& params) {
+  const Task& task = bound.task;
+  const device::sm90::Constants& kernel = bound.loaded.blueprint.constants;
+  for (int index = 0; index < kernel.plane_count; ++index) {
+    const PlaneSource from = bound.loaded.blueprint.sources.at(static_cast<std::size_t>(index));
+    const Input& input = from.is_b ? task.b : task.a;
+    BoundInput source = from.is_b ? b : a;
+    if (from.is_positions && input.positions) {
+      source = {.values = bound.bind(*input.positions, bound.encoding(input).positions),
+                .depth = position_bytes(bound.loaded.problem.a.dtype, task.k)};
+    }
+    source.values = source.values.half(from.half);
+    describe_plane(bound, input, source, index, params);
+  }
+  if (kernel.store.by_tma) {
+    if (kernel.tiling().columns >= kernel.store.full.columns)
+      encode_piece(bound, kernel.store.full, params.full_piece_map);
+    if (kernel.store.tail.columns > 0) encode_piece(bound, kernel.store.tail, params.tail_piece_map);
+  }
+  params.early_steps = bound.loaded.config.band > 0 ? (bound.loaded.config.band - 1) % 10 : 0;  // EXPERIMENT
+  params.early_scales = bound.loaded.config.band / 10;
+  params.epilogue = bound.epilogue(kernel.swapped);
+
+  const Input& left = kernel.swapped ? task.b : task.a;
+  params.left_scales = staged_scales(bound, left);
+  params.right_scales = staged_scales(bound, kernel.swapped ? task.a : task.b);
+  if (left.zeros) params.zeros = bound.factors(*left.zeros, bound.encoding(left).zeros);
+}
+
+}  // namespace tilemul::cuda
