@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tilemul as tm
-from tilemul.bench import cases, export, machines, timing
+from tilemul.bench import cases, conversions, export, machines, timing
 from tilemul.bench.check import fault_of
 from tilemul.bench.formats import FORMATS
 from tilemul.bench.libraries import NumPyLibrary, TorchLibrary
@@ -29,7 +29,8 @@ def bench(options, status=0):
     result = CliRunner().invoke(app, ["bench", "--json", *options.split()], catch_exceptions=False)
     assert result.exit_code == status, result.output
     records = [json.loads(line) for line in result.stdout.splitlines()]
-    return {kind: [r for r in records if r["kind"] == kind] for kind in ("result", "summary", "failure")}
+    kinds = ("result", "summary", "failure", "conversion")
+    return {kind: [r for r in records if r["kind"] == kind] for kind in kinds}
 
 
 def test_summary_follows_from_the_results():
@@ -205,3 +206,12 @@ def test_info():
     output = CliRunner().invoke(app, ["info"], catch_exceptions=False).output
     assert f"cpu: {tm.devices()['cpu']}" in output
     assert "reduction = 'deterministic'" in output
+
+
+@pytest.mark.usefixtures("torch")
+def test_conversions_count_the_bytes_that_they_move(monkeypatch):
+    monkeypatch.setattr(conversions, "_CPU_SIDE", 256)
+    records = bench("--device cpu --suite conversions --sample-ms 0.1")["conversion"]
+    moved = {record["what"]: record["bytes_per_second"] * record["seconds"] / 256**2 for record in records}
+    assert moved["quantize 1x128, transposed"] == pytest.approx(3)
+    assert moved["prune and compress, causal1122"] == pytest.approx(2 + 2 * 9 / 8 + 1 / 8)

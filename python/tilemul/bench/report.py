@@ -15,6 +15,7 @@ from rich.table import Table
 
 import tilemul as tm
 from tilemul.bench.cases import Case, Group
+from tilemul.bench.conversions import Throughput
 from tilemul.bench.latency import Latency
 from tilemul.bench.machines import Machine
 from tilemul.bench.race import Failure, Result
@@ -145,6 +146,15 @@ class Report:
             roofline_share=share,
             bandwidth_share=bandwidth,
         )
+
+    def conversion(self, throughput: Throughput) -> None:
+        what, side, seconds, bytes_per_second = throughput
+        share = bytes_per_second / self._bytes_per_second
+        self._say(
+            f"{what:>46} {side}x{side}: {seconds * 1e6:8.1f} us, {bytes_per_second / 1e9:6.1f} GB/s, "
+            f"{share:.0%} of bandwidth"
+        )
+        self._record("conversion", **throughput._asdict(), bandwidth_share=share)
 
     def latency(self, latency: Latency) -> None:
         if latency.peer_seconds is None:

@@ -13,7 +13,7 @@ from tilemul.cli.options import choice
 from tilemul.cli.problems import ListOption, ModelOption, ShapeOption, TokensOption, read_problems
 from tilemul.cli.shapes import Shape
 
-_SELF_CONTAINED = (*CLAIMS, "latency", "all")
+_SELF_CONTAINED = (*CLAIMS, "conversions", "latency", "all")
 _REDUCTIONS = ("deterministic", "batch_invariant", "reduced_precision")
 _ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", *cases.GATED_ACTIVATIONS)
 
@@ -93,6 +93,7 @@ def bench(
     # These would hold OpenBLAS to an older processor's kernels, which is not a fair race.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
+    from tilemul.bench.conversions import throughputs
     from tilemul.bench.machines import open_machine
     from tilemul.bench.report import Report
     from tilemul.bench.run import run
@@ -118,6 +119,9 @@ def bench(
             for name, its_shapes in named_shapes.items()
         ]
         run(machine, groups, "latency" in suites or ("all" in suites and on_gpu), rounds, report)
+        if "conversions" in suites or ("all" in suites and on_gpu):
+            for throughput in throughputs(machine, rounds):
+                report.conversion(throughput)
     except (ValueError, RuntimeError, ImportError) as error:
         report.failure("The benchmark", str(error))
     kinds = {record["kind"] for record in report.records}
