@@ -126,8 +126,6 @@ void fill_sm90_params(const BoundPanel& bound, const BoundInput& a, const BoundI
       encode_piece(bound, kernel.store.full, params.full_piece_map);
     if (kernel.store.tail.columns > 0) encode_piece(bound, kernel.store.tail, params.tail_piece_map);
   }
-  params.early_steps = bound.loaded.config.band > 0 ? (bound.loaded.config.band - 1) % 10 : 0;  // EXPERIMENT
-  params.early_scales = bound.loaded.config.band / 10;
   params.epilogue = bound.epilogue(kernel.swapped);
 
   const Input& left = kernel.swapped ? task.b : task.a;

@@ -81,7 +81,7 @@ std::vector<Family> promoting_families() {
       {.rows = 16, .slabs = 2, .alone = {80, 112}},
       {.rows = 32, .slabs = 4, .alone = {16, 32}},
       {.rows = 32, .slabs = 2, .alone = {48, 56, 64, 112}},
-      {.rows = 64, .swapped = true, .slabs = 4, .alone = {16}},
+      {.rows = 64, .swapped = true, .slabs = 4, .alone = {16, 32}},
       {.rows = 64, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
       {.rows = 64, .swapped = true, .slabs = 2, .join_blocks = 2, .alone = {16, 32, 64}},
       {.rows = 64, .swapped = true, .slabs = 2, .join_blocks = 3, .alone = {16, 32, 64}},

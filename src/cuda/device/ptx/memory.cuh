@@ -52,11 +52,6 @@ __forceinline__ void raise_in_block(uint32 address, uint32 rank, uint32 value) {
       "r"(rank), "r"(value)
       : "memory");
 }
-// Brings the address's line to L2, which is coherent. So this may come before the wait for the previous
-// kernel.
-__forceinline__ void prefetch_global(const void* pointer) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
-}
 
 // cp.async: copies the first `bytes` of 16 behind the thread's back, and fills the rest with zeros.
 __forceinline__ void copy_unit(uint32 destination, const void* source, uint32 bytes) {

@@ -164,8 +164,6 @@ struct Params {
   Factors zeros;
   const void* gathered;
   int64 gathered_row_bytes;
-  uint32 early_steps;
-  uint32 early_scales;
 };
 
 struct ListParams {

@@ -22,7 +22,7 @@ template <Constants kernel, bool is_right>
 class ScaleCopy {
  public:
   // What lies beyond an edge gets the last scale, so that nothing outside the array is read.
-  __forceinline__ ScaleCopy(const Params& params, Position origin, uint32 step, bool only_to_l2 = false) {
+  __forceinline__ ScaleCopy(const Params& params, Position origin, uint32 step) {
     constexpr int extent = is_right ? kernel.tiling().columns : kernel.tiling().rows;
     const StagedScaleParams& source = is_right ? params.right_scales : params.left_scales;
 #pragma unroll
@@ -38,10 +38,6 @@ class ScaleCopy {
       for (int slot = 0; slot < scales.slots; ++slot) {
         const uint32 k = step * kernel.dealing.step_depth + slot * scales.slot_depth;
         const uint32 block = least(source.block_depth.quotient(k), source.last_block);
-        if (only_to_l2) {
-          ptx::prefetch_global(first + block * source.scales.depth_stride);
-          continue;
-        }
         scales_[slot][i] = ptx::load_global(first + block * source.scales.depth_stride);
         if constexpr (has_zeros) {
           zeros_[slot][i] = ptx::load_global(factors_of<uint8>(params.zeros, origin, line, up) +
@@ -151,15 +147,6 @@ class Gather {
 
 template <Constants kernel>
 __forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loader) {
-  if constexpr (kernel.feed == Feed::decoded && kernel.dealing.ragged == Ragged::none) {
-    Itinerary<kernel.dealing> early(params.work);
-    Work work{};
-    if (early.next(work)) {
-#pragma unroll 1
-      for (uint32 step = loader; step < least(work.steps, params.early_scales); step += loader_warps)
-        ScaleCopy<kernel, false>(params, early.origin(work), work.first_step + step, true);
-    }
-  }
   ptx::wait_for_previous_kernel();
   Itinerary<kernel.dealing> itinerary(params.work);
   for (Work work{}; itinerary.next(work);) {

@@ -107,13 +107,15 @@ __forceinline__ void load_planes(const Params& params, const Work& work, Positio
 // Decoding leaves memory idle as the previous kernel ends, so the first weights can be on their way by then.
 template <Constants kernel>
 __forceinline__ void prefetch_weights(const Params& params) {
+  constexpr uint32 early_bytes = 32 << 10;
+  constexpr uint32 early_steps =
+      greatest(early_bytes / (kernel.planes[0].layers * kernel.planes[0].box_bytes), 1U);
   Itinerary<kernel.dealing> itinerary(params.work);
   Work work{};
   if (!itinerary.next(work)) return;
   const Position origin = itinerary.origin(work);
 #pragma unroll 1
-  for (uint32 step = work.first_step; step < work.first_step + least(work.steps, params.early_steps);
-       ++step) {
+  for (uint32 step = work.first_step; step < work.first_step + least(work.steps, early_steps); ++step) {
     for_each_box<kernel, 0>(
         params, work, origin, step,
         [](const TensorMap& map, ptx::Coordinates at, uint32 /*offset*/) { ptx::prefetch_box(map, at); });

@@ -67,6 +67,4 @@ void store_matrices(uint32 address, const uint32 (&pairs)[count]) {
   simulator::instructions::store_matrices(address, pairs, count, transposed);
 }
 
-inline void prefetch_global(const void* /*pointer*/) {}
-
 }  // namespace tilemul::device::ptx
