@@ -106,6 +106,10 @@ class ListPlan {
     }
     if (requests.size() > 1) executable_ = backend_.build_list(requests);
     if (!executable_) together_.clear();
+    if (executable_ && settings.log) {
+      runtime::warn(concat("one plan for a list of ", requests.size(), ", the first ",
+                           runtime::request_text(requests[0])));
+    }
     for (std::size_t entry = 0; entry < calls.size(); ++entry) {
       if (std::ranges::binary_search(together_, entry)) continue;
       const Description& call = calls[entry];

@@ -48,6 +48,7 @@ def saved(tmp_path):
         "Shape\n16x4096x1024\n1 X 2 X 3\n",
         "My shapes\n16x4096x1024\n1\N{MULTIPLICATION SIGN}2\N{MULTIPLICATION SIGN}3\n",
         "70B layers\n16,4096,1024\n1,2,3,\n",
+        "16x4096x1024,\n1x2x3,\n",
         "16 4096 1024\n1 2 3\n",
     ],
 )
@@ -59,6 +60,9 @@ def test_a_list_may_have_names_and_groups_and_says_what_it_ignores(saved):
     with pytest.warns(UserWarning, match="line 1.*dtype"):
         shapes = read_list(saved('Name,Shape,Experts,dtype\n"up, gate",8x2x3,4,f16\n,1x2x3x5,,\n'))
     assert shapes == [Shape(8, 2, 3, 4, "up, gate"), Shape(1, 2, 3, 5)]
+    assert read_list(saved("8x2x3,up\n")) == [Shape(8, 2, 3, name="up")]
+    with pytest.warns(UserWarning, match="line 3 is a total"):
+        assert len(read_list(saved("name,m,n,k\nup,1,2,3\nTotal,1,2,3\n"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -74,7 +78,7 @@ def test_a_list_may_have_names_and_groups_and_says_what_it_ignores(saved):
         ("m,n,k,K\n", "line 1: the column k is there twice"),
         ("1x2\n1x2x3\n", "line 1: '1x2' is not a shape"),
         ("l6,2,3\n1,2,3\n", "line 1: M is 'l6'"),
-        ("1,2,3\ntotal\n", "line 2"),
+        ("1,2,3\nthe end\n", "line 2"),
         ("", "lists no shape"),
         (b"PK\3\4\0\0", "not a text file"),
     ],
@@ -108,15 +112,21 @@ def test_gpt_oss(saved):
 
 def test_deepseek(saved):
     config = {
-
-            "model_type": "deepseek_v3",
-            "hidden_size": 7168,
-            "vocab_size": 129280,
-            "num_attention_heads": 128
-        ,
-        "q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64,
-        "v_head_dim": 128, "intermediate_size": 18432, "first_k_dense_replace": 3, "n_shared_experts": 1,
-        "moe_intermediate_size": 2048, "n_routed_experts": 256, "num_experts_per_tok": 8,
+        "model_type": "deepseek_v3",
+        "hidden_size": 7168,
+        "vocab_size": 129280,
+        "num_attention_heads": 128,
+        "q_lora_rank": 1536,
+        "kv_lora_rank": 512,
+        "qk_nope_head_dim": 128,
+        "qk_rope_head_dim": 64,
+        "v_head_dim": 128,
+        "intermediate_size": 18432,
+        "first_k_dense_replace": 3,
+        "n_shared_experts": 1,
+        "moe_intermediate_size": 2048,
+        "n_routed_experts": 256,
+        "num_experts_per_tok": 8,
     }
     attention = {(2112, 7168), (24576, 1536), (32768, 512), (7168, 16384)}
     dense = {(36864, 7168), (7168, 18432), (4096, 7168), (7168, 2048), (256, 7168), (129280, 7168)}

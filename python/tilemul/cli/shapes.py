@@ -97,7 +97,7 @@ def _split(lines: list[str]) -> tuple[int | None, list[tuple[int, list[str]]]]:
                 return place, rows
     for rows in tables:
         first = next((cells for _, cells in rows if _starts_with_extent(cells)), [])
-        if len(first) >= 3 or (first and _TIMES.search(first[0])):
+        if len(first) >= 3 or (first and re.fullmatch(r"[^,;|]*[0-9]", first[0]) and _TIMES.search(first[0])):
             return None, rows
     return None, tables[2]
 
@@ -115,6 +115,8 @@ def _check_header(header: list[str], where: str) -> None:
 def _shape_of(cells: list[str], header: list[str] | None) -> Shape:
     while not cells[-1]:
         cells = cells[:-1]
+    if header is None and len(cells) == 2 and _TIMES.search(cells[0]) and not cells[1].isdigit():
+        header = ["shape", "name"]
     if header is None:
         return parse_shape("x".join(cells))
     if len(cells) > len(header):
@@ -143,6 +145,8 @@ def read_list(path: Path) -> list[Shape]:
             if place is not None and _is_header(cells):
                 header = list(map(_column_of, cells))
                 _check_header(header, where)
+            elif shapes and cells[0].lower().rstrip(":") in ("total", "sum"):
+                warnings.warn(f"{where} is a total, and is not read", stacklevel=1)
             elif header or shapes or _starts_with_extent(cells) or sum(map(str.isdigit, cells)) >= 2:
                 shapes.append(_shape_of(cells, header))
         except ValueError as error:
