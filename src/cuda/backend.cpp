@@ -102,6 +102,17 @@ class CudaBackend final : public Backend {
     return driver_->time(device.index, rounds, work);
   }
 
+  // The likeliest widths come first. They are run-time values, so none needs another kernel compiled.
+  std::vector<std::string> tile_orders(const Request& /*request*/, std::string_view kernel) override {
+    KernelConfig config = parse_kernel_name(kernel);
+    std::vector<std::string> names;
+    for (const int band : {8, 16, 4, 32, 2, 1}) {
+      config.band = band;
+      names.push_back(name(config));
+    }
+    return names;
+  }
+
  private:
   // All but the kernels.
   Loaded resolve(const Request& request, std::string_view kernel) {
