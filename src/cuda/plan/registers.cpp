@@ -47,8 +47,9 @@ int loop_registers(const Constants& kernel) {
     const int scales = (kernel.left_scales.slots > 0 ? 3 : 0) + (right.slots == 0 ? 0
                                                                  : right.run == 1 ? 8
                                                                                   : right.entries + 1);
-    return count + kernel.scratch_sets * (kernel.mma_columns / 2 + scales +
-                                          (kernel.feed == Feed::sparse ? 2 * kernel.batch_mmas : 0));
+    return count - 5 +
+           kernel.scratch_sets *
+               (kernel.mma_columns / 2 + scales + (kernel.feed == Feed::sparse ? 2 * kernel.batch_mmas : 0));
   }
   if (kernel.feed == Feed::sparse) count += 2 * kernel.row_blocks * (kernel.batch_mmas + 1);
   if (kernel.feed == Feed::decoded) {

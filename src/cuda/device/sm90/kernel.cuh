@@ -153,8 +153,9 @@ __forceinline__ void run_block(const Choose<kernel.is_list, ListParams, Params>&
     ptx::let_next_kernel_start();
     if constexpr (multicast_blocks<kernel> != 1) ring.drain();
   } else if constexpr (kernel.has_loaders) {
-    for_each_problem(problems,
-                     [&](const Params& params) { load<kernel>(params, ring, warp - producer_warp - 1); });
+    const uint32 loader = warp - producer_warp - 1;
+    uint32 turn = loader;
+    for_each_problem(problems, [&](const Params& params) { load<kernel>(params, ring, loader, turn); });
   }
 }
 

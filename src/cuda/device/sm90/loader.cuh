@@ -1,8 +1,7 @@
 // The loaders: the producer's three spare warps, which bring what TMA cannot address. That is scales of any
 // type and strides, and rows that are gathered through an index.
 //
-// Each loader serves every third stage of the ring, so it sees every phase of those stages' barriers, and has
-// three steps' time for its loads.
+// Each loader serves every third step, and so has three steps' time for its loads.
 #pragma once
 
 #include "cuda/device/common/decoder.cuh"
@@ -17,14 +16,17 @@ __forceinline__ uint32 address_of_scale(uint32 stage, uint32 slot, uint32 entry,
          (((of_zero ? scales.slots : 0) + slot) * scales.entries + entry) * 4;
 }
 
-// One operand's scales for one step, on their way from global to shared memory.
+// One operand's scales for one tile, on their way from global to shared memory. The consumers leave a loader
+// few turns to issue, so all that can be is worked out once for the tile.
 template <Constants kernel, bool is_right>
 class ScaleCopy {
  public:
   // What lies beyond an edge gets the last scale, so that nothing outside the array is read.
-  __forceinline__ ScaleCopy(const Params& params, Position origin, uint32 step) {
+  __forceinline__ ScaleCopy(const Params& params, Position origin)
+      : source_(is_right ? params.right_scales : params.left_scales),
+        first_scale_(factors_of<T>(source_.scales, origin)),
+        first_zero_(factors_of<uint8>(params.zeros, origin)) {
     constexpr int extent = is_right ? kernel.tiling().columns : kernel.tiling().rows;
-    const StagedScaleParams& source = is_right ? params.right_scales : params.left_scales;
 #pragma unroll
     for (int i = 0; i < lane_entries; ++i) {
       const int32 place =
@@ -33,16 +35,26 @@ class ScaleCopy {
       int32 line = least((is_right ? origin.column : origin.row) + place - (up ? extent : 0),
                          (is_right ? origin.end_column : origin.end_row) - 1);
       if constexpr (is_right == kernel.swapped) line = source_row<kernel.formula>(params.epilogue, line);
-      const T* const first = factors_of<T>(source.scales, origin, line, up);
+      line_blocks_[i] = block_of(source_.scales, line, up);
+    }
+  }
+
+  __forceinline__ void fetch(const Params& params, uint32 step) {
 #pragma unroll
-      for (int slot = 0; slot < scales.slots; ++slot) {
-        const uint32 k = step * kernel.dealing.step_depth + slot * scales.slot_depth;
-        const uint32 block = least(source.block_depth.quotient(k), source.last_block);
-        scales_[slot][i] = ptx::load_global(first + block * source.scales.depth_stride);
-        if constexpr (has_zeros) {
-          zeros_[slot][i] = ptx::load_global(factors_of<uint8>(params.zeros, origin, line, up) +
-                                             block * params.zeros.depth_stride);
-        }
+    for (int slot = 0; slot < scales.slots; ++slot) {
+      const uint32 k = step * kernel.dealing.step_depth + slot * scales.slot_depth;
+      const uint32 block = least(source_.block_depth.quotient(k), source_.last_block);
+      const auto load = [&]<class Factor>(const Factor* first, const Factors& factors, int i) {
+        // In this form an address takes two instructions. The compiler's own takes six.
+        const auto* const line =
+            ptx::opaque(reinterpret_cast<const uint8*>(first + block * factors.depth_stride));
+        const int64 line_bytes = ptx::opaque(factors.line_stride * int64{sizeof(Factor)});
+        return ptx::load_global(reinterpret_cast<const Factor*>(line + line_blocks_[i] * line_bytes));
+      };
+#pragma unroll
+      for (int i = 0; i < lane_entries; ++i) {
+        scales_[slot][i] = load(first_scale_, source_.scales, i);
+        if constexpr (has_zeros) zeros_[slot][i] = load(first_zero_, params.zeros, i);
       }
     }
   }
@@ -81,6 +93,10 @@ class ScaleCopy {
     }
   }
 
+  const StagedScaleParams& source_;
+  const T* first_scale_;
+  const uint8* first_zero_;
+  uint32 line_blocks_[greatest(lane_entries, 1)];
   T scales_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
   uint8 zeros_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
 };
@@ -145,18 +161,27 @@ class Gather {
   uint32 rows_[lane_rows] = {};
 };
 
+// `turn` counts down to the loader's next step.
 template <Constants kernel>
-__forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loader) {
+__forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loader, uint32& turn) {
+  // A barrier's parity tells only one lap from the next. A loader is never further ahead than that if stages
+  // are released in order, and there are three. Otherwise it keeps to its own stages, and so sees all their
+  // phases.
+  constexpr bool keeps_stages = kernel.pingpong || kernel.stages < loader_warps;
   ptx::wait_for_previous_kernel();
   Itinerary<kernel.dealing> itinerary(params.work);
   for (Work work{}; itinerary.next(work);) {
     const Position origin = itinerary.origin(work);
     const Gather<kernel> gather(params, origin);
+    ScaleCopy<kernel, false> left(params, origin);
+    ScaleCopy<kernel, true> right(params, origin);
 #pragma unroll 1
     for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
-      if (ring.stage() % loader_warps != loader) continue;
-      const ScaleCopy<kernel, false> left(params, origin, step);
-      const ScaleCopy<kernel, true> right(params, origin, step);
+      const bool is_mine = keeps_stages ? ring.stage() % loader_warps == loader : turn == 0;
+      turn = turn == 0 ? loader_warps - 1 : turn - 1;
+      if (!is_mine) continue;
+      left.fetch(params, step);
+      right.fetch(params, step);
       ring.wait_until_empty();
       gather.copy(params, step, ring);
       const int32 depth = work.depth - static_cast<int32>(step) * kernel.dealing.step_depth;
