@@ -25,7 +25,7 @@ class Phantoms {
 
   MutableView dense(const Axes& shape, DType dtype) { return {next_address(), dtype, shape, device_}; }
 
-  // `recipe` is a tilemul.cli.layers.Recipe.
+  // `recipe` is a tilemul._recipes.Recipe.
   Operand operand(const Axes& shape, nb::handle recipe) {
     const auto text = [recipe](const char* field) { return nb::cast<std::string>(recipe.attr(field)); };
     const auto [rows, columns] = nb::cast<std::pair<std::int64_t, std::int64_t>>(recipe.attr("block"));

@@ -10,9 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import tilemul as tm
+from tilemul._recipes import FORMATS
 from tilemul.bench import cases, conversions, export, machines, timing
 from tilemul.bench.check import fault_of
-from tilemul.bench.formats import FORMATS
 from tilemul.bench.libraries import NumPyLibrary, TorchLibrary
 from tilemul.bench.operands import Operands
 from tilemul.cli import app

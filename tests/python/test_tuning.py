@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 import tilemul as tm
 from support import integers, run_python
-from tilemul.bench.formats import FORMATS as CONVERSIONS
+from tilemul._recipes import FORMATS
 from tilemul.cli import app
-from tilemul.cli.layers import FORMATS, Variant
+from tilemul.cli.layers import Variant
 from tilemul.cli.shapes import Shape
 
 
@@ -27,9 +27,9 @@ def command(line, status=0):
 @pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"dense"}))
 def test_a_format_stands_for_what_the_conversions_make(name):
     x, w = (integers(rows, 328).astype(np.float16) for rows in (5, 136))
-    conversion = CONVERSIONS[name]
-    real = tm.explain(conversion.of_x(x) if conversion.of_x else x, conversion.of_w(w).mT)
-    text, _ = Variant(name, "f16", None, False, -1).layer(Shape(5, 136, 328)).explain(None)
+    of_x, of_w = FORMATS[name]
+    real = tm.explain(of_x.convert(x), of_w.convert(w).mT)
+    text, _ = Variant(name, "fp16", None, False, -1).layer(Shape(5, 136, 328)).explain(None)
     assert text == repr(real)
 
 

@@ -7,24 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
-from tilemul.bench.formats import FORMATS
+from tilemul._recipes import DTYPES, FORMATS, Precision
 
 Shape = tuple[int, ...]  # M, N and K, and for a grouped multiply also G.
 
 # How x and w are stored, in the letters of row-major BLAS: "nt" is x @ w.T, with x [M, K] and w [N, K].
 Layout = Literal["nt", "nn", "tn", "tt"]
-Precision = Literal["bf16", "fp16", "tf32", "int8", "f32", "f64"]
 # "plain" is tilemul itself with none of the case's options, which shows what those options cost.
 Baseline = Literal["peer", "plain", "cusparselt"]
 
-DTYPE_NAMES: dict[Precision, str] = {
-    "bf16": "bfloat16",
-    "fp16": "float16",
-    "tf32": "float32",
-    "int8": "int8",
-    "f32": "float32",
-    "f64": "float64",
-}
 ELEMENT_BYTES = {"int8": 1, "bfloat16": 2, "float16": 2, "float32": 4, "int32": 4, "float64": 8}
 GATED_ACTIVATIONS = ("swiglu", "geglu", "swiglu_clamped")
 
@@ -35,9 +26,7 @@ class Variant:
 
     precision: Precision = "bf16"
     layout: Layout = "nt"
-    format: str | None = (
-        None  # A key of FORMATS. `precision` is then that of the dense arrays and the result.
-    )
+    format: str = "dense"  # With another of FORMATS, `precision` is that of the dense arrays and the result.
     gradient: bool = False  # Of the experts' weights, dy.T @ x, in place of the forward product.
     fast_accum: bool = False
     reduction: str = "deterministic"
@@ -47,13 +36,13 @@ class Variant:
     baseline: Baseline = "peer"
 
     def __post_init__(self) -> None:
-        if self.format and self.dtype in ("int8", "float64"):
+        if not self.is_dense and self.dtype in ("int8", "float64"):
             raise ValueError(
                 f"--format {self.format} cannot be made from {self.precision}; choose --dtype bf16"
             )
         if self.fast_accum and not self.is_8_bit:
             raise ValueError("--fast-accum is for FP8 sums; add a format such as --format fp8-row")
-        if self.gradient and (self.format or self.has_epilogue or self.layout != "nt"):
+        if self.gradient and (not self.is_dense or self.has_epilogue or self.layout != "nt"):
             raise ValueError("--gradient takes no --format, --layout, --bias or --activation")
         if self.baseline == "cusparselt" and self.format not in ("sparse", "sparse-fp8"):
             raise ValueError("--baseline cusparselt needs --format sparse or sparse-fp8")
@@ -61,11 +50,15 @@ class Variant:
     @property
     def is_8_bit(self) -> bool:
         """Whether x is quantised as well as w."""
-        return self.format is not None and FORMATS[self.format].of_x is not None
+        return bool(FORMATS[self.format][0].scaled)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.format == "dense"
 
     @property
     def dtype(self) -> str:
-        return DTYPE_NAMES[self.precision]
+        return DTYPES[self.precision]
 
     @property
     def out_dtype(self) -> str:
@@ -91,8 +84,8 @@ class Variant:
 
     def __str__(self) -> str:
         words = [
-            self.format,
-            (self.precision != "bf16" or not self.format) and self.precision,
+            not self.is_dense and self.format,
+            (self.precision != "bf16" or self.is_dense) and self.precision,
             self.gradient and "gradient",
             self.fast_accum and "fast_accum",
             self.layout != "nt" and self.layout,
@@ -154,9 +147,9 @@ class Case:
     def plain(self) -> "Case":
         return replace(self, variant=self.variant.plain())
 
-    def in_format(self, name: str | None) -> "Case":
+    def in_format(self, name: str) -> "Case":
         """The case as a peer with another format computes it."""
-        fast_accum = self.variant.fast_accum and name is not None
+        fast_accum = self.variant.fast_accum and name != "dense"
         return replace(self, variant=replace(self.variant, format=name, fast_accum=fast_accum))
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tilemul._frameworks import to_float64
 from tilemul._operands import Operand
+from tilemul._recipes import FORMATS
 from tilemul.bench.cases import GATED_ACTIVATIONS, Case
 from tilemul.bench.libraries import activate
 from tilemul.bench.operands import Entrant, Operands
@@ -68,7 +69,7 @@ def _sum_error(case: Case) -> float:
     error: float = _SUM_ERROR[variant.precision]
     if variant.is_8_bit:
         error = _FP8_SUM_ERROR[variant.fast_accum]
-    if variant.format == "mxfp8" or str(variant.format).endswith("-weights"):
+    if variant.format == "mxfp8" or FORMATS[variant.format][1].packed:
         # Scales and decoded weights may be rounded. A long sum evens those errors out.
         error += 2 * rounding * min(1, 8 * case.k**-0.5)
     return error + rounding if variant.reduction == "reduced_precision" and error else error

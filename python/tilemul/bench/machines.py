@@ -11,9 +11,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import tilemul as tm
+from tilemul._recipes import FORMATS, Precision
 from tilemul.bench import timing
-from tilemul.bench.cases import Case, Precision, Variant
-from tilemul.bench.formats import FORMATS
+from tilemul.bench.cases import Case, Variant
 from tilemul.bench.libraries import Library, NumPyLibrary, TorchLibrary
 from tilemul.bench.operands import Operands
 from tilemul.bench.peers import peer_of
@@ -91,8 +91,7 @@ class Gpu(Machine):
     def peak_operations_per_second(self, variant: Variant) -> float:
         datasheet_sms, datasheet_bf16 = 132, 989e12
         relative = {"bf16": 1, "fp16": 1, "tf32": 1 / 2, "int8": 2}.get(variant.precision, 67 / 989)
-        if variant.format:
-            relative *= FORMATS[variant.format].peak_ratio
+        relative *= (2 if variant.is_8_bit else 1) * (2 if FORMATS[variant.format][1].sparse else 1)
         return float(datasheet_bf16 * relative * self._properties.multi_processor_count / datasheet_sms)
 
     def measure_bandwidth(self) -> float:
@@ -119,9 +118,8 @@ class Cpu(Machine):
     def library(self, case: Case) -> Library:
         # PyTorch's float32 and float64 go to MKL, which is slow on other makers' processors.
         variant = case.variant
-        if variant.dtype in ("float32", "float64") and not (
-            variant.has_epilogue or variant.format or case.groups
-        ):
+        is_plain = variant.is_dense and not variant.has_epilogue and not case.groups
+        if variant.dtype in ("float32", "float64") and is_plain:
             return NumPyLibrary()
         library = TorchLibrary("cpu")
         import torch

@@ -13,8 +13,8 @@ from typing import Any
 
 import tilemul as tm
 from tilemul._operands import Operand
+from tilemul._recipes import FORMATS
 from tilemul.bench.cases import Case
-from tilemul.bench.formats import FORMATS, Conversion
 from tilemul.bench.libraries import Library
 
 
@@ -80,17 +80,14 @@ class Operands:
     def dense_copies(self) -> list[Any]:
         return self.copies_of(self.b)
 
-    def converted(self, of_x: Conversion | None, of_w: Conversion) -> tuple[Any, Any]:
-        return of_x(self.a) if of_x else self.a, of_w(self.b.mT).mT
+    def converted(self, format: str) -> tuple[Any, Any]:
+        of_x, of_w = FORMATS[format]
+        return of_x.convert(self.a), of_w.convert(self.b.mT).mT
 
     def ours(self, case: Case) -> tuple[str, Entrant]:
         """Compile tilemul's kernel for `case`, which has these operands, and return its name too."""
-        if case.variant.format is None:
-            a, b, copies = self.a, self.b, self.dense_copies
-        else:
-            recipe = FORMATS[case.variant.format]
-            a, b = self.converted(recipe.of_x, recipe.of_w)
-            copies = self.copies_of(b)
+        a, b = self.converted(case.variant.format)
+        copies = self.dense_copies if case.variant.is_dense else self.copies_of(b)
         keywords = {"out": self.out(case), **case.variant.keywords(self.bias)}
         if case.groups:
             keywords["offsets"] = self.offsets

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tilemul as tm
+from tilemul._recipes import FORMATS
 from tilemul.bench.cases import Case
-from tilemul.bench.formats import fp8_per_tensor
 from tilemul.bench.libraries import Library, activate
 from tilemul.bench.operands import Entrant, Operands
 
@@ -29,7 +29,7 @@ def _plus(product: Any, bias: Any) -> Any:
 
 
 def _dense(operands: Operands) -> Entrant:
-    case, bias, out = operands.case.in_format(None), _bias(operands), operands.out(operands.case.plain())
+    case, bias, out = operands.case.in_format("dense"), _bias(operands), operands.out(operands.case.plain())
 
     def product(weights: Any) -> Any:
         return operands.library.multiply(operands.a, weights, bias, out)
@@ -44,7 +44,7 @@ def _grouped(operands: Operands) -> Entrant:
         return _plus(torch._grouped_mm(operands.a, weights, operands.offsets), _bias(operands))
 
     return _with_activation(
-        operands.case.in_format(None), operands.a, operands.b, operands.dense_copies, product
+        operands.case.in_format("dense"), operands.a, operands.b, operands.dense_copies, product
     )
 
 
@@ -52,7 +52,7 @@ def _fp8_per_tensor(operands: Operands) -> Entrant:
     import torch
 
     case, out = operands.case.in_format("fp8-tensor"), operands.out(operands.case.plain())
-    a, b = operands.converted(fp8_per_tensor, fp8_per_tensor)
+    a, b = operands.converted("fp8-tensor")
     keywords = {"bias": _bias(operands), "out_dtype": out.dtype, "use_fast_accum": case.variant.fast_accum}
 
     def product(weights: Any) -> Any:
@@ -72,7 +72,8 @@ def _cusparselt(operands: Operands) -> Entrant:
     case = operands.case
     x, w, out_dtype = operands.a, tm.prune(operands.b.mT), None
     if case.variant.is_8_bit:
-        x, w, out_dtype = fp8_per_tensor(x).data, fp8_per_tensor(w).data, operands.bias.dtype
+        fp8, _ = FORMATS["fp8-tensor"]
+        x, w, out_dtype = fp8.convert(x).data, fp8.convert(w).data, operands.bias.dtype
     compressed = torch._cslt_compress(w)
     arguments = (x.mT, _bias(operands), None, out_dtype, False)  # ..., alpha, out_dtype, transpose_result
     key = (str(case), x.dtype, x.stride(), case.variant.bias)

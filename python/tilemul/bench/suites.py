@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from tilemul.bench.cases import Group, Layout, Precision, Shape, Variant
+from tilemul._recipes import Precision
+from tilemul.bench.cases import Group, Layout, Shape, Variant
 
 
 def _layers(rows: Iterable[int], layers: Iterable[tuple[int, int]]) -> tuple[Shape, ...]:

@@ -6,15 +6,14 @@ from typing import Annotated, Any, cast, get_args
 
 import typer
 
+from tilemul._recipes import DTYPES, FORMATS, REDUCTIONS, Precision
 from tilemul.bench import cases, export, timing
-from tilemul.bench.formats import FORMATS
 from tilemul.bench.suites import CLAIMS, SUITE_FAMILIES, SUITES, claimed_groups
 from tilemul.cli.options import choice
 from tilemul.cli.problems import ListOption, ModelOption, ShapeOption, TokensOption, read_problems
 from tilemul.cli.shapes import Shape
 
 _SELF_CONTAINED = (*CLAIMS, "conversions", "latency", "all")
-_REDUCTIONS = ("deterministic", "batch_invariant", "reduced_precision")
 _ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", *cases.GATED_ACTIVATIONS)
 
 Names = list[str] | None
@@ -38,16 +37,14 @@ def bench(
     listing: ListOption = None,
     model: ModelOption = None,
     tokens: TokensOption = None,
-    dtypes: Annotated[
-        Names, choice("--dtype", get_args(cases.Precision), "Default: bf16, but f32 for dense on a CPU.")
-    ] = None,
+    dtypes: Annotated[Names, choice("--dtype", DTYPES, "Default: bf16, but f32 for dense on a CPU.")] = None,
     formats: Annotated[Names, choice("--format", FORMATS, "Convert our operands from --dtype.")] = None,
     layouts: Annotated[
         Names, choice("--layout", get_args(cases.Layout), "Default: nt, which is x @ w.T.")
     ] = None,
     gradient: Annotated[bool, typer.Option("--gradient", help="Race the experts' weight gradient.")] = False,
     fast_accum: Annotated[bool, typer.Option("--fast-accum", help="For both sides' FP8 sums.")] = False,
-    reduction: Annotated[str | None, choice("--reduction", _REDUCTIONS, "For both sides.")] = None,
+    reduction: Annotated[str | None, choice("--reduction", REDUCTIONS, "For both sides.")] = None,
     activation: Annotated[
         str | None, choice("--activation", _ACTIVATIONS, "Fused for us, separate for the peer.")
     ] = None,
@@ -104,12 +101,11 @@ def bench(
         machine = open_machine(device, threads)
         if sample_ms:
             machine.sample_seconds = sample_ms / 1e3
-        format_names: list[str | None] = [*formats] if formats else [None]
         is_dense = not (formats or named_shapes.keys() & {"experts", "grouped shapes"})
         variants = [
-            cases.Variant(cast(cases.Precision, precision), cast(cases.Layout, layout), name, **options)
+            cases.Variant(cast(Precision, precision), cast(cases.Layout, layout), name, **options)
             for precision in dtypes or [machine.default_precision if is_dense else "bf16"]
-            for name in format_names
+            for name in formats or ["dense"]
             for layout in layouts or ["nt"]
         ]
         on_gpu = machine.device != "cpu"

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -13,48 +13,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import tilemul as tm
 from tilemul import _native
+from tilemul._recipes import DTYPES, FORMATS, REDUCTIONS
 from tilemul.cli.options import choice
 from tilemul.cli.shapes import Shape
-
-
-class Recipe(NamedTuple):
-    """How one operand is stored. The default is dense."""
-
-    scaled: str = ""  # The dtype of its elements.
-    block: tuple[int, int] = (-1, -1)
-    scale_dtype: str = "float32"
-    packed: str = ""
-    sparse: bool = False
-
-
-_FP8 = "float8_e4m3fn"
-_MXFP8 = Recipe(_FP8, (1, 32), "float8_e8m0fnu")
-
-# Of x and of w.
-FORMATS = {
-    "dense": (Recipe(), Recipe()),
-    "fp8-tensor": (Recipe(_FP8), Recipe(_FP8)),
-    "fp8-row": (Recipe(_FP8, (1, -1)), Recipe(_FP8, (1, -1))),
-    "fp8-block": (Recipe(_FP8, (1, 128)), Recipe(_FP8, (128, 128))),
-    "mxfp8": (_MXFP8, _MXFP8),
-    "int8-row": (Recipe("int8", (1, -1)), Recipe("int8", (1, -1))),
-    "int4-weights": (Recipe(), Recipe(packed="int4", block=(1, 128))),
-    "int8-weights": (Recipe(), Recipe(packed="int8", block=(1, -1))),
-    "fp8-weights": (Recipe(), Recipe(packed=_FP8, block=(1, -1))),
-    "mxfp4-weights": (Recipe(), Recipe(packed="mxfp4", block=(1, 32))),
-    "nvfp4-weights": (Recipe(), Recipe(packed="nvfp4", block=(1, 16))),
-    "sparse": (Recipe(), Recipe(sparse=True)),
-    "sparse-fp8": (Recipe(_FP8), Recipe(_FP8, sparse=True)),
-}
-DTYPES = {
-    "bf16": "bfloat16",
-    "f16": "float16",
-    "f32": "float32",
-    "tf32": "float32",
-    "f64": "float64",
-    "int8": "int8",
-}
-REDUCTIONS = ("deterministic", "batch_invariant", "reduced_precision")
 
 FormatOption = Annotated[str, choice("--format", FORMATS, "How the operands are stored. Default: dense.")]
 DTypeOption = Annotated[str, choice("--dtype", DTYPES, "Of what is not quantised. Default: bf16.")]
