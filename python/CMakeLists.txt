@@ -6,11 +6,11 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/arguments.cpp binding/arrays.cpp binding/call.cpp binding/config.cpp binding/convert.cpp
-  binding/framework.cpp binding/many.cpp binding/module.cpp binding/torch.cpp binding/tuning.cpp)
+  binding/framework.cpp binding/many.cpp binding/module.cpp binding/torch.cpp binding/tuning.cpp binding/verify.cpp)
 if(TARGET nanobind-static)
   target_compile_options(nanobind-static PRIVATE -w) # Its own sources do not meet our warning flags.
 endif()
-target_link_libraries(tilemul_python PRIVATE tilemul::tilemul)
+target_link_libraries(tilemul_python PRIVATE tilemul::tilemul tilemul_conformance_cases)
 target_include_directories(tilemul_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 # Exporting only the module's entry point lets the library's calls to itself skip the symbol table.
 target_link_options(tilemul_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)

@@ -8,6 +8,7 @@
 #include "tilemul/error.hpp"
 #include "tilemul/version.hpp"
 #include "tuning.hpp"
+#include "verify.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -180,6 +181,7 @@ void define_module(nb::module_& module) {
   define_config(module);
   define_tuning(module);
   define_conversions(module);
+  define_verification(module);
 }
 
 }  // namespace

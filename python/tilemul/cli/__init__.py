@@ -11,6 +11,7 @@ from tilemul.cli.explain import explain
 from tilemul.cli.info import info
 from tilemul.cli.precompile import precompile
 from tilemul.cli.tune import tune
+from tilemul.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -20,5 +21,5 @@ def main() -> None:
     """Matrix multiplies for neural networks."""
 
 
-for command in (info, bench, tune, precompile, explain, cache):
+for command in (info, verify, bench, tune, precompile, explain, cache):
     app.command()(command)

@@ -19,7 +19,7 @@ void check_all(Exam& exam, std::vector<Case> cases) {
     if (spec.n == 1) spec.n = 150;
     if (spec.k == 1) spec.k = 395;
     if (spec.max_sms == 0) spec.max_sms = 2;
-    exam.check_if_served(turn % 3 == 2 ? spec : with_whole_lines(spec));
+    exam.check(turn % 3 == 2 ? spec : with_whole_lines(spec));
   }
 }
 

@@ -55,6 +55,8 @@ class Faults {
 std::vector<config::Change> settings_for(const Target& target, std::int64_t max_sms) {
   using config::Scope;
   std::vector<config::Change> changes{{"isa", target.isa, Scope::cpu}, {"max_sms", max_sms, Scope::cuda}};
+  // Tuning would take far longer than the cases, and fill the user's table with their shapes.
+  for (const Scope scope : {Scope::cpu, Scope::cuda}) changes.push_back({"autotune", false, scope});
   if (max_sms != 0) changes.push_back({"num_threads", max_sms, Scope::cpu});
   return changes;
 }
