@@ -20,12 +20,16 @@ target_sources(
           expansion.cpp
           kernel_store.cpp
           launch.cpp
+          library_search.cpp
           nvrtc.cpp
           nvrtc_search.cpp
           offline_driver.cpp
           driver_calls.cpp
           sm90_params.cpp
           system_driver.cpp
+          cublaslt/library.cpp
+          cublaslt/offer.cpp
+          cublaslt/product.cpp
           plan/architecture.cpp
           plan/arrays.cpp
           plan/blueprint.cpp

@@ -5,6 +5,7 @@
 
 #include "core/kernel_filter.hpp"
 #include "core/text.hpp"
+#include "cuda/cublaslt/offer.hpp"
 #include "cuda/executable.hpp"
 #include "cuda/expansion.hpp"
 #include "cuda/kernel_store.hpp"
@@ -20,7 +21,9 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::shared_ptr<Driver> driver, std::shared_ptr<Compiler> compiler)
-      : driver_(std::move(driver)), store_(driver_, std::move(compiler)) {}
+      : driver_(std::move(driver)),
+        store_(driver_, std::move(compiler)),
+        cublaslt_(cublaslt::make_system_library(driver_)) {}
 
   std::vector<Device> devices() override {
     std::vector<Device> found;
@@ -38,17 +41,23 @@ class CudaBackend final : public Backend {
 
   Ranking rank(const Request& request, Search search) override {
     const Hardware& gpu = hardware(request.problem.device.index);
-    if (const auto reason = refusal_of(request, gpu))
-      return {.candidates = {}, .refusals = {{"sm90_*", *reason}}};
-    return planner_.rank(make_task(request, gpu), search);
+    const auto reason = refusal_of(request, gpu);
+    Ranking ranking =
+        reason ? Ranking{{}, {{"sm90_*", *reason}}} : planner_.rank(make_task(request, gpu), search);
+    cublaslt::offer(*cublaslt_, request, gpu, search, ranking);
+    return ranking;
   }
 
   Candidate find(const Request& request, std::string_view kernel) override {
+    if (kernel == cublaslt::kernel_name) {
+      return cublaslt::find(*cublaslt_, request, hardware(request.problem.device.index));
+    }
     const Loaded found = resolve(request, kernel);
     return {name(found.config), estimate_seconds(workload_of(found.task, found.config, found.blueprint))};
   }
 
   std::unique_ptr<Executable> build(const Request& request, std::string_view kernel) override {
+    if (kernel == cublaslt::kernel_name) return cublaslt::build(*cublaslt_, request);
     return make_executable(load(resolve(request, kernel), request.settings));
   }
 
@@ -104,6 +113,7 @@ class CudaBackend final : public Backend {
 
   // The likeliest widths come first. They are run-time values, so none needs another kernel compiled.
   std::vector<std::string> tile_orders(const Request& /*request*/, std::string_view kernel) override {
+    if (kernel == cublaslt::kernel_name) return {};
     KernelConfig config = parse_kernel_name(kernel);
     std::vector<std::string> names;
     for (const int band : {8, 16, 4, 32, 2, 1}) {
@@ -156,6 +166,7 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<Driver> driver_;
   KernelStore store_;
+  std::unique_ptr<cublaslt::Library> cublaslt_;
   Planner planner_;
   std::mutex mutex_;
   std::map<int, Hardware> hardware_;

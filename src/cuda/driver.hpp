@@ -12,6 +12,7 @@
 
 #include "cuda/plan/hardware.hpp"
 #include "tilemul/device.hpp"
+#include "tilemul/error.hpp"
 
 namespace tilemul::cuda {
 
@@ -60,6 +61,11 @@ class Driver {
 
   virtual void launch(int device, KernelHandle kernel, const LaunchShape& shape, const void* parameters,
                       std::size_t parameter_bytes, Stream stream) = 0;
+
+  // Runs calls into another of NVIDIA's libraries, with the device bound. A driver with no real GPU refuses.
+  virtual void in_context(int /*device*/, const std::function<void()>& /*calls*/) {
+    throw Error(ErrorCode::unsupported, "it needs NVIDIA's own driver");
+  }
 
   [[nodiscard]] virtual void* allocate(int device, std::size_t bytes, Stream stream) = 0;
   virtual void release(int device, void* memory, Stream stream) noexcept = 0;

@@ -143,6 +143,13 @@ class SystemDriver final : public Driver {
     check(api_, api_.launch(&config, kernel, &parameters, nullptr), "launching a kernel");
   }
 
+  // The library may load its kernels at any call.
+  void in_context(int device, const std::function<void()>& calls) override {
+    const Binding binding = bind_device(device);
+    const OutsideCapture outside(api_);
+    calls();
+  }
+
   void* allocate(int device, std::size_t bytes, Stream stream) override {
     const Binding binding = bind_device(device);
     abi::Handle pool = state_of(device).pool.get([&] { return make_pool(device); });

@@ -109,6 +109,16 @@ def test_graph_outlives_its_plan_its_thread_and_its_sibling(torch, product):
     assert all((bystander == 7).all() for bystander in bystanders)
 
 
+def test_cublaslt_runs_on_a_new_thread_and_in_a_graph(torch):
+    """PyTorch has loaded the library, so it must be found. The long K invites a split, and so a workspace."""
+    x, w = whole_numbers(torch, 32, 16384), whole_numbers(torch, 48, 16384)
+    graph, y = in_new_thread(capture, torch, lambda: tm.linear(x, w, kernel="cublaslt"))
+    check_replays(torch, graph, x, w, y)
+    with tm.config.patch(allow="cublaslt"):
+        assert [name for name, _ in tm.explain(x, w.T).candidates] == ["cublaslt"]
+        assert torch.equal(tm.linear(x, w), exact(x, w))
+
+
 def test_a_first_call_can_be_captured(torch, tmp_path):
     x, w = whole_numbers(torch, 64, 512), whole_numbers(torch, 256, 512)
     with tm.config.patch(cache_dir=tmp_path / "cache"):
