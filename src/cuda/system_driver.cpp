@@ -102,7 +102,8 @@ class SystemDriver final : public Driver {
     }
     abi::Handle function = nullptr;
     check(api_, api_.module_function(&function, module, entry.c_str()), "finding a kernel");
-    if (shared_bytes > 0) {
+    // A kernel that needs little keeps a large L1, which bounds how many plain loads can be in flight.
+    if (constexpr unsigned little_bytes = 8 << 10; shared_bytes > little_bytes) {
       check(api_,
             api_.set_function_attribute(function, abi::function_max_dynamic_shared_bytes,
                                         static_cast<int>(shared_bytes)),

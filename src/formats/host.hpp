@@ -10,6 +10,8 @@ namespace tilemul::formats {
 
 // The Machine of portable/types.hpp.
 struct Host {
+  static constexpr bool skips_empty_runs = true;
+
   template <class T>
   static T load(const char* address) {
     T value;
@@ -38,6 +40,14 @@ struct Host {
                   (static_cast<uint32>(exponent_shift) << float_mantissa_bits);
     if (magnitude >> half.mantissa_bits == 0) wide = bits_of(static_cast<float>(magnitude) * 0x1p-24F);
     return float_from_bits(wide | (bits & sign_bit(Type::float16)) << 16);
+  }
+
+  static uint32 pick_bytes(uint32 low, uint32 high, uint32 selector) {
+    const uint64 bytes = uint64{high} << 32 | low;
+    uint32 picked = 0;
+    for (int i = 0; i < 4; ++i)
+      picked |= static_cast<uint32>(bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    return picked;
   }
 
   static Run narrow(Type type, const Floats& floats) {

@@ -168,8 +168,8 @@ const bool by_hand = on_each_target("compress_worked_by_hand", [] {
     const Sparse sparse = compress(bench.input(w), bench.sparse_result(w.shape, bfloat16));
     to_dense(sparse, bench.result(bfloat16, w.shape));
   });
-  EXPECT_TRUE(holds(results[0], {1, 2, 0, 0, 0, 3, 4, 5, 6, 0}));
-  EXPECT_TRUE(holds(results[1], {0x4D, 0x48, 0x44}));
+  EXPECT_TRUE(holds(results[0], {1, 2, 0, 0, 3, 0, 4, 5, 6, 0}));
+  EXPECT_TRUE(holds(results[1], {0xCD, 0x4E, 0xCC}));
   EXPECT_TRUE(holds(results[2], {0, 1, 0, 2, 0, 0, 0, 0, 0, 0, 3, 0, 4, 5, 0, 0, 6}));
 });
 

@@ -23,14 +23,21 @@ using formats::run_length;
 using formats::Step;
 using formats::Type;
 
+constexpr int sm_registers = 1 << 16;
 constexpr int usual_threads = 256;
 constexpr int usual_side = 16;
 constexpr int most_cluster_blocks = 8;
 constexpr int least_side = 4;  // Four runs of 8-bit elements are a sector.
 
-// A patch of float32 alone takes 64 registers.
+// What a thread needs so as not to spill. The fewer it has, the more loads an SM keeps in flight.
+int thread_registers(const formats::Constants& constants) {
+  const int wide_patch = constants.dense == Type::float32 ? 48 : 0;
+  if (constants.step == Step::keep_cells) return (constants.writes_transposed ? 128 : 80) + wide_patch;
+  return (constants.column_blocks == Blocks::single ? 80 : 64) + wide_patch;
+}
+
 int most_block_threads(const formats::Constants& constants) {
-  return constants.dense == Type::float32 ? 512 : 1024;
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(sm_registers / thread_registers(constants))));
 }
 
 void shape_tile(Kernel& kernel, int rows, int columns, int wanted_row_lanes) {
@@ -195,9 +202,7 @@ Program conversion_program(const Kernel& kernel, const Architecture& architectur
                                                    "quantize_blocks"};
   const std::string entry = concat("tilemul_", steps.at(static_cast<std::size_t>(kernel.constants.step)));
   const int threads = kernel.block_threads();
-  // Enough to hide the loads' latency. Where there are several, one fewer leaves the rest more registers.
-  const int most_blocks = most_block_threads(kernel.constants) / threads;
-  const int blocks_per_sm = std::max(most_blocks - most_blocks / 4, 1);
+  const int blocks_per_sm = std::max(sm_registers / thread_registers(kernel.constants) / threads, 1);
   const std::string constants = braces(source_of(kernel.constants), source_of(kernel.rows),
                                        source_of(kernel.columns), kernel.cluster_blocks, kernel.run_step);
   return {.entry = entry,

@@ -97,21 +97,27 @@ class Plane {
                                                            : load_elements(at, count, filler, length);
   }
 
-  TILEMUL_INLINE void store_run(int64 row, int64 column, const Run& run, int count,
-                                int length = run_length) const {
-    char* at = address(row, column);
-    if (count >= length && takes_vectors(at, 0, length)) {
-      for_each_vector(length, [&]<int words>(Words<words> vector, int first) {
+  TILEMUL_INLINE void store_run(int64 row, int64 column, const Run& run, int count) const {
+    char* const at = address(row, column);
+    if (count >= run_length && takes_vectors(at, 0, run_length)) return store_vectors(at, run, run_length);
+    store_elements(at, run.lanes(), count, run_length);
+  }
+
+  TILEMUL_INLINE void store_down(int64 row, int64 column, const Lanes& lanes, int count) const {
+    transposed().store_elements(address(row, column), lanes, count, run_length);
+  }
+
+  TILEMUL_INLINE void store_patch(const Area& area, const Patch& patch, int length = run_length) const {
+    char* at = address(area.row, area.column);
+    if (takes_vectors(area, length)) {
 #pragma unroll
-        for (int i = 0; i < words; ++i) vector.values[i] = run.words[first + i];
-        Machine::store(at + 4 * first, vector);
-      });
-    } else {
-      const Lanes lanes = run.lanes();
-#pragma unroll
-      for (int i = 0; i < run_length; ++i, at += column_stride_ * (bits_ / 8)) {
-        if (i < length && i < count) store_at(at, lanes[i]);
+      for (int i = 0; i < run_length; ++i, at += step_bytes(area)) {
+        if (area.run(i).columns > 0) store_vectors(at, patch.runs[i], length);
       }
+    } else {
+#pragma unroll
+      for (int i = 0; i < run_length; ++i, at += step_bytes(area))
+        store_elements(at, patch.runs[i].lanes(), area.run(i).columns, length);
     }
   }
 
@@ -138,9 +144,34 @@ class Plane {
     if (bits_ == 8) Machine::store(at, static_cast<uint8>(value));
   }
 
-  [[nodiscard]] TILEMUL_INLINE bool takes_vectors(const char* first, int64 step_bytes, int length) const {
+  [[nodiscard]] TILEMUL_INLINE bool takes_vectors(const char* first, int64 step, int length) const {
     const auto alignment = static_cast<uint64>(smaller(length * bits_ / 8, 16));
-    return column_stride_ == 1 && ((reinterpret_cast<uint64>(first) | step_bytes) & (alignment - 1)) == 0;
+    return column_stride_ == 1 && ((reinterpret_cast<uint64>(first) | step) & (alignment - 1)) == 0;
+  }
+
+  [[nodiscard]] TILEMUL_INLINE int64 step_bytes(const Area& area) const {
+    return (area.run_step == 0 ? row_stride_ : area.run_step * column_stride_) * (bits_ / 8);
+  }
+
+  // One test serves a whole patch, so that nothing stands between its loads, and all are in flight at once.
+  [[nodiscard]] TILEMUL_INLINE bool takes_vectors(const Area& area, int length) const {
+    const bool has_whole_runs = area.columns % length == 0 || (area.run_step == 0 && area.columns > length);
+    return has_whole_runs && takes_vectors(address(area.row, area.column), step_bytes(area), length);
+  }
+
+  TILEMUL_INLINE void store_vectors(char* at, const Run& run, int length) const {
+    for_each_vector(length, [&]<int words>(Words<words> vector, int first) {
+#pragma unroll
+      for (int i = 0; i < words; ++i) vector.values[i] = run.words[first + i];
+      Machine::store(at + 4 * first, vector);
+    });
+  }
+
+  TILEMUL_INLINE void store_elements(char* at, const Lanes& lanes, int count, int length) const {
+#pragma unroll
+    for (int i = 0; i < run_length; ++i, at += column_stride_ * (bits_ / 8)) {
+      if (i < length && i < count) store_at(at, lanes[i]);
+    }
   }
 
   [[nodiscard]] TILEMUL_INLINE Run load_vectors(const char* at, int length) const {
@@ -162,24 +193,18 @@ class Plane {
     return Run::of(bits_, lanes);
   }
 
-  // One test serves the whole patch, so that nothing stands between its loads, and all are in flight at once.
   [[nodiscard]] TILEMUL_INLINE Patch load_runs(const Area& area, uint32 filler) const {
-    const char* const first = address(area.row, area.column);
-    const int64 step_bytes =
-        (area.run_step == 0 ? row_stride_ : area.run_step * column_stride_) * (bits_ / 8);
-    const bool has_whole_runs =
-        area.columns % run_length == 0 || (area.run_step == 0 && area.columns > run_length);
+    const char* at = address(area.row, area.column);
     Patch patch;
-    if (has_whole_runs && takes_vectors(first, step_bytes, run_length)) {
+    if (takes_vectors(area, run_length)) {
 #pragma unroll
-      for (int i = 0; i < run_length; ++i) {
-        patch.runs[i] = area.run(i).columns > 0 ? load_vectors(first + i * step_bytes, run_length)
-                                                : load_elements(first, 0, filler, run_length);
-      }
+      for (int i = 0; i < run_length; ++i, at += step_bytes(area))
+        patch.runs[i] =
+            area.run(i).columns > 0 ? load_vectors(at, run_length) : load_elements(at, 0, filler, run_length);
     } else {
 #pragma unroll
-      for (int i = 0; i < run_length; ++i)
-        patch.runs[i] = load_elements(first + i * step_bytes, area.run(i).columns, filler, run_length);
+      for (int i = 0; i < run_length; ++i, at += step_bytes(area))
+        patch.runs[i] = load_elements(at, area.run(i).columns, filler, run_length);
     }
     return patch;
   }

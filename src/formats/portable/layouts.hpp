@@ -30,14 +30,6 @@ inline constexpr int kept_in_run = run_length / 2;
 
 constexpr int group_columns(int element_bits) { return element_bits == 32 ? 2 : 4; }
 
-// The code for a group whose kept columns are the bits of `kept`. The earliest others make up a shortfall,
-// and any beyond the first two are dropped. A float32 counts as two columns.
-constexpr uint32 position_code(int element_bits, uint32 kept) {
-  constexpr uint64 codes = 0x498E'4DCC'4988'4444;
-  if (element_bits == 32) return kept == 2 ? 0xE : 0x4;
-  return static_cast<uint32>(codes >> 4 * kept) & 0xF;
-}
-
 // The column of its group that a kept element, the first or the second, came from.
 constexpr uint32 kept_column(int element_bits, uint32 code, int which) {
   return element_bits == 32 ? code >> 1 & 1 : code >> 2 * which & 3;
@@ -48,24 +40,36 @@ struct SparseRun {
   uint32 positions;  // Two codes, or four for float32.
 };
 
-// `run` is zero wherever `kept` has no bit.
-TILEMUL_INLINE SparseRun compress_run(const Run& run, uint32 kept) {
-  return as_constant<8, 16, 32>(run.bits, [&]<int bits>() {
-    constexpr int columns = group_columns(bits);
-    Lanes values;
-    uint32 positions = 0;
+// A float32 counts as two columns of a position code.
+TILEMUL_INLINE SparseRun compress_pairs(const Run& run, uint32 kept) {
+  SparseRun sparse{.values = {.bits = 32}, .positions = 0};
 #pragma unroll
-    for (int slot = 0; slot < kept_in_run; ++slot) {
-      const int group = slot / (columns / 2);
-      const uint32 code = position_code(bits, kept >> group * columns & low_bits(columns));
-      const uint64 elements =
-          bits == 8 ? run.words[group] : run.words[2 * group] | uint64{run.words[2 * group + 1]} << 32;
-      values[slot] =
-          static_cast<uint32>(elements >> kept_column(bits, code, slot % 2) * bits) & low_bits(bits);
-      positions |= code << 4 * group;
-    }
-    return SparseRun{Run::of(bits, values), positions};
-  });
+  for (int pair = 0; pair < kept_in_run; ++pair) {
+    const bool keeps_second = (kept >> 2 * pair & 3) == 2;
+    sparse.values.words[pair] = keeps_second ? run.words[2 * pair + 1] : run.words[2 * pair];
+    sparse.positions |= (keeps_second ? 0xEU : 0x4U) << 4 * pair;
+  }
+  return sparse;
+}
+
+// `run` is zero wherever `kept` has no bit. A group takes its first two kept columns. Its last and then its
+// first make up a shortfall, so three of its bits decide, and one instruction looks up both groups.
+template <class Machine>
+TILEMUL_INLINE SparseRun compress_run(const Run& run, uint32 kept) {
+  if (run.bits == 32) return compress_pairs(run, kept);
+  const uint32 firsts = Machine::pick_bytes(0x00'01'00'00, 0x00'01'00'02, kept & 0x77);
+  const uint32 seconds = Machine::pick_bytes(0x01'03'03'03, 0x01'02'02'03, kept & 0x77);
+  const uint32 columns = Machine::pick_bytes(firsts, seconds, 0x5140);  // A byte for each kept element.
+  const uint32 positions = columns * 0x01041040 >> 24;                  // Their low two bits, side by side.
+  if (run.bits == 8) {
+    const uint32 selector = Machine::pick_bytes(columns | columns >> 4, 0, 0x4420) + 0x4400;
+    return {{8, {Machine::pick_bytes(run.words[0], run.words[1], selector)}}, positions};
+  }
+  const uint32 selectors = columns * 0x22 + 0x10101010;  // Column c is bytes 2c and 2c + 1.
+  return {{16,
+           {Machine::pick_bytes(run.words[0], run.words[1], selectors),
+            Machine::pick_bytes(run.words[2], run.words[3], selectors >> 16)}},
+          positions};
 }
 
 TILEMUL_INLINE Lanes expand_run(const SparseRun& sparse) {
@@ -102,12 +106,23 @@ class SparsePlanes {
     return sparse;
   }
 
-  TILEMUL_INLINE void store(int64 row, int64 column, const SparseRun& sparse, int count) const {
-    values_.store_run(row, column / 2, sparse.values, kept(count), kept_in_run);
+  // Bit 8 * row + column of `cells` is set where the patch keeps that cell. It is zero elsewhere.
+  TILEMUL_INLINE void store(const Area& area, const Patch& patch, uint64 cells) const {
+    Patch values;
+    Lanes positions;
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) {
+      const SparseRun sparse =
+          compress_run<Machine>(patch.runs[i], static_cast<uint32>(cells >> run_length * i));
+      values.runs[i] = sparse.values;
+      positions[i] = sparse.positions;
+    }
+    values_.store_patch({area.row, area.column / 2, area.rows, kept(area.columns)}, values, kept_in_run);
 #pragma unroll
     for (int byte = 0; byte < 2; ++byte) {
-      if (has_byte(byte, count))
-        positions_.store(row, first_byte(column) + byte, sparse.positions >> 8 * byte);
+      const Lanes bytes = Lanes::of([&](int i) { return positions[i] >> 8 * byte; });
+      if (has_byte(byte, area.columns))
+        positions_.store_down(area.row, first_byte(area.column) + byte, bytes, area.rows);
     }
   }
 

@@ -8,11 +8,9 @@ namespace tilemul::formats {
 
 // A maximum is a float's bits, moved to the top of a word without their sign. As an unsigned number it orders
 // magnitudes, with NaN above them all.
-constexpr int maximum_shift(Type type) { return 33 - bits_in(type); }
-
 template <class Machine>
 TILEMUL_INLINE uint32 scale_for_maximum(const Constants& constants, uint32 key) {
-  const float maximum = widen<Machine>(constants.dense, key >> maximum_shift(constants.dense));
+  const float maximum = widen<Machine>(constants.dense, key >> (33 - bits_in(constants.dense)));
   return choose_scale<Machine>(constants.matrix.scale, constants.power_of_two, maximum,
                                largest_value(constants.matrix.element));
 }
@@ -78,8 +76,14 @@ TILEMUL_INLINE Reach reach_of(Blocks blocks, const Cut& cut, int64 patch, Type o
           .starts_block = inside == 0};
 }
 
-// A loaded patch. It has eight cells, each with a scale, if its rows or its columns are single blocks; else
-// one. Maxima and scales come with a lane for each cell.
+// A cell is the part of a patch that has one scale: a row or a column, if those are single blocks, or all of
+// it.
+constexpr int cells_in_patch(const Constants& constants, int run_step) {
+  const bool by_rows = constants.row_blocks == Blocks::single && run_step == 0;
+  return by_rows || constants.column_blocks == Blocks::single ? run_length : 1;
+}
+
+// A loaded patch. Maxima and scales come with a lane for each cell.
 template <class Machine>
 class BlockPatch {
  public:
@@ -89,8 +93,8 @@ class BlockPatch {
       : constants_(constants),
         params_(params),
         batch_(batch_of(constants, params, item)),
-        cell_in_each_row_(constants.row_blocks == Blocks::single && run_step == 0),
         cell_in_each_column_(constants.column_blocks == Blocks::single),
+        cell_in_each_row_(!cell_in_each_column_ && cells_in_patch(constants, run_step) > 1),
         rows_(run_step == 0
                   ? reach_of<Machine>(constants.row_blocks, row_cut, item.row, constants.offsets, params)
                   : Reach{item.row, count_before(item.row, row_cut.length), item.row}),
@@ -109,21 +113,16 @@ class BlockPatch {
         Plane<Machine>(params.dense, constants.dense, batch_).load_patch(source, constants.dense_by_columns);
   }
 
-  [[nodiscard]] TILEMUL_INLINE int cells() const {
-    return cell_in_each_row_ || cell_in_each_column_ ? run_length : 1;
-  }
-
   [[nodiscard]] TILEMUL_INLINE Lanes maxima() const {
-    const int shift = maximum_shift(constants_.dense);
     Lanes of_rows;
     Lanes of_columns;
 #pragma unroll
     for (int i = 0; i < run_length; ++i) {
-      const Lanes elements = patch_.runs[i].lanes();
+      const Lanes tops = patch_.runs[i].tops();
       if (cell_in_each_row_) {
-        of_rows[i] = largest(Lanes::of([&](int j) { return elements[j] << shift; }));
+        of_rows[i] = largest(Lanes::of([&](int j) { return tops[j] << 1; }));
       } else {
-        of_columns = Lanes::of([&](int j) { return larger(of_columns[j], elements[j] << shift); });
+        of_columns = Lanes::of([&](int j) { return larger(of_columns[j], tops[j] << 1); });
       }
     }
     return cell_in_each_row_ ? of_rows : cell_in_each_column_ ? of_columns : Lanes{largest(of_columns)};
@@ -133,16 +132,11 @@ class BlockPatch {
     const Plane<Machine> plane(params_.maxima, Type::int32, batch_);
 #pragma unroll
     for (int i = 0; i < run_length; ++i) {
-      if (i >= cells() || i >= cells_inside()) continue;
+      if (i >= cells_inside()) continue;
       char* const at = cell_in_each_row_ ? plane.address(rows_.scale + i, columns_.scale)
                                          : plane.address(rows_.scale, columns_.scale + i);
       Machine::raise(reinterpret_cast<uint32*>(at), maxima[i]);
     }
-  }
-
-  [[nodiscard]] TILEMUL_INLINE Lanes scales_for(const Lanes& maxima) const {
-    return Lanes::of(
-        [&](int i) { return i < cells() ? scale_for_maximum<Machine>(constants_, maxima[i]) : 0; });
   }
 
   // Only a block's first patch stores its scale.
@@ -163,16 +157,16 @@ class BlockPatch {
     const Floats factors = widen<Machine>(format.scale, scales);
     auto divisors =
         Eight<Divisor>::of([&](int j) { return Divisor(cell_in_each_column_ ? factors[j] : factors[0]); });
-    const Plane<Machine> data(params_.matrix.data, format.element, batch_);
+    Patch codes;
 #pragma unroll
     for (int i = 0; i < run_length; ++i) {
-      const Area at = area_.run(i);
-      if (at.columns <= 0) return;
+      if (Machine::skips_empty_runs && area_.run(i).columns <= 0) break;
       if (cell_in_each_row_) divisors = Eight<Divisor>::of([&](int) { return Divisor(factors[i]); });
-      const Floats elements = widen<Machine>(constants_.dense, patch_.runs[i].lanes());
-      const Floats quotients = Floats::of([&](int j) { return divisors[j].divide(elements[j]); });
-      data.store_run(at.row, at.column, Machine::narrow(format.element, quotients), at.columns);
+      const Floats elements = widen<Machine>(constants_.dense, patch_.runs[i]);
+      codes.runs[i] =
+          Machine::narrow(format.element, Floats::of([&](int j) { return divisors[j].divide(elements[j]); }));
     }
+    Plane<Machine>(params_.matrix.data, format.element, batch_).store_patch(area_, codes);
   }
 
  private:
@@ -184,7 +178,9 @@ class BlockPatch {
   }
 
   [[nodiscard]] TILEMUL_INLINE int cells_inside() const {
-    return has_scales_ ? smaller(cells(), cell_in_each_row_ ? rows_.count : columns_.count) : 0;
+    return has_scales_ ? smaller(cells_in_patch(constants_, area_.run_step),
+                                 cell_in_each_row_ ? rows_.count : columns_.count)
+                       : 0;
   }
 
   // These two are turned so that the cells' scales are a run.
@@ -201,8 +197,8 @@ class BlockPatch {
   Constants constants_;
   const Params& params_;
   Batch batch_;
-  bool cell_in_each_row_;
   bool cell_in_each_column_;
+  bool cell_in_each_row_;
   Reach rows_;
   Reach columns_;
   Area area_;

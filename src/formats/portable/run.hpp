@@ -58,6 +58,14 @@ struct Run {
     });
   }
 
+  // Each element at the top of its lane, where sign and magnitude compare as they are. What lies below it
+  // means nothing.
+  [[nodiscard]] TILEMUL_INLINE Lanes tops() const {
+    return as_constant<8, 16, 32>(bits, [&]<int width>() {
+      return Lanes::of([&](int i) { return words[i * width / 32] << (32 - width - i * width % 32); });
+    });
+  }
+
   // With zero wherever `kept` has no bit.
   [[nodiscard]] TILEMUL_INLINE Run masked(uint32 kept) const {
     return as_constant<8, 16, 32>(bits, [&]<int width>() {
@@ -69,7 +77,8 @@ struct Run {
 #pragma unroll
       for (int i = 0; i < run_length / per_word; ++i)
         run.words[i] =
-            words[i] & ((kept >> i * per_word & low_bits(per_word)) * spread & feet) * low_bits(width);
+            words[i] & ((width == 8 ? (kept >> 4 * i & 15) * spread : kept * spread >> i * per_word) & feet) *
+                           low_bits(width);
       return run;
     });
   }
@@ -81,6 +90,13 @@ TILEMUL_INLINE Floats widen(Type type, const Lanes& lanes) {
   return as_constant<T::bfloat16, T::float32, T::float16, T::float8_e4m3fn, T::float8_e5m2, T::float4_e2m1fn,
                      T::float8_e8m0fnu, T::int8, T::uint8>(
       type, [&]<Type fixed>() { return Floats::of([&](int i) { return widen<Machine>(fixed, lanes[i]); }); });
+}
+
+template <class Machine>
+TILEMUL_INLINE Floats widen(Type type, const Run& run) {
+  if (type != Type::bfloat16) return widen<Machine>(type, run.lanes());
+  const Lanes tops = run.tops();
+  return Floats::of([&](int i) { return float_from_bits(tops[i] & ~low_bits(16)); });
 }
 
 TILEMUL_INLINE Lanes narrow(Type type, const Floats& floats) {

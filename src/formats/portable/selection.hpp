@@ -24,23 +24,29 @@ constexpr uint32 lowest_ranked(Rule rule, Type type) {
   return sign_bit(type) | (type == Type::int8 ? 0 : float_format(type).largest_number);
 }
 
-constexpr int32 rank_of(Rule rule, Type type, uint32 bits) {
+// From an element at the top of a word. Unless that is a float32, the rank's low 16 bits are zero.
+constexpr int32 rank_of(Rule rule, Type type, uint32 top) {
+  const int spare_bits = 32 - bits_in(type);
   if (type == Type::int8) {
-    const int32 value = static_cast<int8>(bits);  // NOLINT(bugprone-signed-char-misuse)
+    const int32 value =
+        static_cast<int32>(top & ~low_bits(spare_bits)) / 2;  // Halved, so that it can be negated.
     return ranks_by_magnitude(rule) && value < 0 ? -value : value;
   }
-  const auto magnitude = static_cast<int32>(bits & ~sign_bit(type));
-  const bool negative = bits - sign_bit(type) <= float_format(type).largest_number;
+  const auto magnitude = static_cast<int32>(top & float_magnitude_bits & ~low_bits(spare_bits));
+  // As signed integers, the negative numbers come first, and then the NaNs that have a sign.
+  const uint32 last_negative =
+      (sign_bit(type) | float_format(type).largest_number) << spare_bits | low_bits(spare_bits);
+  const bool negative = static_cast<int32>(top) <= static_cast<int32>(last_negative);
   return negative && !ranks_by_magnitude(rule) ? -magnitude : magnitude;
 }
 
 using Ranks = Eight<int32>;
 
 TILEMUL_INLINE Ranks ranks_of(Rule rule, Type type, const Run& run) {
-  const Lanes lanes = run.lanes();
+  const Lanes tops = run.tops();
   return as_constant<Type::bfloat16, Type::float16, Type::float32, Type::float8_e4m3fn, Type::float8_e5m2,
                      Type::int8>(
-      type, [&]<Type fixed>() { return Ranks::of([&](int i) { return rank_of(rule, fixed, lanes[i]); }); });
+      type, [&]<Type fixed>() { return Ranks::of([&](int i) { return rank_of(rule, fixed, tops[i]); }); });
 }
 
 // Batcher's odd-even merge sort, for 4 or 16 keys.
@@ -65,7 +71,7 @@ struct SortingNetwork {
   uint8 high[size] = {};
 };
 
-// Decides one 4x4 tile. A cell's key is its negated rank, then a bit for its row and a bit for its column,
+// Decides one 4x4 tile. A cell's key is its rank, then a bit for its row and a bit for its column,
 // and then its place among the Cells. So sorting alone gives the order of visits, and all that a visit needs.
 // A Key has 64 bits for float32, and else 32.
 template <class Key>
@@ -92,16 +98,19 @@ class TileChooser {
   }
 
  private:
+  static constexpr bool is_float32 = sizeof(Key) == sizeof(int64);
   static constexpr uint32 place_bits = 0x1f;
   static constexpr uint32 line_bits = 0x1fe0;
-  static constexpr uint32 row_bit(int row) { return 0x200U << row; }
+  static constexpr uint32 row_bit(int row) { return 0x1000U >> row; }
   static constexpr uint32 cell_bit(Key key) { return 1U << (static_cast<uint32>(key) & place_bits); }
 
   [[nodiscard]] TILEMUL_INLINE Key key(int row, int column) const {
     const Key rank = rows_[row][left_ + column];
-    return rank * -0x10000 + static_cast<Key>(row_bit(row) | 0x20U << column | (run_length * row + column));
+    return rank * (is_float32 ? 0x10000 : 1) +
+           static_cast<Key>(row_bit(row) | 0x100U >> column | (run_length * row + column));
   }
 
+  // Highest first.
   template <int count>
   TILEMUL_INLINE void sort_cells(int first_row, Key (&keys)[count]) const {
     constexpr SortingNetwork<count> network;
@@ -109,16 +118,16 @@ class TileChooser {
     for (int i = 0; i < count; ++i) keys[i] = key(first_row + i / tile_side, i % tile_side);
 #pragma unroll
     for (int i = 0; i < network.size; ++i) {
-      const Key low = keys[network.low[i]];
-      const Key high = keys[network.high[i]];
-      keys[network.low[i]] = smaller(low, high);
-      keys[network.high[i]] = larger(low, high);
+      const Key first = keys[network.low[i]];
+      const Key second = keys[network.high[i]];
+      keys[network.low[i]] = larger(first, second);
+      keys[network.high[i]] = smaller(first, second);
     }
   }
 
   TILEMUL_INLINE void keep_largest(int row) {
-    if (sizeof(Key) == sizeof(int64)) {
-      kept_ |= cell_bit(smaller(key(row, 0), key(row, 1))) | cell_bit(smaller(key(row, 2), key(row, 3)));
+    if (is_float32) {
+      kept_ |= cell_bit(larger(key(row, 0), key(row, 1))) | cell_bit(larger(key(row, 2), key(row, 3)));
     } else {
       Key keys[tile_side];
       sort_cells(row, keys);
@@ -137,7 +146,7 @@ class TileChooser {
       if ((used_twice_ & bits) != 0) continue;
       used_twice_ |= used_once_ & bits;
       used_once_ |= bits & line_bits;
-      kept_ |= cell_bit(cell);
+      kept_ += cell_bit(cell);  // A GPU can add in a unit that the sorting leaves idle.
     }
   }
 

@@ -60,34 +60,23 @@ struct PrunedPatch {
 };
 
 template <class Machine>
-TILEMUL_INLINE void store_compressed(const SparsePlanes<Machine>& planes, const Area& area,
-                                     const Patch& patch, Cells cells) {
-#pragma unroll
-  for (int i = 0; i < run_length; ++i) {
-    if (i >= area.rows) continue;
-    planes.store(area.row + i, area.column, compress_run(patch.runs[i], row_of(cells, i)), area.columns);
-  }
-}
-
-template <class Machine>
 TILEMUL_INLINE void keep_cells(const Constants& constants, const Params& params, const Item& item) {
   auto [batch, area, patch, cells] = PrunedPatch<Machine>(constants, params, item);
   const Type type = constants.dense;
+  Lanes mask;
 #pragma unroll
   for (int i = 0; i < run_length; ++i) {
-    patch.runs[i] = patch.runs[i].masked(row_of(cells, i));
-    if (i >= area.rows) continue;
-    if (constants.writes_pruned)
-      Plane<Machine>(params.pruned, type, batch)
-          .store_run(area.row + i, area.column, patch.runs[i], area.columns);
-    if (constants.writes_mask)
-      Plane<Machine>(params.mask, Type::uint8, batch).store(area.row + i, item.column, row_of(cells, i));
+    mask[i] = row_of(cells, i);
+    patch.runs[i] = patch.runs[i].masked(mask[i]);
   }
+  if (constants.writes_pruned) Plane<Machine>(params.pruned, type, batch).store_patch(area, patch);
+  if (constants.writes_mask)
+    Plane<Machine>(params.mask, Type::uint8, batch).store_down(area.row, item.column, mask, area.rows);
   if (constants.writes_matrix)
-    store_compressed<Machine>({params.matrix.data, params.matrix.positions, type, batch}, area, patch, cells);
+    SparsePlanes<Machine>(params.matrix.data, params.matrix.positions, type, batch).store(area, patch, cells);
   if (constants.writes_transposed) {
-    store_compressed<Machine>({params.transposed_values, params.transposed_positions, type, batch},
-                              area.transposed(), patch.transposed(), transposed(cells));
+    SparsePlanes<Machine>(params.transposed_values, params.transposed_positions, type, batch)
+        .store(area.transposed(), patch.transposed(), transposed(cells));
   }
 }
 

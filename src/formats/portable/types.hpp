@@ -6,7 +6,9 @@
 //
 //   load<T>(address), store(address, value), raise(address, value)   the last is an atomic maximum
 //   widen_float16(bits), narrow(type, Floats) -> Run                 as numbers.hpp defines them
+//   pick_bytes(low, high, selector)                                  nibble i, from 0 to 7, picks byte i
 //   Divisor(scale).divide(x)                                         x / scale, for rounding to 8 bits
+//   skips_empty_runs                                                 whether that is worth a branch
 #pragma once
 
 #ifdef __CUDACC_RTC__

@@ -197,13 +197,6 @@ void hold_for_copies(uint32 barrier) {
        }});
 }
 
-void raise_in_block(uint32 address, uint32 rank, uint32 value) {
-  SharedMemory& shared = peer(rank, "raise_in_block").shared;
-  uint32 held = 0;
-  std::memcpy(&held, shared.read(local(address), sizeof held), sizeof held);
-  if (held < value) shared.write(local(address), &value, sizeof value);
-}
-
 void store_in_block(uint32 address, uint32 barrier, uint32 rank, const uint32 (&words)[4]) {
   if (this_block().cluster.blocks.size() == 1) fault("st.async needs a cluster of two blocks or more");
   Block& target = peer(rank, "store_in_block");

@@ -94,7 +94,6 @@ void copy_unit(uint32 destination, const void* source, uint32 bytes = 16);
 void commit_copies();
 void wait_for_copies(int pending);
 void hold_for_copies(uint32 barrier);
-void raise_in_block(uint32 address, uint32 rank, uint32 value);
 void store_in_block(uint32 address, uint32 barrier, uint32 rank, const uint32 (&words)[4]);
 void load_matrices(uint32 address, uint32* words, int count, bool transposed);
 void store_matrices(uint32 address, const uint32* pairs, int count, bool transposed);

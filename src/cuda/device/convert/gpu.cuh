@@ -8,6 +8,8 @@
 namespace tilemul::device {
 
 struct Gpu {
+  static constexpr bool skips_empty_runs = false;
+
   template <class T>
   static __forceinline__ T load(const char* address) {
     return ptx::load_global(reinterpret_cast<const T*>(address));
@@ -25,6 +27,10 @@ struct Gpu {
 
   static __forceinline__ float widen_float16(uint32 bits) {
     return ptx::widen_float16(static_cast<uint16>(bits));
+  }
+
+  static __forceinline__ uint32 pick_bytes(uint32 low, uint32 high, uint32 selector) {
+    return ptx::pick_bytes(low, high, selector);
   }
 
   static __forceinline__ formats::Run narrow(formats::Type type, const formats::Floats& x) {
@@ -54,7 +60,12 @@ struct Gpu {
    public:
     Divisor() = default;
     __forceinline__ explicit Divisor(float scale)
-        : boost_(scale < 0x1p-40F ? 0x1p64F : 1), scale_(scale * boost_), reciprocal_(1 / scale_) {}
+        : boost_(scale < 0x1p-40F ? 0x1p64F : 1),
+          scale_(scale * boost_),
+          reciprocal_(ptx::reciprocal(scale_)) {
+      // For a normal number, this is all that the hardware's correctly rounded reciprocal does.
+      reciprocal_ = ptx::fma(reciprocal_, ptx::fma(-scale_, reciprocal_, 1), reciprocal_);
+    }
 
     [[nodiscard]] __forceinline__ float divide(float x) const {
       const float dividend = x * boost_;

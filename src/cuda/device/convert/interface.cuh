@@ -30,15 +30,16 @@ struct Kernel {
   }
 
   // Warps that share a block meet in a table, which has a run of maxima for each span of the tile.
-  [[nodiscard]] constexpr int table_words() const {
+  [[nodiscard]] constexpr int table_bytes() const {
     const bool crosses_warps = rows.span > rows.lanes || columns.span > columns.lanes;
-    return crosses_warps ? rows.threads / rows.span * (columns.threads / columns.span) * formats::run_length
-                         : 0;
+    return crosses_warps
+               ? rows.threads / rows.span * (columns.threads / columns.span) * formats::run_length * 4
+               : 0;
   }
 
-  // A cluster has a second table, for what all of its blocks have found.
+  // In a cluster there follow a copy of each block's table, and a barrier.
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 4 * table_words() * (cluster_blocks > 1 ? 2 : 1);
+    return cluster_blocks > 1 ? table_bytes() * (1 + cluster_blocks) + 8 : table_bytes();
   }
 };
 

@@ -47,13 +47,18 @@ __forceinline__ void run_block(const KernelParams& params) {
       column_cut.patches = kernel.columns.span;
     }
     const formats::BlockPatch<Gpu> patch(constants, params.job, item, row_cut, column_cut, kernel.run_step);
-    const formats::Lanes maxima = joined_maxima<kernel>(patch.maxima(), patch.cells(), seat);
+    const Maxima<kernel> maxima(seat);
+    formats::Lanes held = maxima.join(patch.maxima());
     if constexpr (kernel.in_one_pass()) {
-      const formats::Lanes scales = patch.scales_for(maxima);
+#pragma unroll
+      for (int i = 0; i < Maxima<kernel>::held_cells; ++i)
+        held[i] = formats::scale_for_maximum<Gpu>(constants, held[i]);
+      const formats::Lanes scales = maxima.gather(held);
       patch.store_scales(scales);
       patch.encode(scales);
-    } else if (seat.row % kernel.rows.span == 0 && seat.column % kernel.columns.span == 0) {
-      patch.raise_maxima(maxima);
+    } else {
+      const formats::Lanes all = maxima.gather(held);
+      if (seat.row % kernel.rows.span == 0 && seat.column % kernel.columns.span == 0) patch.raise_maxima(all);
     }
   } else if (item.row < params.item_rows && item.column < params.item_columns) {
     formats::run_item<Gpu, constants.step>(constants, params.job, item);

@@ -1,9 +1,12 @@
-// Joins the maxima of the patches that share a block: across lanes, then warps, then the cluster.
+// Joins the maxima of the patches that share a block: across lanes, then warps, then the cluster. On the way,
+// lanes with the same cells deal them out among themselves, so that none repeats another's work.
 #pragma once
 
 #include "cuda/device/convert/interface.cuh"
+#include "cuda/device/ptx/barrier.cuh"
 #include "cuda/device/ptx/memory.cuh"
 #include "cuda/device/ptx/thread.cuh"
+#include "formats/portable/quantize.hpp"
 
 namespace tilemul::device::convert {
 
@@ -13,67 +16,121 @@ struct Seat {
   uint32 column;
 };
 
+// Every thread of the cluster makes each call.
 template <Kernel kernel>
-__forceinline__ void join_lanes(formats::Lanes& maxima, int cells) {
-  constexpr int column_lanes = least(kernel.columns.span, kernel.columns.lanes);
-  constexpr int row_lanes = least(kernel.rows.span, kernel.rows.lanes);
-  constexpr int lane_bits = (column_lanes - 1) | (row_lanes - 1) * kernel.columns.lanes;
-  const auto lane = static_cast<int>(ptx::thread_index() % warp_threads);
-#pragma unroll
-  for (int bit = 1; bit < warp_threads; bit *= 2) {
-#pragma unroll
-    for (int i = 0; i < formats::run_length; ++i) {
-      if ((lane_bits & bit) != 0 && i < cells)
-        maxima[i] = greatest(maxima[i], ptx::shuffle(maxima[i], lane ^ bit));
-    }
-  }
-}
+class Maxima {
+  static constexpr int cells = formats::cells_in_patch(kernel.constants, kernel.run_step);
+  static constexpr int column_lanes = least(kernel.columns.span, kernel.columns.lanes);
+  static constexpr int row_lanes = least(kernel.rows.span, kernel.rows.lanes);
+  static constexpr int sharing_bits = (column_lanes - 1) | (row_lanes - 1) * kernel.columns.lanes;
 
-template <Kernel kernel>
-__forceinline__ void join_warps(formats::Lanes& maxima, int cells, Seat seat) {
-  constexpr uint32 table_bytes = 4 * kernel.table_words();
-  constexpr uint32 step_bytes = 4 * kernel.block_threads();
-  const uint32 first_byte = 4 * ptx::thread_index();
-  uint32 table = ptx::shared_base();
-  for (uint32 at = first_byte; at < kernel.shared_bytes(); at += step_bytes)
-    ptx::store_shared(table + at, 0U);
-  if constexpr (kernel.cluster_blocks > 1) {
-    ptx::sync_cluster_and_memory();
-  } else {
+  // With several cells, lanes share along one axis only. The first few along it hold different cells.
+  static constexpr int holders = least(cells, column_lanes* row_lanes);
+  static constexpr int holder_step = column_lanes > 1 ? 1 : kernel.columns.lanes;
+  static constexpr int holder_bits = (holders - 1) * holder_step;
+
+  static constexpr uint32 table_bytes = kernel.table_bytes();
+  static constexpr uint32 thread_step = kernel.block_threads();
+
+ public:
+  static constexpr int held_cells = cells / holders;
+
+  // It waits for the other threads, which costs nothing while a patch is on its way from memory.
+  __forceinline__ explicit Maxima(Seat seat)
+      : entry_(seat.row / kernel.rows.span * (kernel.columns.threads / kernel.columns.span) +
+               seat.column / kernel.columns.span) {
+    if constexpr (table_bytes > 0) prepare_table();
+  }
+
+  // From the maxima of this thread's patch, to the whole span's maxima for the cells that this lane holds.
+  [[nodiscard]] __forceinline__ formats::Lanes join(formats::Lanes maxima) const {
+    join_lanes(maxima);
+    if constexpr (table_bytes > 0) join_warps(maxima);
+    return maxima;
+  }
+
+  // From a value for each held cell, to one for every cell.
+  [[nodiscard]] __forceinline__ formats::Lanes gather(const formats::Lanes& held) const {
+    if constexpr (holders == 1) return held;
+    return formats::Lanes::of([&](int cell) {
+      return ptx::shuffle(held[cell % held_cells], (lane() & ~holder_bits) | cell / held_cells * holder_step);
+    });
+  }
+
+ private:
+  static __forceinline__ int lane() { return static_cast<int>(ptx::thread_index() % warp_threads); }
+  static __forceinline__ uint32 table() { return ptx::shared_base(); }
+  static __forceinline__ uint32 table_from(uint32 rank) { return table() + (1 + rank) * table_bytes; }
+  static __forceinline__ uint32 barrier() { return table_from(kernel.cluster_blocks); }
+
+  static __forceinline__ void prepare_table() {
+    for (uint32 word = ptx::thread_index(); 4 * word < table_bytes; word += thread_step)
+      ptx::store_shared(table() + 4 * word, 0U);
+    if constexpr (kernel.cluster_blocks > 1) {
+      if (ptx::thread_index() == 0) {
+        ptx::init_barrier(barrier(), 1);
+        ptx::fence_barrier_init();
+        ptx::arrive_expecting(barrier(), table_bytes * kernel.cluster_blocks);
+      }
+      ptx::sync_cluster();
+    }
     ptx::sync_block();
   }
 
-  const uint32 span = seat.row / kernel.rows.span * (kernel.columns.threads / kernel.columns.span) +
-                      seat.column / kernel.columns.span;
-  const uint32 entry = span * 4 * formats::run_length;
-  const bool leads_lanes = seat.row % least(kernel.rows.span, kernel.rows.lanes) == 0 &&
-                           seat.column % least(kernel.columns.span, kernel.columns.lanes) == 0;
+  static __forceinline__ void join_lanes(formats::Lanes& maxima) {
+    // Each lane of a pair keeps half of the cells, and sends its partner the other half.
 #pragma unroll
-  for (int i = 0; i < formats::run_length; ++i) {
-    if (leads_lanes && i < cells) ptx::raise_shared(table + entry + 4 * i, maxima[i]);
-  }
-  ptx::sync_block();
-
-  if constexpr (kernel.cluster_blocks > 1) {
-    for (uint32 at = first_byte; at < table_bytes * kernel.cluster_blocks; at += step_bytes) {
-      const uint32 word = table + at % table_bytes;
-      ptx::raise_in_block(word + table_bytes, at / table_bytes, ptx::load_shared<uint32>(word));
+    for (int distance = holders / 2; distance > 0; distance /= 2) {
+      const int half = distance * held_cells;
+      const int bit = distance * holder_step;
+      const bool keeps_upper = (lane() & bit) != 0;
+#pragma unroll
+      for (int i = 0; i < formats::run_length / 2; ++i) {
+        if (i >= half) continue;
+        const uint32 lower = maxima[i];
+        const uint32 upper = maxima[i + half];
+        maxima[i] =
+            greatest(keeps_upper ? upper : lower, ptx::shuffle(keeps_upper ? lower : upper, lane() ^ bit));
+      }
     }
-    ptx::sync_cluster_and_memory();
-    table += table_bytes;
-  }
 #pragma unroll
-  for (int i = 0; i < formats::run_length; ++i) {
-    if (i < cells) maxima[i] = ptx::load_shared<uint32>(table + entry + 4 * i);
+    for (int bit = 1; bit < warp_threads; bit *= 2) {
+      if ((bit & sharing_bits & ~holder_bits) != 0)
+        maxima[0] = greatest(maxima[0], ptx::shuffle(maxima[0], lane() ^ bit));
+    }
   }
-}
 
-// Every thread of the cluster calls it, and gets the maxima of its whole span.
-template <Kernel kernel>
-__forceinline__ formats::Lanes joined_maxima(formats::Lanes maxima, int cells, Seat seat) {
-  join_lanes<kernel>(maxima, cells);
-  if constexpr (kernel.table_words() > 0) join_warps<kernel>(maxima, cells, seat);
-  return maxima;
-}
+  __forceinline__ void join_warps(formats::Lanes& maxima) const {
+    const uint32 first_cell = (lane() & holder_bits) / holder_step * held_cells;
+    const uint32 offset = 4 * (entry_ * formats::run_length + first_cell);
+#pragma unroll
+    for (int i = 0; i < held_cells; ++i) {
+      if ((lane() & sharing_bits & ~holder_bits) == 0) ptx::raise_shared(table() + offset + 4 * i, maxima[i]);
+    }
+    ptx::sync_block();
+    if constexpr (kernel.cluster_blocks > 1) exchange_tables();
+#pragma unroll
+    for (int i = 0; i < held_cells * kernel.cluster_blocks; ++i) {
+      const uint32 source = kernel.cluster_blocks > 1 ? table_from(i / held_cells) : table();
+      uint32& maximum = maxima[i % held_cells];
+      maximum = greatest(maximum, ptx::load_shared<uint32>(source + offset + 4 * (i % held_cells)));
+    }
+  }
+
+  // No block can exit before all that is sent to it has come, since it waits for that here.
+  static __forceinline__ void exchange_tables() {
+    using Unit = Vector<uint32, 4>;
+    constexpr uint32 units = table_bytes / sizeof(Unit);
+    const uint32 rank = ptx::block_index() % kernel.cluster_blocks;
+    for (uint32 i = ptx::thread_index(); i < units * kernel.cluster_blocks; i += thread_step) {
+      const uint32 offset = i % units * sizeof(Unit);
+      const auto unit = ptx::load_shared<Unit>(table() + offset);
+      ptx::store_in_block(table_from(rank) + offset, barrier(), i / units, unit.values);
+    }
+    ptx::wait(barrier(), 0);
+  }
+
+  uint32 entry_;
+};
 
 }  // namespace tilemul::device::convert

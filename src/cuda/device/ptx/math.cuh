@@ -156,7 +156,9 @@ __forceinline__ uint32 widen_float8_pair(uint16 pair) {
 
 // Nibble i of `selector`, from 0 to 7, picks byte i of the result from the eight bytes of `low` and `high`.
 __forceinline__ uint32 pick_bytes(uint32 low, uint32 high, uint32 selector) {
-  return __byte_perm(low, high, selector);
+  uint32 result;  // __byte_perm() would spend an instruction on clearing each nibble's top bit.
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
 }
 
 // (x & mask) | bits, in one instruction. The compiler would spend two where both are constants.

@@ -34,7 +34,7 @@ __forceinline__ void store_global(T* pointer, T value) {
   *pointer = value;
 }
 
-// Atomic maxima of unsigned integers. The last is in the shared memory of block `rank` of the cluster.
+// Atomic maxima of unsigned integers.
 template <class T>
 __forceinline__ void raise_global(T* pointer, T value) {
   __builtin_assume(__isGlobal(pointer));
@@ -43,14 +43,6 @@ __forceinline__ void raise_global(T* pointer, T value) {
 
 __forceinline__ void raise_shared(uint32 address, uint32 value) {
   asm volatile("red.shared.max.u32 [%0], %1;" ::"r"(address), "r"(value) : "memory");
-}
-
-__forceinline__ void raise_in_block(uint32 address, uint32 rank, uint32 value) {
-  asm volatile(
-      "{ .reg .b32 to; mapa.shared::cluster.u32 to, %0, %1;"
-      " red.relaxed.cluster.shared::cluster.max.u32 [to], %2; }" ::"r"(address),
-      "r"(rank), "r"(value)
-      : "memory");
 }
 
 // cp.async: copies the first `bytes` of 16 behind the thread's back, and fills the rest with zeros.

@@ -32,11 +32,6 @@ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-// Orders all that the cluster's threads have written.
-__forceinline__ void sync_cluster_and_memory() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
-
 // A whole warpgroup calls these. Growing blocks until other warpgroups have shrunk enough.
 template <int registers>
 __forceinline__ void grow_registers() {

@@ -8,7 +8,6 @@ namespace tilemul::device::ptx {
 using simulator::instructions::commit_copies;
 using simulator::instructions::copy_unit;
 using simulator::instructions::hold_for_copies;
-using simulator::instructions::raise_in_block;
 using simulator::instructions::shared_base;
 using simulator::instructions::store_in_block;
 

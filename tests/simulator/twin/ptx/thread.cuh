@@ -26,7 +26,6 @@ void shrink_registers() {
   simulator::instructions::set_registers(registers, false);
 }
 
-inline void sync_cluster_and_memory() { sync_cluster(); }
 inline void let_next_kernel_start() {}
 
 }  // namespace tilemul::device::ptx
