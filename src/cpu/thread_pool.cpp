@@ -42,7 +42,7 @@ bool spin_until(const Condition& condition) {
 }
 
 // Wakes one thread, and costs no system call unless that thread has gone to sleep.
-class Bell {
+class alignas(64) Bell {
  public:
   Bell() { sem_init(&semaphore_, 0, 0); }
 
@@ -65,11 +65,19 @@ class Bell {
   sem_t semaphore_{};
 };
 
+// The task with a seat's number is that seat's first, which gives repeated calls the same data on the same
+// core.
 struct Job {
+  // A worker is hired by giving it the address of a seat, which takes a single write to its cache line.
+  struct Seat {
+    Job* job;
+  };
+
   const Tasks& tasks;
   std::int64_t count;
+  const Seat* seats;
   std::fenv_t environment{};
-  alignas(64) std::atomic<std::int64_t> next = 0;
+  alignas(64) std::atomic<std::int64_t> next;
 };
 
 // Never destroyed, so that neither exit nor a late ring() can find it gone.
@@ -88,52 +96,48 @@ class alignas(64) Worker {
     return started;
   }
 
-  // Handing out the first task in the order of hiring gives repeated calls the same data on the same core.
-  bool hire(Job& job, int seat) {
-    if (!change(State::idle, State::reserved)) return false;
-    job_ = &job;
-    seat_ = seat;
-    first_task_ = job.next++;
-    state_ = State::offered;
+  bool hire(const Job::Seat& seat) {
+    if (!change(nullptr, &seat)) return false;
     offer_bell_.ring();
     return true;
   }
 
-  // Returns once the worker is out of the job. If it never began, its task is run here.
-  void dismiss() {
-    if (change(State::offered, State::reserved)) {
-      if (first_task_ < job_->count) job_->tasks.run(first_task_, 0);
-    } else {
-      done_bell_.wait_until([this] { return state_ == State::done; });
-    }
-    state_ = State::idle;
+  // Returns once the worker is out of the job, and says whether it ever began.
+  bool dismiss(const Job::Seat& seat) {
+    if (state_ == &seat && change(&seat, nullptr)) return false;
+    done_bell_.wait_until([this] { return state_ == &done; });
+    state_.store(nullptr, std::memory_order_release);
+    return true;
   }
 
  private:
-  enum class State { idle, reserved, offered, working, done };
+  // Only their addresses matter. A linker may merge constants that are equal.
+  static inline Job::Seat working{};
+  static inline Job::Seat done{};
 
-  bool change(State from, State to) { return state_.compare_exchange_strong(from, to); }
+  bool change(const Job::Seat* from, const Job::Seat* to) { return state_.compare_exchange_strong(from, to); }
 
   static void* serve(void* argument) {
     auto& self = *static_cast<Worker*>(argument);
     pthread_setname_np(pthread_self(), "tilemul");
     while (true) {
-      self.offer_bell_.wait_until([&self] { return self.state_ == State::offered; });
-      if (!self.change(State::offered, State::working)) continue;
-      Job& job = *self.job_;
+      const Job::Seat* seat = nullptr;
+      self.offer_bell_.wait_until([&] {
+        seat = self.state_;
+        return seat != nullptr && seat != &done;
+      });
+      if (!self.change(seat, &working)) continue;
+      Job& job = *seat->job;
+      const auto number = static_cast<int>(seat - job.seats);
       std::fesetenv(&job.environment);
-      for (std::int64_t task = self.first_task_; task < job.count; task = job.next++) {
-        job.tasks.run(task, self.seat_);
-      }
-      self.state_ = State::done;
+      for (std::int64_t task = number; task < job.count; task = job.next++) job.tasks.run(task, number);
+      self.state_ = &done;
       self.done_bell_.ring();
     }
   }
 
-  std::atomic<State> state_ = State::idle;
-  Job* job_ = nullptr;
-  int seat_ = 0;
-  std::int64_t first_task_ = 0;
+  std::atomic<const Job::Seat*> state_ =
+      nullptr;  // Null when idle, then the seat on offer, `working` and `done`.
   Bell offer_bell_;
   Bell done_bell_;
 };
@@ -174,18 +178,24 @@ void run_in_parallel(const Tasks& tasks, std::int64_t count, int threads) {
     for (std::int64_t task = 0; task < count; ++task) tasks.run(task, 0);
     return;
   }
-  Job job{tasks, count};
+  std::array<Job::Seat, max_threads> seats;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<Worker*, max_threads> team;     // NOLINT(cppcoreguidelines-pro-type-member-init)
+  Job job{.tasks = tasks, .count = count, .seats = seats.data(), .next = wanted + 1};
+  std::fill_n(seats.begin(), wanted + 1, Job::Seat{&job});
   std::fegetenv(&job.environment);
   const int workers = pool.grow(wanted);
-  std::array<Worker*, max_threads> team;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   int hired = 0;
-  for (std::int64_t task = job.next++; task < count; task = job.next++) {
-    for (int i = 0; hired < wanted && i < workers && job.next < count; ++i) {
-      if (pool[i].hire(job, hired + 1)) team[hired++] = &pool[i];
+  const auto hire_and_run = [&](std::int64_t task, int last_seat) {
+    for (int i = 0; hired < last_seat && i < workers; ++i) {
+      if (pool[i].hire(seats[hired + 1])) team[++hired] = &pool[i];
     }
     tasks.run(task, 0);
+  };
+  for (std::int64_t task = 0; task < count; task = job.next++) hire_and_run(task, wanted);
+  for (int empty_seat = wanted; empty_seat > hired; --empty_seat) hire_and_run(empty_seat, empty_seat - 1);
+  for (int seat = hired; seat > 0; --seat) {
+    if (!team[seat]->dismiss(seats[seat])) tasks.run(seat, 0);
   }
-  while (hired > 0) team[--hired]->dismiss();
 }
 
 }  // namespace tilemul::cpu
