@@ -37,8 +37,10 @@ class SingleExecutable final : public Executable {
   }
 
   void run(const Arguments& arguments, void* workspace, Stream /*stream*/) const override {
-    Product product = whole_product(schedule_, arguments);
-    run_products({&product, 1}, schedule_.threads, aligned(workspace), schedule_.scratch.bytes);
+    Product whole = whole_product(schedule_, arguments);
+    std::array<Product, 6> parts;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    run_products(schedule_.tapers ? taper(whole, parts) : std::span(&whole, 1), schedule_.threads,
+                 aligned(workspace), schedule_.scratch.bytes);
   }
 
  private:

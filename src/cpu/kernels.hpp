@@ -50,7 +50,7 @@ struct MicroTile {
   Lookahead* lookahead;
 };
 
-// sums (+)= a @ b with b read where it lies. May write columns up to the next direct_column_multiple.
+// sums (+)= a @ b with b read where it lies. May write columns up to the next multiple of its kernel's.
 struct DirectBlock {
   const std::byte* a;  // Packed rows.
   std::int64_t a_stride;
@@ -62,8 +62,10 @@ struct DirectBlock {
   std::byte* spare;  // As large as the sums.
 };
 
+inline constexpr int direct_rows = 4;                 // In a register tile.
 inline constexpr std::int64_t direct_tile_rows = 32;  // The most in one block.
-inline constexpr std::int64_t direct_column_multiple = 64;
+inline constexpr std::int64_t row_kernel_column_multiple = 64;
+inline constexpr std::int64_t direct_column_multiple = 16;  // For the other two.
 
 // One matrix of a batch. Strides and the offset are in bytes. Absent if data is null.
 template <class Byte>
@@ -117,6 +119,8 @@ struct DirectKernel {
   double products_per_cycle;
 };
 
+using MultiplyDecoding = void (*)(const DirectBlock&, const GroupScales&);
+
 // For one dense type. Every other operand is decoded to such a type, a patch at a time.
 struct KernelSet {
   BlockSizes sizes;
@@ -135,13 +139,17 @@ struct KernelSet {
 
   DirectKernel rows;       // For B with contiguous rows.
   DirectKernel dots;       // For B with contiguous columns. Each lane keeps a sum of its own.
+  DirectKernel columns;    // The same, with the rows of A across the lanes. May be absent.
   bool rows_match_packed;  // Whether `rows` adds in the same order as the micro-kernel.
 
   Decoders decoders;
-  // Stands in for dots.multiply, where A is float32.
-  void (*multiply_decoding)(const DirectBlock&, const GroupScales&);
+  // These stand in for dots.multiply, where A is float32. The second, which may be absent, is quicker for
+  // some
+  // operands, and gives the rest to the first.
+  MultiplyDecoding multiply_decoding;
+  void (*multiply_nibbles)(const DirectBlock&, const GroupScales&, MultiplyDecoding in_floats);
 
-  // If set, these bracket a thread's calls of `multiply`.
+  // If set, these bracket a thread's calls of `multiply` and of columns.multiply.
   void (*enter)();
   void (*leave)();
 };

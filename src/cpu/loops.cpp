@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
+#include <utility>
 
 #include "cpu/scaler.hpp"
 #include "cpu/source.hpp"
@@ -53,6 +55,24 @@ bool changes_nothing(const Epilogue& epilogue) {
          epilogue.alpha == 1 && epilogue.out_scale == 1 && epilogue.activation == Activation::none;
 }
 
+// Which rows of A a thread's scratch memory holds.
+struct PackedRows {
+  const Schedule* schedule;
+  const Arguments* arguments;
+  std::int64_t batch;
+  std::int64_t first;
+  std::int64_t count;
+
+  bool operator==(const PackedRows&) const = default;
+};
+
+// Returns whether they are there already.
+bool claim_rows(const Product& product, std::int64_t batch, Range rows, std::byte* scratch) {
+  const PackedRows wanted{product.schedule, product.arguments, batch, rows.first, rows.count};
+  return std::exchange(*reinterpret_cast<PackedRows*>(scratch), wanted) == wanted &&
+         product.schedule->kept_blocks > 0;
+}
+
 // One tile of one matrix of the batch. Its steps along K count from the start of the product's.
 class Tile {
  public:
@@ -69,6 +89,7 @@ class Tile {
         rows_(rows),
         columns_(columns),
         k_(product.depth.count),
+        has_a_(claim_rows(product, batch, rows, scratch)),
         sums_are_result_(changes_nothing(epilogue_) && scaler_.is_idle() &&
                          epilogue_.out.dtype == kernels_.sum_dtype &&
                          schedule_.problem.out.column_stride == 1) {}
@@ -101,24 +122,30 @@ class Tile {
   }
 
   void multiply_direct(const Step& step) {
-    const DirectKernel& direct = schedule_.path == Path::rows ? kernels_.rows : kernels_.dots;
-    direct.pack_a(a_.slab(rows_, step.depth), packed_a(), schedule_.a_stride);
+    const std::int64_t kept = schedule_.kept_blocks > 0 ? step.depth.first / schedule_.depth : 0;
+    std::byte* const a = packed_a() + kept * schedule_.a_block_bytes;
+    if (!has_a_) schedule_.direct().pack_a(a_.slab(rows_, step.depth), a, schedule_.a_stride);
     for (std::int64_t half = 0; half < schedule_.halves; ++half) {
       for (std::int64_t column = 0; column < columns_.count; column += schedule_.patch_columns) {
         const Range columns = columns_.part(column, schedule_.patch_columns);
-        const DirectBlock block{.a = packed_a(),
+        const DirectBlock block{.a = a,
                                 .a_stride = schedule_.a_stride,
                                 .rows = rows_.count,
                                 .b = b_.slab(columns, step.depth, half),
                                 .accumulate = !step.opens_span,
                                 .sums = strip() + half * schedule_.half_bytes + column * kernels_.word_bytes,
                                 .sums_stride = schedule_.strip_stride,
-                                .spare = partial_};
-        if (schedule_.scaling == Scaling::groups) {
-          kernels_.multiply_decoding(
-              block, scaler_.group_scales(rows_, columns, step.depth, half, half + column == 0));
+                                .spare = partial_ + kept * schedule_.spare_block_bytes};
+        if (schedule_.scaling != Scaling::groups) {
+          schedule_.direct().multiply(block);
+          continue;
+        }
+        const GroupScales scales =
+            scaler_.group_scales(rows_, columns, step.depth, half, !has_a_ && half + column == 0);
+        if (kernels_.multiply_nibbles != nullptr) {
+          kernels_.multiply_nibbles(block, scales, kernels_.multiply_decoding);
         } else {
-          direct.multiply(block);
+          kernels_.multiply_decoding(block, scales);
         }
       }
     }
@@ -245,6 +272,7 @@ class Tile {
   Range rows_;
   Range columns_;
   std::int64_t k_;
+  bool has_a_;
   bool sums_are_result_;
   // Every block of K visits the tile in the same order, so this simply runs through its buffer.
   std::byte* partial_ = nullptr;
@@ -264,12 +292,15 @@ void clear(const Product& product, std::int64_t batch, Range rows, Range columns
 
 }  // namespace
 
+void begin_scratch(std::byte* scratch) { std::construct_at(reinterpret_cast<PackedRows*>(scratch)); }
+
 void run_tiles(const Product& product, Range tiles, std::byte* scratch) {
   const KernelSet& kernels = product.schedule->kernels;
   const Tiling& tiling = product.tiling;
   const std::int64_t down = divide_up(product.rows.count, tiling.rows);
   const std::int64_t across = divide_up(product.columns.count, tiling.columns);
-  const bool bracketed = product.schedule->path == Path::packed && kernels.enter != nullptr;
+  const Path path = product.schedule->path;
+  const bool bracketed = (path == Path::packed || path == Path::columns) && kernels.enter != nullptr;
   if (bracketed) kernels.enter();
   for (std::int64_t index = tiles.first; index < tiles.end(); ++index) {
     const Range rows = product.rows.part(index % down * tiling.rows, tiling.rows);

@@ -17,7 +17,8 @@
 
 namespace tilemul::cpu {
 
-// `scratch` is aligned to a cache line, and has the schedule's scratch.bytes.
+// `scratch` is aligned to a cache line, and has the schedule's scratch.bytes. It is begun anew for each call.
+void begin_scratch(std::byte* scratch);
 void run_tiles(const Product& product, Range tiles, std::byte* scratch);
 
 }  // namespace tilemul::cpu

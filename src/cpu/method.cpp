@@ -19,7 +19,7 @@ constexpr double packed_bytes_per_cycle = 6;
 constexpr double streamed_bytes_per_cycle = 16;  // Only the part that does not hide behind the arithmetic.
 constexpr double transposing_factor = 1.5;
 constexpr double rows_factor = 1.15;
-constexpr double dots_factor = 1.1;
+constexpr double dots_factor = 1.3;  // Where it makes several passes.
 constexpr double cycles_per_staged_vector = 4;
 constexpr double cycles_per_scaled_vector = 3;
 constexpr double products_per_decoded_code = 3;  // What decoding in registers costs, for every four rows.
@@ -57,7 +57,8 @@ double step_cycles(const Recipe& recipe, std::int64_t rows, std::int64_t columns
            static_cast<double>(columns) * packing_cycles(recipe, Side::b);
   }
   const bool by_rows = recipe.path == Path::rows;
-  const DirectKernel& direct = by_rows ? kernels.rows : kernels.dots;
+  const DirectKernel& direct = recipe.direct();
+  if (recipe.path == Path::columns) rows = round_up(rows, kernels.lanes);
   const double decoding = recipe.scaling == Scaling::groups
                               ? products_per_decoded_code * static_cast<double>(divide_up(rows, 4))
                               : 0;
@@ -68,7 +69,10 @@ double step_cycles(const Recipe& recipe, std::int64_t rows, std::int64_t columns
   // A tile that takes only part of each row of B starts a new stream for every row.
   const double run_cycles = (columns < recipe.problem.n ? cycles_per_new_stream : 0) +
                             (columns % direct.columns != 0 ? cycles_per_padded_run : 0);
-  return (by_rows ? rows_factor : dots_factor) * products / direct.products_per_cycle +
+  return (by_rows                                           ? rows_factor
+          : recipe.path == Path::dots && rows > direct_rows ? dots_factor
+                                                            : 1) *
+             products / direct.products_per_cycle +
          static_cast<double>(columns) * reading + (by_rows ? run_cycles : 0);
 }
 
@@ -77,14 +81,14 @@ bool reads_b_as_it_must(const Recipe& recipe) {
   if (recipe.scaling == Scaling::groups) return true;
   if (!recipe.b.staged)
     return (recipe.path == Path::rows ? problem.b.column_stride : problem.b.row_stride) == 1;
-  if (recipe.path == Path::dots) return recipe.b.along_depth;
+  if (recipe.streams_columns()) return recipe.b.along_depth;
   return !recipe.b.along_depth && (recipe.halves == 1 || problem.gate_layout == GateLayout::halves);
 }
 
 }  // namespace
 
 std::string kernel_name(std::string_view isa, Method method) {
-  constexpr std::array paths{"_packed", "_rows", "_dots"};
+  constexpr std::array paths{"_packed", "_rows", "_dots", "_columns"};
   return concat("cpu_", isa, paths[static_cast<std::size_t>(method.path)], method.swapped ? "_swapped" : "");
 }
 
@@ -93,6 +97,7 @@ std::string_view objection(const Request& request, const InstructionSet& isa, co
     return "a gated activation pairs columns, so the operands cannot be swapped";
   }
   if (recipe.path == Path::packed) return {};
+  if (recipe.direct().multiply == nullptr) return "this instruction set has no such kernel for these types";
   if (!reads_b_as_it_must(recipe)) {
     return "the operand that it reads in place is not contiguous along the axis that it needs";
   }
@@ -108,7 +113,8 @@ double tile_cycles(const Recipe& recipe, Extents tile) {
   const bool dots = recipe.path == Path::dots;
   const std::int64_t b_columns = recipe.halves * tile.columns;
   const std::int64_t line_depth = cache_line_bytes / size_bytes(recipe.dtype);
-  const auto depth = static_cast<double>(dots ? round_up(tile.depth, line_depth) : tile.depth);
+  const auto depth =
+      static_cast<double>(recipe.streams_columns() ? round_up(tile.depth, line_depth) : tile.depth);
   const auto lanes = static_cast<double>(recipe.kernels.lanes);
   const bool spans = recipe.scaling == Scaling::spans;
   const double per_span = (dots ? cycles_per_lane_sum : 0) + (spans ? cycles_per_scaled_vector / lanes : 0);

@@ -12,9 +12,10 @@
 
 namespace tilemul::cpu {
 
-inline constexpr std::array all_methods{Method{Path::packed, false}, Method{Path::packed, true},
-                                        Method{Path::rows, false},   Method{Path::rows, true},
-                                        Method{Path::dots, false},   Method{Path::dots, true}};
+inline constexpr std::array all_methods{Method{Path::packed, false},  Method{Path::packed, true},
+                                        Method{Path::rows, false},    Method{Path::rows, true},
+                                        Method{Path::dots, false},    Method{Path::dots, true},
+                                        Method{Path::columns, false}, Method{Path::columns, true}};
 
 [[nodiscard]] std::string kernel_name(std::string_view isa, Method method);
 

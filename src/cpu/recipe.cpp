@@ -73,8 +73,10 @@ DType working_dtype(const Recipe& recipe, const InstructionSet& isa) {
   // Narrowing again repays only where the processor multiplies bfloat16 as it is, which holds every FP8.
   const bool fits =
       a == DType::bfloat16 || b == DType::bfloat16 || (is_float8(a) && is_float8(b) && scales_spare_elements);
-  return fits && recipe.path == Path::packed && isa.kernels(DType::bfloat16).word_depth > 1 ? DType::bfloat16
-                                                                                            : DType::float32;
+  return fits && (recipe.path == Path::packed || recipe.path == Path::columns) &&
+                 isa.kernels(DType::bfloat16).word_depth > 1
+             ? DType::bfloat16
+             : DType::float32;
 }
 
 Scaling scaling_of(const Recipe& recipe) {

@@ -7,7 +7,7 @@
 
 namespace tilemul::cpu {
 
-enum class Path { packed, rows, dots };  // The last two do not pack B.
+enum class Path { packed, rows, dots, columns };  // Only the first packs B.
 
 struct Method {
   Path path;
@@ -41,6 +41,13 @@ struct Recipe {
   Reading b;
   Scaling scaling;
   std::int64_t scale_depth;  // Along K, scales change only at multiples of this.
+
+  // Of any path but the packed one.
+  [[nodiscard]] const DirectKernel& direct() const {
+    return path == Path::rows ? kernels.rows : path == Path::dots ? kernels.dots : kernels.columns;
+  }
+  // Whether it reads B in long runs along K, so that tiles may be narrow at no cost.
+  [[nodiscard]] bool streams_columns() const { return path == Path::dots || path == Path::columns; }
 };
 
 [[nodiscard]] Recipe make_recipe(const Problem& problem, const InstructionSet& isa, Method method);

@@ -14,6 +14,7 @@ constexpr double straggling_waves_per_thread = 0.025;
 constexpr std::int64_t most_workspace_bytes = std::int64_t{64} << 20;
 constexpr std::int64_t exact_int32_depth = 1 << 16;  // Products of int8 reach 2^14.
 constexpr std::int64_t direct_sums_bytes = 128 << 10;
+constexpr std::int64_t most_kept_bytes = 1 << 20;
 constexpr std::int64_t most_group_depth = 256;
 
 // As long as the rows of A can be and still stay in the second-level cache, since B then comes in long runs.
@@ -37,7 +38,7 @@ std::int64_t span_of(const Recipe& recipe) {
 void choose_blocks(Schedule& schedule) {
   const KernelSet& kernels = schedule.kernels;
   const BlockSizes& sizes = kernels.sizes;
-  schedule.depth = schedule.path == Path::dots ? dot_depth(schedule) : sizes.depth_words * kernels.word_depth;
+  schedule.depth = schedule.streams_columns() ? dot_depth(schedule) : sizes.depth_words * kernels.word_depth;
   schedule.span = span_of(schedule);
   schedule.group_depth = schedule.scale_depth == endless_block
                              ? schedule.depth
@@ -53,6 +54,19 @@ void choose_blocks(Schedule& schedule) {
   schedule.block_columns = std::max<std::int64_t>(panels, 1) * sizes.micro_columns;
 }
 
+void choose_kept_blocks(Schedule& schedule, std::int64_t most_bytes) {
+  const Problem& problem = schedule.problem;
+  const std::int64_t rows = round_up(std::min(problem.m, direct_tile_rows),
+                                     schedule.path == Path::columns ? schedule.kernels.lanes : 1);
+  const std::int64_t stretches =
+      schedule.scaling == Scaling::groups ? schedule.depth / whole_stretch_depth : 0;
+  schedule.a_block_bytes = rows * schedule.a_stride;
+  schedule.spare_block_bytes = std::min(rows, decoding_rows - 1) * stretches * whole_stretch_bytes;
+  const std::int64_t blocks = divide_up(problem.k, schedule.depth);
+  const bool fits = blocks * (schedule.a_block_bytes + schedule.spare_block_bytes) <= most_bytes;
+  schedule.kept_blocks = schedule.streams_columns() && problem.k <= schedule.span && fits ? blocks : 0;
+}
+
 // Tries the grids with about enough tiles for the threads, and takes the one whose last wave ends first.
 void choose_tiles(Schedule& schedule, std::int64_t extent) {
   const Problem& problem = schedule.problem;
@@ -63,6 +77,16 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
       packed ? extent : direct_sums_bytes / kernels.word_bytes / std::min(problem.m, most_rows);
   const std::int64_t least_down = divide_up(problem.m, most_rows);
   const std::int64_t least_across = divide_up(problem.n * schedule.halves, most_columns);
+
+  schedule.tapers = schedule.kept_blocks > 0 && schedule.threads > 1 &&
+                    least_down * problem.batch_count() == 1 &&
+                    problem.n >= 2 * schedule.threads * schedule.column_step();
+  if (schedule.tapers) {
+    const std::int64_t columns =
+        divide_up(problem.n, std::max<std::int64_t>(least_across, 2L * schedule.threads));
+    schedule.tiling = {problem.m, round_up(columns, schedule.column_step()), 1};
+    return;
+  }
 
   double best = std::numeric_limits<double>::infinity();
   std::int64_t best_tiles = 0;
@@ -92,8 +116,9 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
 std::int64_t patch_columns(const Schedule& schedule) {
   if (schedule.scaling == Scaling::groups) return group_table_lines;
   if (!schedule.b.staged) return schedule.block_columns;
-  if (!schedule.b.along_depth) return 2 * direct_column_multiple;
-  return schedule.path == Path::dots ? 4 : schedule.kernels.sizes.micro_columns;
+  if (!schedule.b.along_depth) return 2 * row_kernel_column_multiple;
+  if (schedule.path == Path::packed) return schedule.kernels.sizes.micro_columns;
+  return schedule.path == Path::dots ? 4 : direct_column_multiple;
 }
 
 void lay_out_scratch(Schedule& schedule) {
@@ -114,20 +139,21 @@ void lay_out_scratch(Schedule& schedule) {
   const std::int64_t sums_bytes = blocks * rows * schedule.strip_stride;
   const std::int64_t a_rows = packed && blocks == 1 ? 1 : rows;  // Kept only if a later block needs them.
   Scratch& scratch = schedule.scratch;
-  scratch.bytes = cache_line_bytes;  // The packer's, before the first row of A.
+  scratch.bytes = 2 * cache_line_bytes;  // The second is the packer's, before the first row of A.
   const auto take = [&](bool needed, std::int64_t bytes) {
     const std::int64_t start = scratch.bytes;
     if (needed) scratch.bytes += round_up(bytes, cache_line_bytes);
     return start;
   };
-  scratch.a = take(true, round_up(a_rows, schedule.slice_rows) * schedule.a_stride);
+  const std::int64_t a_blocks = std::max<std::int64_t>(schedule.kept_blocks, 1);
+  scratch.a = take(true, (a_blocks - 1) * schedule.a_block_bytes +
+                             round_up(a_rows, schedule.slice_rows) * schedule.a_stride);
   scratch.b = take(packed, schedule.halves * columns / sizes.micro_columns * schedule.panel_bytes);
   scratch.strip = take(true, (packed ? sizes.micro_rows : rows) * schedule.strip_stride);
   const std::int64_t depth = std::min({schedule.problem.k, schedule.depth, schedule.span});
   scratch.partial = take(
       packed ? std::min(schedule.problem.k, schedule.span) > depth : schedule.path == Path::rows, sums_bytes);
-  take(schedule.scaling == Scaling::groups,
-       (decoding_rows - 1) * depth / whole_stretch_depth * whole_stretch_bytes);
+  take(true, a_blocks * schedule.spare_block_bytes);
   scratch.carry = take(schedule.problem.k > schedule.span, 2 * sums_bytes);
   scratch.staging =
       take(true, std::max(staging_bytes(schedule.a, packed ? schedule.slice_rows : rows, depth),
@@ -147,6 +173,7 @@ Schedule fit_in_memory(const Recipe& recipe, int threads, int seats) {
     static_cast<Recipe&>(schedule) = recipe;
     schedule.threads = threads;
     choose_blocks(schedule);
+    choose_kept_blocks(schedule, most_kept_bytes * extent / recipe.kernels.sizes.tile_extent);
     choose_tiles(schedule, extent);
     lay_out_scratch(schedule);
     if (seats * schedule.scratch.bytes <= most_workspace_bytes || extent <= least_extent) return schedule;

@@ -10,6 +10,7 @@ namespace tilemul::cpu {
 
 // Where the parts of one thread's scratch memory begin, in bytes. None grows beyond the block sizes.
 struct Scratch {
+  // The first cache line says which rows of A are packed.
   std::int64_t a;
   std::int64_t b;
   std::int64_t strip;    // Finished sums, on their way to the epilogue.
@@ -40,8 +41,13 @@ struct Schedule : Recipe {
   std::int64_t patch_columns;  // Columns of B that are decoded at once.
   Tiling tiling;               // Any smaller tile fits the scratch memory too.
   int threads;
+  // If not 0, a thread keeps its few rows of A packed from tile to tile, in this many blocks of K.
+  std::int64_t kept_blocks;
+  bool tapers;  // Whether the last tiles are narrower, so that the threads end together.
 
   std::int64_t a_stride;
+  std::int64_t a_block_bytes;
+  std::int64_t spare_block_bytes;
   std::int64_t panel_bytes;
   std::int64_t half_bytes;  // Of a row of the strip.
   std::int64_t strip_stride;
@@ -54,7 +60,8 @@ struct Schedule : Recipe {
     return path == Path::packed ? kernels.word_multiple : 1;
   }
   [[nodiscard]] std::int64_t column_step() const {
-    return path == Path::packed ? kernels.sizes.micro_columns : direct_column_multiple;
+    if (path == Path::packed) return kernels.sizes.micro_columns;
+    return path == Path::rows ? row_kernel_column_multiple : direct_column_multiple;
   }
 };
 

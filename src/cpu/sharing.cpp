@@ -70,12 +70,33 @@ int share_by_cost(std::span<Product> products, int most_threads) {
   return threads;
 }
 
+std::span<Product> taper(const Product& whole, std::span<Product> room) {
+  const Schedule& schedule = *whole.schedule;
+  Range rest = whole.columns;
+  std::int64_t columns = whole.tiling.columns;
+  for (std::size_t used = 1;; ++used) {
+    Product& part = room[used - 1] = whole;
+    part.tiling.columns = columns;
+    part.columns = rest;
+    const std::int64_t wave = columns * schedule.threads;
+    const std::int64_t narrower = round_up(columns / 2, schedule.column_step());
+    if (used == room.size() || narrower == columns || rest.count <= wave ||
+        cycles_of(whole, whole.rows.count, narrower) < least_cycles_per_thread) {
+      return room.first(used);
+    }
+    part.columns.count = std::max<std::int64_t>(rest.count / wave - 1, 1) * wave;
+    rest = rest.part(part.columns.count, rest.count);
+    columns = narrower;
+  }
+}
+
 void run_products(std::span<Product> products, int threads, std::byte* scratch, std::int64_t scratch_bytes) {
   std::int64_t tasks = 0;
   for (Product& product : products) {
     product.first_task = tasks;
     tasks += divide_up(product.tiles(), product.tiling.tiles_per_task);
   }
+  for (int seat = 0; seat < threads; ++seat) begin_scratch(scratch + seat * scratch_bytes);
   run_in_parallel(ProductTasks(products, scratch, scratch_bytes), tasks, threads);
 }
 

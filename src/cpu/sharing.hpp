@@ -11,6 +11,10 @@ namespace tilemul::cpu {
 // that the threads end together. Returns how many threads are worth waking.
 [[nodiscard]] int share_by_cost(std::span<Product> products, int most_threads);
 
+// Divides a product's columns into parts whose tiles are each half as wide as those of the part before, so
+// that most tiles are efficient and the last are short. Returns the part of `room` that holds them.
+[[nodiscard]] std::span<Product> taper(const Product& whole, std::span<Product> room);
+
 // `scratch` is aligned to a cache line, and has `scratch_bytes` for each thread.
 void run_products(std::span<Product> products, int threads, std::byte* scratch, std::int64_t scratch_bytes);
 

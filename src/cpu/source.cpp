@@ -210,6 +210,14 @@ void Source::read_table(const Plane& plane, Range lines, std::int64_t half, Indi
                                                     : (depths.first + i * depths.step) / along.block) *
                             along.stride;
   };
+  // The rows may be pages apart, and waiting for each in turn would take a good part of a tile's time.
+  const std::int64_t bytes = across.block == 1 && across.stride == size_bytes(plane.dtype)
+                                 ? stored.count * stored.step * across.stride
+                                 : 0;
+  for (std::int64_t i = 1; i < depths.count && bytes > 0 && picks_ == nullptr; ++i) {
+    const std::byte* const row = row_of(i) + stored.first * across.stride;
+    for (std::int64_t at = 0; at < bytes; at += cache_line_bytes) __builtin_prefetch(row + at, 0, 2);
+  }
   const auto read = recipe_.kernels.decoders.read_floats;
   for (std::int64_t i = 0; i < depths.count; ++i, to += stride) {
     if (picks_ == nullptr) {

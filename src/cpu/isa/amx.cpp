@@ -4,7 +4,7 @@
 // Sums continue from the earlier blocks' total. As with AVX-512's BF16, subnormal numbers count as zero.
 #define TILEMUL_ISA amx
 #define TILEMUL_VECTOR_BYTES 64
-#include "cpu/simd/pack.hpp"
+#include "cpu/simd/column_kernel.hpp"
 
 namespace tilemul::cpu::amx {
 namespace {
@@ -108,6 +108,23 @@ void multiply(const MicroTile& tile) {
   });
 }
 
+// For the column kernel: sixteen columns of B are the tile that A usually is.
+template <class Word>
+struct ColumnTile {
+  static constexpr int columns = side;
+
+  ColumnTile() { zero_tile<0>(); }
+
+  static void turn(const std::byte* panel, const std::byte* b, std::int64_t stride, std::int64_t lead_bytes) {
+    unrolled<side>([&](int i) { prefetch_to_l2(b + i * stride + lead_bytes); });
+    load_tile<6>(panel, tile_row_bytes);
+    load_tile<4>(b, stride);
+    multiply_tiles<Word, 0, 4, 6>();
+  }
+
+  static void write(Vector<Word>* to) { store_tile<0>(reinterpret_cast<std::byte*>(to), tile_row_bytes); }
+};
+
 template <class Sum>
 struct TileArithmetic {
   using Word = Sum;
@@ -122,6 +139,7 @@ KernelSet with_tiles(KernelSet set) {
   set.pack_a = pack_a<Format>;
   set.pack_b = pack_b<Format, 2 * side, side>;
   set.multiply = multiply<Word>;
+  set.columns = column_kernel<Format, ColumnTile<Word>>(set.sizes.products_per_cycle / 2);
   set.rows_match_packed = false;
   set.enter = configure_tiles;
   set.leave = release_tiles;

@@ -22,7 +22,8 @@ constexpr Tuning tuning{.rows = 12, .vectors = 2, .direct_vectors = 4, .depth_wo
 }  // namespace
 
 KernelSet kernels(DType input) {
-  const KernelSet base = avx512::kernels(input);
+  KernelSet base = avx512::kernels(input);
+  base.multiply_nibbles = multiply_nibbles;
   return input == DType::int8 ? with_format<Grouped<std::int8_t, QuadArithmetic>, tuning>(base) : base;
 }
 

@@ -1,7 +1,8 @@
 // For products with few rows and a B whose columns are contiguous, as a linear layer's weight is.
 //
 // Vectors lie along K, and their lanes are added up at the end of the block. The columns of a register tile
-// are far apart, so that each goes on into its neighbour and memory sees a few long streams.
+// are some pages apart, so that each goes on into its neighbour and memory sees a few long streams. Much
+// further apart, they would compete for the same sets of the caches.
 #pragma once
 
 #include "cpu/simd/micro_kernel.hpp"
@@ -44,12 +45,15 @@ void pack_a_for_dots(const Slab& from, std::byte* to, std::int64_t row_bytes) {
 template <class Format, int Columns>
 class DotGroup {
  public:
-  DotGroup(const DirectBlock& block, std::int64_t first_column, std::int64_t spacing)
+  // The next group begins `columns_to_next` further on.
+  DotGroup(const DirectBlock& block, std::int64_t first_column, std::int64_t spacing,
+           std::int64_t columns_to_next)
       : block_(block),
         first_column_(first_column),
         spacing_(spacing),
         whole_bytes_(block.b.depth / line_depth<Format> * cache_line_bytes),
-        ragged_bytes_(block.b.depth * bytes_of<typename Format::Element> - whole_bytes_) {
+        ragged_bytes_(block.b.depth * bytes_of<typename Format::Element> - whole_bytes_),
+        bytes_to_next_(columns_to_next * block.b.line_stride - whole_bytes_) {
     for (int i = 0; i < Columns; ++i) {
       b_[i] = block.b.data + smaller(first_column + i * spacing, block.b.lines - 1) * block.b.line_stride;
       if (ragged_bytes_ == 0) continue;
@@ -84,7 +88,7 @@ class DotGroup {
  private:
   using Word = typename Format::Word;
   using Arithmetic = typename Format::Arithmetic;
-  static constexpr std::int64_t lead_bytes = 512;
+  static constexpr std::int64_t lead_bytes = 1024;
   // A stretch of B, and of one tile's rows of A, fit in 24 KiB together.
   static constexpr std::int64_t stretch_vectors = (24 << 10) / (Columns + direct_rows) / vector_bytes;
   static constexpr std::int64_t stretch_bytes = stretch_vectors / line_vectors<Format> * cache_line_bytes;
@@ -113,8 +117,8 @@ class DotGroup {
     };
     for (std::int64_t at = begin; at < end; at += cache_line_bytes, fetch += fetch_step) {
       if constexpr (Prefetches) {
-#pragma GCC unroll 4
-        for (int i = 0; i < Columns; ++i) prefetch_to_l2(b_[i] + fetch);
+        const std::int64_t offset = fetch < whole_bytes_ ? fetch : fetch + bytes_to_next_;
+        unrolled<Columns>([&](int i) { prefetch_to_l1(b_[i] + offset); });
       }
       turn([&](int column) { return b_[column] + at; });
     }
@@ -138,16 +142,24 @@ class DotGroup {
   std::int64_t spacing_;
   std::int64_t whole_bytes_;
   std::int64_t ragged_bytes_;
+  std::int64_t bytes_to_next_;
 };
 
 template <class Format, int Columns>
 void multiply_by_dots(const DirectBlock& block) {
-  const std::int64_t spacing = steps_in(block.b.lines, direct_width(block.rows, Columns));
-  for (std::int64_t column = 0; column < spacing; ++column) {
-    if (block.rows == 1) {
-      DotGroup<Format, direct_width(1, Columns)>(block, column, spacing).multiply_one_row();
-    } else {
-      DotGroup<Format, Columns>(block, column, spacing).multiply_rows();
+  constexpr std::int64_t stream_bytes = 32 << 10;
+  const int width = direct_width(block.rows, Columns);
+  const std::int64_t most_spacing =
+      steps_in(stream_bytes, block.b.depth * bytes_of<typename Format::Element> + 1);
+  for (std::int64_t first = 0; first < block.b.lines; first += width * most_spacing) {
+    const std::int64_t spacing = smaller(most_spacing, steps_in(block.b.lines - first, width));
+    for (std::int64_t i = 0; i < spacing; ++i) {
+      const std::int64_t to_next = i + 1 < spacing ? 1 : width * spacing - i;
+      if (block.rows == 1) {
+        DotGroup<Format, direct_width(1, Columns)>(block, first + i, spacing, to_next).multiply_one_row();
+      } else {
+        DotGroup<Format, Columns>(block, first + i, spacing, to_next).multiply_rows();
+      }
     }
   }
 }

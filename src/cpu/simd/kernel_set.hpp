@@ -1,6 +1,7 @@
 // Assembles the generic kernels into KernelSets, given an instruction set's register tile and block sizes.
 #pragma once
 
+#include "cpu/simd/column_kernel.hpp"
 #include "cpu/simd/decode.hpp"
 #include "cpu/simd/decoding_kernel.hpp"
 #include "cpu/simd/dot_kernel.hpp"
@@ -39,6 +40,11 @@ KernelSet with_format(KernelSet set) {
               Tuned.direct_vectors * lanes<Word>, rate};
   set.dots = {pack_a_for_dots<Format>, multiply_by_dots<Format, Tuned.direct_vectors>, Tuned.direct_vectors,
               rate};
+  // Only AVX-512 multiplies by a word in memory, and B must lie there as it is multiplied.
+  if constexpr (vector_bytes == 64 && !RaisesB<typename Format::Arithmetic> &&
+                Format::word_depth * sizeof(typename Format::Element) == sizeof(Word)) {
+    set.columns = column_kernel<Format>(rate);
+  }
   set.rows_match_packed = true;
   return set;
 }
@@ -49,10 +55,9 @@ KernelSet kernel_set(DType sum_dtype) {
   set.sum_dtype = sum_dtype;
   set.finish = finish;
   set.decoders = {decode, read_floats, scale_sums};
-#if TILEMUL_VECTOR_BYTES > 16
-  set.multiply_decoding = multiply_decoding_or_nibbles;
-#else
   set.multiply_decoding = multiply_decoding;
+#if TILEMUL_VECTOR_BYTES > 16
+  set.multiply_nibbles = multiply_nibbles;
 #endif
   return with_format<Format, Tuned>(set);
 }

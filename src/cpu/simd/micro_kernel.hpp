@@ -63,9 +63,9 @@ struct RegisterTile {
   }
 };
 
-// The register tile of the kernels that read B in place. One row alone needs more sums, to hide their
-// latency.
-inline constexpr int direct_rows = 4;
+// The width of their register tile, for the kernels that read B in place. One row alone needs more sums, to
+// hide their latency.
+
 constexpr int direct_width(std::int64_t rows, int usual) { return rows == 1 ? 4 : usual; }
 
 template <class Arithmetic, int Rows, int Vectors, int DepthWords>

@@ -6,7 +6,7 @@
 // 15 binades or has longer mantissas, is left to the floating-point kernel.
 #pragma once
 
-#include "cpu/simd/decoding_kernel.hpp"
+#include "cpu/simd/codes.hpp"
 
 namespace tilemul::cpu::TILEMUL_ISA {
 
@@ -14,15 +14,20 @@ namespace tilemul::cpu::TILEMUL_ISA {
 inline Bits pick_bytes(Bits bytes, Bits picks) {
   return bit_cast<Bits>(_mm512_shuffle_epi8(bit_cast<__m512i>(bytes), bit_cast<__m512i>(picks)));
 }
-inline Bits multiply_pairs(Bits a, Bits b) {
-  return bit_cast<Bits>(_mm512_madd_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
+inline Bits add_pair_products(Bits sums, Bits a, Bits b) {
+#ifdef __AVX512VNNI__
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+#else
+  return in_register(sums + bit_cast<Bits>(_mm512_madd_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b))));
+#endif
 }
 #else
 inline Bits pick_bytes(Bits bytes, Bits picks) {
   return bit_cast<Bits>(_mm256_shuffle_epi8(bit_cast<__m256i>(bytes), bit_cast<__m256i>(picks)));
 }
-inline Bits multiply_pairs(Bits a, Bits b) {
-  return bit_cast<Bits>(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
+inline Bits add_pair_products(Bits sums, Bits a, Bits b) {
+  return in_register(sums + bit_cast<Bits>(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b))));
 }
 #endif
 
@@ -64,11 +69,11 @@ struct WholeStretch {
     for (int vector = 0; vector < vectors; ++vector) {
       Bits sums{};
       unrolled<fields>([&](int field) {
-        sums -= multiply_pairs(pick_bytes(broadcast(0x01010101U), picks[vector][field]),
-                               multipliers[vector][field]);
+        sums = add_pair_products(sums, pick_bytes(broadcast(0x01010101U), picks[vector][field]),
+                                 multipliers[vector][field]);
       });
-      vector_starts[vector] = sums * zero;
-      total += sums;
+      vector_starts[vector] = -sums * zero;
+      total -= sums;
     }
     for (std::uint32_t each = 0; each <= greatest_zero; ++each) starts[each] = total * each;
   }
@@ -107,19 +112,19 @@ static_assert(sizeof(WholeStretch) <= whole_stretch_bytes);
 
 // With SmallGroups each unit has a scale of its own, and there are no zero points. Otherwise a stretch has
 // one of each.
-template <class Codec, bool SmallGroups>
+template <PackedFormat Format, bool SmallGroups>
 class NibbleKernel {
  public:
   // Four rows share the decoding to floats, so only those left over go one by one.
-  static void run(const DirectBlock& block, const GroupScales& scales) {
+  static void run(const DirectBlock& block, const GroupScales& scales, MultiplyDecoding in_floats) {
     DirectBlock part = block;
     part.rows = block.rows - block.rows % decoding_rows;
-    DecodingKernel<Codec>::run(part, scales);
+    in_floats(part, scales);
     for (std::int64_t row = part.rows; row < block.rows; ++row) {
       part.rows = 1;
       part.a = block.a + row * block.a_stride;
       part.sums = block.sums + row * block.sums_stride;
-      multiply_row(part, scales);
+      multiply_row(part, scales, in_floats);
       part.spare += block.b.depth / whole_stretch_depth * whole_stretch_bytes;
     }
   }
@@ -128,10 +133,10 @@ class NibbleKernel {
   using Stretch = WholeStretch;
   static constexpr int lines_at_once = 4;
   // Twice a value of e2m1 is a whole number, and 12 more is never negative.
-  static constexpr bool is_float4 = std::is_same_v<Codec, Float4Codec>;
+  static constexpr bool is_float4 = Format == PackedFormat::mxfp4;
   static constexpr std::uint32_t usual_zero = is_float4 ? 12 : 8;
 
-  static void multiply_row(const DirectBlock& block, const GroupScales& scales) {
+  static void multiply_row(const DirectBlock& block, const GroupScales& scales, MultiplyDecoding in_floats) {
     auto* const stretches = reinterpret_cast<Stretch*>(block.spare);
     const std::int64_t count = block.b.depth / whole_stretch_depth;
     std::int64_t misfits = 0;
@@ -140,16 +145,17 @@ class NibbleKernel {
       if (scales.first_patch) stretches[i].set(floats, usual_zero, is_float4 ? 0.5F : 1);
       misfits += stretches[i].fits ? 0 : 1;
     }
-    if (3 * misfits >= count) return DecodingKernel<Codec>::run(block, scales);
+    if (3 * misfits >= count) return in_floats(block, scales);
 
     const std::int64_t spacing = steps_in(block.b.lines, lines_at_once);
     for (std::int64_t line = 0; line < spacing; ++line) multiply(block, scales, stretches, line, spacing);
     for (std::int64_t i = 0; i * whole_stretch_depth < block.b.depth; ++i) {
-      if (i == count || !stretches[i].fits) add_in_floats(block, scales, i * whole_stretch_depth);
+      if (i == count || !stretches[i].fits) add_in_floats(block, scales, i * whole_stretch_depth, in_floats);
     }
   }
 
-  static void add_in_floats(DirectBlock block, GroupScales scales, std::int64_t depth) {
+  static void add_in_floats(DirectBlock block, GroupScales scales, std::int64_t depth,
+                            MultiplyDecoding in_floats) {
     block.a += depth * bytes_of<float>;
     block.b.data += depth / 2;
     block.b.depth = smaller(whole_stretch_depth, block.b.depth - depth);
@@ -157,7 +163,7 @@ class NibbleKernel {
     const std::int64_t skipped = depth / scales.group_depth * group_table_stride;
     scales.of_b += skipped;
     if (scales.zeros != nullptr) scales.zeros += skipped;
-    DecodingKernel<Codec>::run(block, scales);
+    in_floats(block, scales);
   }
 
   static Bits add_products(Bits sums, const Stretch& stretch, const std::byte* codes, int vector,
@@ -172,8 +178,8 @@ class NibbleKernel {
     }
     unrolled<2>([&](int half) {
       const int field = nibble + 2 * half;
-      sums = in_register(sums + multiply_pairs(pick_bytes(bytes, stretch.picks[vector][field]),
-                                               stretch.multipliers[vector][field]));
+      sums = add_pair_products(sums, pick_bytes(bytes, stretch.picks[vector][field]),
+                               stretch.multipliers[vector][field]);
     });
     return sums;
   }
@@ -239,16 +245,19 @@ class NibbleKernel {
   }
 };
 
-inline void multiply_decoding_or_nibbles(const DirectBlock& block, const GroupScales& scales) {
+inline void multiply_nibbles(const DirectBlock& block, const GroupScales& scales,
+                             MultiplyDecoding in_floats) {
   if (scales.storage == Storage::packed) {
-    if (scales.format == PackedFormat::mxfp4) return NibbleKernel<Float4Codec, true>::run(block, scales);
+    if (scales.format == PackedFormat::mxfp4)
+      return NibbleKernel<PackedFormat::mxfp4, true>::run(block, scales, in_floats);
     if (scales.format == PackedFormat::int4) {
       if (scales.group_depth >= whole_stretch_depth)
-        return NibbleKernel<IntegerCodec<4>, false>::run(block, scales);
-      if (scales.zeros == nullptr) return NibbleKernel<IntegerCodec<4>, true>::run(block, scales);
+        return NibbleKernel<PackedFormat::int4, false>::run(block, scales, in_floats);
+      if (scales.zeros == nullptr)
+        return NibbleKernel<PackedFormat::int4, true>::run(block, scales, in_floats);
     }
   }
-  multiply_decoding(block, scales);
+  in_floats(block, scales);
 }
 
 }  // namespace tilemul::cpu::TILEMUL_ISA

@@ -54,7 +54,7 @@ class RowKernel {
   // A deeper band moves the sums less often, but is more streams than the hardware can follow.
   static constexpr std::int64_t band_depth =
       Rows == 1 ? 8 : (Stashes ? 32 : 16) * smaller(Format::word_depth, 2);
-  static_assert(direct_column_multiple % (Vectors * lanes<Word>) == 0);
+  static_assert(row_kernel_column_multiple % (Vectors * lanes<Word>) == 0);
 
   struct Band {
     std::int64_t first_word;
