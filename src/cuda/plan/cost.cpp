@@ -21,6 +21,7 @@ double slab_ns(const Workload& work, const CostWeights& weights) {
   const double own_mmas =
       std::max(work.consumer_mmas * weights.per_mma, work.promotes ? tensor_cores / work.consumers : 0);
   const double consumer = own_mmas + work.instructions / work.consumers * weights.per_instruction_alone +
+                          work.exposed_instructions * weights.per_exposed_instruction +
                           work.waits * weights.per_wait + weights.per_step / work.slabs_per_step;
   const double warp_scheduler = work.instructions * weights.per_instruction +
                                 work.register_mmas * weights.per_register_mma +

@@ -26,6 +26,7 @@ struct CostWeights {
   double per_scale = 0.1;
   double per_instruction = 0.6;        // Of a warp, to decode or promote.
   double per_instruction_alone = 0.9;  // The same, when no other warp fills its stalls.
+  double per_exposed_instruction = 0.9;
   double per_register_mma = 10;
   double per_wait = 40;  // For the tensor cores to drain.
   double per_joined_value = 0.02;

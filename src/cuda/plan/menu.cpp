@@ -77,9 +77,8 @@ std::vector<Family> dense_families() {
 // Promoted sums take twice the registers, and a lone consumer leaves the tensor cores idle as it adds.
 std::vector<Family> promoting_families() {
   return {
-      {.rows = 16, .slabs = 4, .alone = {8, 16, 24, 32, 48, 56, 64}},
+      {.rows = 16, .slabs = 4, .alone = {8, 16, 24, 48}},
       {.rows = 16, .slabs = 2, .alone = {80, 112}},
-      {.rows = 32, .slabs = 4, .alone = {16, 32}},
       {.rows = 32, .slabs = 2, .alone = {48, 56, 64, 112}},
       {.rows = 64, .swapped = true, .slabs = 4, .alone = {16, 32}},
       {.rows = 64, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
@@ -181,11 +180,8 @@ std::vector<Family> grouped_families() {
       {.rows = 64, .alone = {64, 128}},
       {.schedule = pingpong, .rows = 64, .alone = {128, 192, 256}, .cluster_1x2 = {256}},
       {.rows = 128, .alone = {128, 192, 256}, .cluster_2x1 = {256}, .cluster_1x2 = {128, 192, 256}},
-      {.schedule = pingpong,
-       .rows = 128,
-       .alone = {128, 192},
-       .cluster_2x1 = {192},
-       .cluster_1x2 = {128, 192}},
+      {.schedule = pingpong, .rows = 128, .alone = {128}, .cluster_1x2 = {128, 160, 192}},
+      {.rows = 128, .slabs = 2, .alone = {128}},
       {.rows = 192, .alone = {128}, .cluster_1x2 = {128}},
       {.rows = 256, .swapped = true, .alone = {128}, .cluster_2x1 = {128}},
   };

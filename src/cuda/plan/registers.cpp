@@ -15,7 +15,7 @@ using device::Walk;
 // What the epilogue's arrays hold through the K loop.
 int prefetch_registers(const Constants& kernel) {
   const device::Formula& formula = kernel.formula;
-  int count = kernel.dealing.ragged == device::Ragged::none ? 0 : 4;
+  int count = 0;
   for (const Term term : {formula.bias, formula.a_scale, formula.b_scale, formula.row_weights}) {
     count += term.walk == Walk::per_row                                    ? 2 * kernel.row_blocks
              : term.walk == Walk::per_column || term.walk == Walk::uniform ? 2
@@ -30,7 +30,8 @@ int epilogue_registers(const Constants& kernel) {
   const bool bare = !formula.has_alpha && !formula.has_out_scale &&
                     formula.activation == device::Activation::none && !formula.c.is_present() &&
                     prefetch_registers(kernel) == 0 && !formula.bias.is_present() && !kernel.is_list;
-  if (bare) return device::size_of(formula.out) == 2 ? 32 : 48;
+  if (bare)
+    return device::size_of(formula.out) != 2 ? 48 : kernel.dealing.ragged == device::Ragged::none ? 32 : 40;
   // A piece's worth of loads is in flight at once, and an integer epilogue works in pairs of registers.
   const auto for_loads = [](Term term) {
     return term.walk == Walk::strided ? 64 : term.walk == Walk::pairs ? 48 : 0;

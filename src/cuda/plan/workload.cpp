@@ -78,8 +78,13 @@ void count_slab(const Task& task, const Constants& kernel, double slabs, Workloa
   if (work.promotes) {
     const double batches = work.mmas / kernel.batch_mmas;
     const bool per_column = kernel.right_scales.slots > 0 && kernel.right_scales.run == 1;
-    work.instructions = batches * (kernel.mma_columns / 2.0 * (per_column ? 2.25 : 1) +
-                                   (per_column ? 0 : 3 * kernel.right_scales.entries));
+    // A multiply-add reads more registers than an add, and the tensor cores leave few such reads to spare.
+    const double per_sum = per_column                                                 ? 2.5
+                           : kernel.left_scales.slots + kernel.right_scales.slots > 0 ? 1.4
+                                                                                      : 1;
+    work.instructions =
+        batches * (kernel.mma_columns / 2.0 * per_sum + (per_column ? 0 : 3 * kernel.right_scales.entries));
+    work.exposed_instructions = work.instructions / kernel.scratch_sets / work.consumers;
     work.waits = batches / kernel.scratch_sets / work.consumers;
   } else if (kernel.feed != Feed::shared) {
     work.waits = depth_mmas / kernel.batch_mmas / kernel.join_consumers;

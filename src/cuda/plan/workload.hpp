@@ -21,6 +21,7 @@ struct Workload {
   double scales = 0;
   // What one warp of every consumer does to decode and to promote, and how often each waits for its wgmmas.
   double instructions = 0;
+  double exposed_instructions = 0;  // Of one consumer, with none of its own wgmmas in flight.
   double register_mmas = 0;
   double waits = 0;
   double consumers = 0;  // That are in their K loops at once.

@@ -44,12 +44,8 @@ class ScaleCopy {
     for (int slot = 0; slot < scales.slots; ++slot) {
       const uint32 k = step * kernel.dealing.step_depth + slot * scales.slot_depth;
       const uint32 block = least(source_.block_depth.quotient(k), source_.last_block);
-      const auto load = [&]<class Factor>(const Factor* first, const Factors& factors, int i) {
-        // In this form an address takes two instructions. The compiler's own takes six.
-        const auto* const line =
-            ptx::opaque(reinterpret_cast<const uint8*>(first + block * factors.depth_stride));
-        const int64 line_bytes = ptx::opaque(factors.line_stride * int64{sizeof(Factor)});
-        return ptx::load_global(reinterpret_cast<const Factor*>(line + line_blocks_[i] * line_bytes));
+      const auto load = [&](const auto* first, const Factors& factors, int i) {
+        return ptx::load_global(first + block * factors.depth_stride + line_blocks_[i] * factors.line_stride);
       };
 #pragma unroll
       for (int i = 0; i < lane_entries; ++i) {
