@@ -177,7 +177,12 @@ FP8_LAYER = {"weight": np.full((2, 2), 3, "float8_e4m3fn")}
     ("layer", "config", "file", "expected"),
     [
         (gptq_layer(), GPTQ, "config.json", gptq_values()),
-        (gptq_layer(), GPTQ | {"checkpoint_format": "gptq_v2"}, "config.json", gptq_values(v2=True)),
+        (
+            gptq_layer(),
+            GPTQ | {"checkpoint_format": "gptq_v2", "bits": 4.0},
+            "config.json",
+            gptq_values(v2=True),
+        ),
         (
             gptq_layer() | {"g_idx": SCATTERED},
             {"bits": 4, "group_size": 32, "desc_act": True},

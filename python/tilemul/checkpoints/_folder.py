@@ -22,9 +22,15 @@ _PART_OF_A_WEIGHT = re.compile(
 )
 
 
+def _number(text: str) -> float:
+    """JSON does not tell 128.0 from 128."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        value = json.loads(path.read_bytes())
+        value = json.loads(path.read_bytes(), parse_float=_number)
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
