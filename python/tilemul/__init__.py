@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from tilemul import _native
 from tilemul._config import config
-from tilemul._convert import Pruned, apply_mask, compress, pack, prune, prune_and_compress, quantize
+from tilemul._convert import Pruned, apply_mask, compress, pack, prune, prune_and_compress
+from tilemul._dispatch import grouped_linear, grouped_matmul, linear, matmul, matmul_many, quantize
 from tilemul._explanation import Candidate, Explanation, Refusal
-from tilemul._native import devices, explain, grouped_linear, grouped_matmul, linear, matmul, matmul_many
+from tilemul._native import devices, explain
 from tilemul._operands import Packed, Scaled, Sparse
 
 if TYPE_CHECKING:
     from tilemul import checkpoints as checkpoints
+    from tilemul import torch as torch
     from tilemul._storage import load, save
 
 __all__ = [
@@ -46,8 +48,8 @@ __version__: str = _native.version
 
 
 def __getattr__(name: str) -> Any:
-    """These need NumPy, and so are imported when they are first used."""
-    if name == "checkpoints":
+    """These need NumPy or PyTorch, and so are imported when they are first used."""
+    if name in ("checkpoints", "torch"):
         return importlib.import_module(f"tilemul.{name}")
     if name in ("load", "save"):
         return getattr(importlib.import_module("tilemul._storage"), name)

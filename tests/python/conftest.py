@@ -12,6 +12,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 pytest.register_assert_rewrite("support")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pretrained", action="store_true", help="also run the tests that download a model")
+
+
 def pytest_configure(config):
     for variable in [name for name in os.environ if name.startswith("TILEMUL_")]:
         if variable not in ("TILEMUL_CACHE_DIR", "TILEMUL_CUDA_NVRTC_PATH"):
@@ -24,6 +28,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and "cuda:0" not in tm.devices():
         pytest.skip("needs a GPU that tilemul has kernels for")
+    if item.get_closest_marker("pretrained") and not item.config.getoption("pretrained"):
+        pytest.skip("downloads a model; pass --pretrained")
 
 
 @pytest.fixture(autouse=True)

@@ -11,14 +11,18 @@ def arguments(torch):
     return {name: torch.ones(shape) for name, shape in shapes.items()}
 
 
-@pytest.mark.parametrize("name", ["a", "b", "bias", "c", "alpha", "out"])
-def test_a_gradient_is_refused_in_grad_mode_only(torch, arguments, name):
+@pytest.mark.parametrize("name", ["a", "b", "bias", "c", "alpha"])
+def test_a_gradient_is_recorded_in_grad_mode_only(torch, arguments, name):
     arguments[name] = torch.nn.Parameter(arguments[name])
-    with pytest.raises(RuntimeError, match=f"^{name} requires a gradient.*no_grad"):
-        tm.matmul(**arguments)
-    assert (arguments["out"] == 1).all()
     with torch.no_grad():
-        assert (tm.matmul(**arguments) == 8).all()
+        assert not tm.matmul(**arguments).requires_grad
+    assert tm.matmul(**arguments).requires_grad
+    assert (arguments["out"] == 8).all()
+
+
+def test_a_conversion_refuses_a_gradient(torch):
+    with pytest.raises(RuntimeError, match=r"^w requires a gradient.*no_grad"):
+        tm.pack(torch.ones(4, 32, requires_grad=True), "int4")
 
 
 def test_inference_mode(torch):
@@ -58,7 +62,6 @@ def test_lazy_negation(torch):
     ("convert", "message"),
     [
         (lambda a: a.to_sparse(), "layout torch.sparse_coo"),
-        (lambda a: a.to("meta"), "device meta"),
         (lambda a: a.bool(), "a has dtype torch.bool"),
     ],
 )
@@ -78,16 +81,19 @@ def test_freed_storage_is_refused(arguments):
         tm.matmul(arguments["a"], arguments["b"])
 
 
-def test_subclasses_are_taken_unless_they_redefine_operators(torch, arguments):
+def test_a_subclass_sees_a_multiply_and_is_refused_by_a_conversion(torch, arguments):
     class Tagged(torch.Tensor):
         pass
 
     class Redefining(torch.Tensor):
         @classmethod
-        def __torch_dispatch__(cls, *_):
-            raise NotImplementedError
+        def __torch_dispatch__(cls, operator, *_):
+            raise NotImplementedError(str(operator))
 
     a, b = arguments["a"], arguments["b"]
     assert (tm.matmul(a.as_subclass(Tagged), b) == 6).all()
-    with pytest.raises(TypeError, match="b is a Redefining"):
-        tm.matmul(a, torch.Tensor._make_subclass(Redefining, b))
+    redefining = torch.Tensor._make_subclass(Redefining, b)
+    with pytest.raises(NotImplementedError, match=r"tilemul\.matmul"):
+        tm.matmul(a, redefining)
+    with pytest.raises(TypeError, match="w is a Redefining"):
+        tm.prune(redefining)

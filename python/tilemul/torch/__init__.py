@@ -1,0 +1,33 @@
+"""tilemul inside PyTorch models. docs/pytorch.md is the manual.
+
+Importing this registers the operators under torch.ops.tilemul. It reroutes nothing until enable() is called.
+"""
+
+from tilemul.torch import _autograd, _operators, _sharding  # noqa: F401  They register themselves.
+from tilemul.torch._functional import (
+    mixed_dtypes_linear,
+    sparse_semi_structured_addmm,
+    sparse_semi_structured_linear,
+    sparse_semi_structured_mm,
+)
+from tilemul.torch._models import convert, from_checkpoint
+from tilemul.torch._modules import Float8Linear, QuantizedLinear
+from tilemul.torch._rerouting import Report, disable, enable, external_matmul, report
+from tilemul.torch._sharding import shard
+
+__all__ = [
+    "Float8Linear",
+    "QuantizedLinear",
+    "Report",
+    "convert",
+    "disable",
+    "enable",
+    "external_matmul",
+    "from_checkpoint",
+    "mixed_dtypes_linear",
+    "report",
+    "shard",
+    "sparse_semi_structured_addmm",
+    "sparse_semi_structured_linear",
+    "sparse_semi_structured_mm",
+]

@@ -1,0 +1,179 @@
+"""Whole models: converting their linear layers, and building one from a quantised checkpoint."""
+
+import fnmatch
+import functools
+import re
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tilemul import checkpoints
+from tilemul._convert import compress, pack, prune, quantize
+from tilemul._operands import Operand, Scaled
+from tilemul._tensor_file import PathLike
+from tilemul.torch._call import FLOATS
+from tilemul.torch._modules import Float8Linear, QuantizedLinear
+
+Encoder = Callable[[Tensor], Any]
+
+_ENCODERS: dict[str, Encoder] = {
+    "int4": functools.partial(pack, format="int4", group_size=128, symmetric=False),
+    "int8": functools.partial(pack, format="int8", group_size=-1),
+    "fp8": functools.partial(quantize, dtype="float8_e4m3fn", block=(128, 128)),
+    "fp8_weights": functools.partial(pack, format="float8_e4m3fn", group_size=-1),
+    "mxfp4": functools.partial(pack, format="mxfp4"),
+    "nvfp4": functools.partial(pack, format="nvfp4"),
+    "2:4": lambda weight: compress(prune(weight)),
+}
+_TRAINING_RECIPE = "fp8_training"
+# They serve to round activations or the attention cache, which these modules do not do.
+_UNUSED_TENSOR = re.compile(r"\.((input|output)_(global_)?(scale|zero_point)|(q|k|v|kv)_scale|inv_freq)$")
+
+
+def _weight_of(module: nn.Module) -> Tensor | None:
+    """[N, K], if the module is a plain linear layer. A subclass may mean something else by its weight."""
+    kind = type(module)
+    if kind is nn.Linear:
+        return module.weight
+    is_transposed_linear = (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D")
+    return module.weight.mT if is_transposed_linear else None
+
+
+def _replace(model: nn.Module, name: str, layer: nn.Module) -> None:
+    parent_name, _, attribute = name.rpartition(".")
+    parent = model.get_submodule(parent_name)
+    setattr(parent, attribute, layer.train(getattr(parent, attribute).training))
+    if isinstance(parent, nn.TransformerEncoderLayer):
+        parent.activation_relu_or_gelu = 0  # Turns off the fused path, which would read the weight itself.
+
+
+def _converted(layer: nn.Module, recipe: str | Encoder) -> nn.Module:
+    if recipe == _TRAINING_RECIPE:
+        trainable = Float8Linear(layer.in_features, layer.out_features, device="meta")
+        trainable.weight, trainable.bias = layer.weight, layer.bias
+        return trainable
+    weight = _weight_of(layer).detach()
+    encode = _ENCODERS[recipe] if isinstance(recipe, str) else recipe
+    return QuantizedLinear(encode(weight), layer.bias, quantize_input=recipe == "fp8")
+
+
+def convert(model: nn.Module, recipe: str | Encoder, *, skip: Iterable[str] = ("*lm_head",)) -> nn.Module:
+    """Replace the model's linear layers, in place, and return it. A lone layer's replacement is returned.
+
+    recipe: "int4", "int8", "fp8", "fp8_weights", "mxfp4", "nvfp4" or "2:4" for inference; "fp8_training";
+        or a function from a weight [N, K] to a Scaled, Packed or Sparse.
+    skip: shell-style patterns for the names of layers to leave alone.
+
+    Each dense weight is released as soon as its layer is replaced.
+    """
+    if not callable(recipe) and recipe not in (*_ENCODERS, _TRAINING_RECIPE):
+        known = ", ".join(map(repr, (*_ENCODERS, _TRAINING_RECIPE)))
+        raise ValueError(f"recipe is {recipe!r}; pass one of {known}, or a function")
+    patterns = [skip] if isinstance(skip, str) else list(skip)
+    names_of_layer: dict[int, list[str]] = {}
+    for name, module in model.named_modules(remove_duplicate=False):
+        weight = _weight_of(module)
+        is_eligible = type(module) is nn.Linear if recipe == _TRAINING_RECIPE else weight is not None
+        if not is_eligible or any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns):
+            continue
+        if weight.dtype not in FLOATS or (weight.is_meta and recipe != _TRAINING_RECIPE):
+            raise TypeError(
+                f"{name or 'the layer'} has a weight of {weight.dtype} on {weight.device}; give it values in "
+                "float32, float16 or bfloat16, or name it in skip"
+            )
+        names_of_layer.setdefault(id(module), []).append(name)
+    if not names_of_layer:
+        raise ValueError(f"the model has no nn.Linear to convert, outside skip={patterns}")
+    for names in names_of_layer.values():
+        layer = _converted(model.get_submodule(names[0]), recipe)
+        if names == [""]:
+            return layer
+        for name in names:
+            _replace(model, name, layer)
+    return model
+
+
+def _build_without_weights(build: Callable[[], nn.Module]) -> nn.Module:
+    """Parameters move to the meta device as they are registered. Buffers keep the values they are given."""
+    thread = threading.get_ident()
+
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+        if parameter.is_meta or threading.get_ident() != thread:
+            return None
+        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
+        return build()
+
+
+def _install_operand(model: nn.Module, name: str, weight: Any, has_bias: bool, quantize_input: bool) -> None:
+    layer_name = name.removesuffix(".weight")
+    try:
+        layer = model.get_submodule(layer_name)
+    except AttributeError:
+        layer = None
+    dense = _weight_of(layer)
+    if dense is None:
+        raise NotImplementedError(
+            f"{name} is quantised, but the model has no nn.Linear called {layer_name}; "
+            "tilemul.checkpoints.load() gives its operand"
+        )
+    if tuple(dense.shape) != weight.shape:
+        raise ValueError(f"{name} has shape {list(weight.shape)}, but the model's has {list(dense.shape)}")
+    # Some tools store a bias for every layer.
+    bias = dense.new_empty(dense.shape[0]) if has_bias and layer.bias is None else layer.bias
+    quantize_input = quantize_input and isinstance(weight, Scaled)
+    _replace(model, layer_name, QuantizedLinear(weight, bias, quantize_input=quantize_input))
+
+
+def from_checkpoint(
+    build: Callable[[], nn.Module], folder: PathLike, *, device: Any = "cpu", quantize_input: bool = False
+) -> nn.Module:
+    """Make a model with build(), and fill it from a checkpoint's folder. No dense copy is ever made.
+
+    Quantised linear layers become QuantizedLinear. Other tensors take the dtypes that build() gives them.
+    quantize_input: multiplies FP8 and int8 layers in 8 bits, where they would otherwise be weight-only.
+    """
+    checkpoint = checkpoints.load(folder, framework="torch", device=device)
+    model = _build_without_weights(build)
+    tensors = {}
+    for name, value in checkpoint.items():
+        if isinstance(value, Operand):
+            has_bias = name.removesuffix("weight") + "bias" in checkpoint
+            _install_operand(model, name, value, has_bias, quantize_input)
+        else:
+            tensors[name] = value
+    _assign(model, tensors, folder)
+    return model.to(device).eval()
+
+
+def _assign(model: nn.Module, tensors: dict[str, Tensor], folder: PathLike) -> None:
+    """Tied parameters are one object under several names, of which a checkpoint need have only one."""
+    slots = dict(
+        [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
+    )
+    untied: dict[str, Tensor] = {}
+    first_of_slot: dict[int, Tensor] = {}
+    for name in list(tensors):
+        tensor, slot = tensors.pop(name), slots.get(name)
+        if slot is None:
+            if _UNUSED_TENSOR.search(name):
+                continue
+            raise ValueError(f"{folder} has the tensor {name}, but the model has no place for it")
+        if tensor.shape != slot.shape:
+            raise ValueError(f"{name} has shape {list(tensor.shape)}, but the model's has {list(slot.shape)}")
+        tensor = tensor.to(slot.dtype)
+        if isinstance(slot, nn.Parameter):
+            tensor = nn.Parameter(tensor, slot.requires_grad)
+        first = first_of_slot.setdefault(id(slot), tensor)
+        if first is not tensor and not torch.equal(first, tensor):
+            untied[name] = tensor
+    for name, slot in slots.items():
+        if id(slot) in first_of_slot:
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, untied.get(name, first_of_slot[id(slot)]))
+        elif slot.is_meta:
+            raise ValueError(f"{folder} lacks the tensor {name}, which the model has")

@@ -1,0 +1,135 @@
+"""tilemul::matmul and tilemul::quantize: their schemas, and their real, fake and autocast kernels."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilemul import _convert, _native
+from tilemul.torch import _precision
+from tilemul.torch._call import FLOATS, GATED_ACTIVATIONS, Call, flatten, schema
+
+library = torch.library.Library("tilemul", "DEF")
+library.define("matmul" + schema(), tags=torch.Tag.pt2_compliant_tag)
+library.define(
+    "quantize(Tensor x, ScalarType dtype, int[2] block, ScalarType scale_dtype, bool power_of_two, "
+    "Tensor? offsets, int? ragged_axis) -> (Tensor, Tensor)",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+matmul = torch.ops.tilemul.matmul.default
+quantize = torch.ops.tilemul.quantize.default
+
+
+def multiply(a: Any, b: Any, *, alpha: Any = None, out_scale: Any = None, **keywords: Any) -> Tensor:
+    """tilemul::matmul, for operands of any format and scalars of either kind."""
+    keywords["alpha_array" if isinstance(alpha, Tensor) else "alpha"] = alpha
+    keywords["out_scale_array" if isinstance(out_scale, Tensor) else "out_scale"] = out_scale
+    return matmul(**flatten("a", a), **flatten("b", b), **keywords)
+
+
+def _run_matmul(*arguments: Any) -> Tensor:
+    call = Call(*arguments)
+    defaults = _precision.in_force("operator", _precision.from_settings, call.input_dtype, call.a.is_cuda)
+    keywords = {
+        name: default if (given := getattr(call, name)) is None else given
+        for name, default in defaults.items()
+    }
+    verb: Any = _native.matmul
+    if call.form != "plain" or call.rows is not None or call.row_weights is not None:
+        verb = _native.grouped_matmul
+        keywords.update(
+            offsets=call.offsets, counts=call.counts, rows=call.rows, row_weights=call.row_weights
+        )
+    return verb(
+        call.operand("a"),
+        call.operand("b"),
+        out_dtype=call.out_dtype,
+        bias=call.bias,
+        activation=call.activation,
+        gate_layout=call.gate_layout,
+        c=call.c,
+        beta=call.beta,
+        alpha=call.scalar("alpha"),
+        out_scale=call.scalar("out_scale"),
+        kernel=call.kernel,
+        **keywords,
+    )
+
+
+def _fake_matmul(*arguments: Any) -> Tensor:
+    """Checks what the result's shape rests on. The real kernel checks the rest."""
+    call = Call(*arguments)
+    devices = {each.device for each in call if isinstance(each, Tensor)}
+    if len(devices) > 1:  # One meta tensor is enough to bring a call here.
+        raise ValueError(f"the tensors are on {sorted(map(str, devices))}; move them all to one device")
+    a, b = call.operand("a").shape, call.operand("b").shape
+    torch._check_value(
+        a[-1] == b[-2],
+        lambda: f"a has shape {list(a)} and b has shape {list(b)}, but a's columns must equal b's rows",
+    )
+    if call.offsets is None:
+        leading = torch.broadcast_shapes(a[:-2], b[:-2])
+    else:
+        leading = call.offsets.shape if call.form == "ragged K" else ()
+    rows = a[-2] if call.rows is None else call.rows.shape[0]
+    columns = b[-1] // 2 if call.activation in GATED_ACTIVATIONS else b[-1]
+    return call.a.new_empty((*leading, rows, columns), dtype=call.result_dtype)
+
+
+def _autocast_matmul(device_type: str, key: Any, *arguments: Any) -> Tensor:
+    """Casts the dense operands. Stored weights stay as they are, so a Sparse one sets the dtype."""
+    call = Call(*arguments)
+    sides = [(call.a, call.a_format), (call.b, call.b_format)]
+    stored = [each.dtype for each, format in sides if format == "sparse" and each.dtype in FLOATS]
+    dtype = stored[0] if stored else torch.get_autocast_dtype(device_type)
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
+        a, b = (each.to(dtype) if format is None and each.dtype in FLOATS else each for each, format in sides)
+        return matmul(a, b, *arguments[2:])
+
+
+def _run_quantize(x: Tensor, dtype: torch.dtype, block: Any, *options: Any) -> tuple[Tensor, Tensor]:
+    names = ("scale_dtype", "power_of_two", "offsets", "ragged_axis")
+    scaled = _convert.quantize(x, dtype, block, **dict(zip(names, options, strict=True)))
+    return scaled.data, scaled.scale
+
+
+def _fake_quantize(
+    x: Tensor,
+    dtype: torch.dtype,
+    block: list[int],
+    scale_dtype: torch.dtype,
+    power_of_two: bool,
+    offsets: Tensor | None,
+    ragged_axis: int | None,
+) -> tuple[Tensor, Tensor]:
+    """Compiled code counts on the strides, which are those of the library's scale_array()."""
+    torch._check_value(x.ndim >= 2, lambda: f"x has shape {list(x.shape)}, but needs at least two axes")
+    *leading, rows, columns = x.shape
+    counts = [
+        1 if size == -1 else (extent + size - 1) // size
+        for extent, size in zip((rows, columns), block, strict=True)
+    ]
+    ragged_axis = ragged_axis or -1
+    if offsets is not None:
+        leading, counts[ragged_axis] = offsets.shape, torch.sym_max(counts[ragged_axis], 1)
+    shape = (*leading, *counts)
+    order = list(range(len(shape)))  # From the outermost axis in memory.
+    if offsets is None and block[0] == 1:
+        order.insert(0, order.pop())
+    elif offsets is not None and ragged_axis == -1:
+        order = [0, 2, 1]
+    return x.new_empty(x.shape, dtype=dtype), torch.empty_permuted(
+        shape, order, dtype=scale_dtype, device=x.device
+    )
+
+
+for _key in ("CPU", "CUDA"):
+    library.impl("matmul", _run_matmul, _key)
+    library.impl("quantize", _run_quantize, _key)
+    _autocast_key = getattr(torch._C.DispatchKey, f"Autocast{_key}")
+    library.impl(
+        "matmul", functools.partial(_autocast_matmul, _key.lower(), _autocast_key), f"Autocast{_key}"
+    )
+torch.library.register_fake(matmul, _fake_matmul, lib=library)
+torch.library.register_fake(quantize, _fake_quantize, lib=library)

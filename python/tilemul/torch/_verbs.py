@@ -1,0 +1,142 @@
+"""tm.matmul and its siblings in terms of the operators. torch.compile traces this file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilemul._frameworks import dtype_name
+from tilemul._operands import Block, Operand, Scaled
+from tilemul.torch import _operators
+from tilemul.torch._call import GATED_ACTIVATIONS
+
+_GROUP_KEYWORDS = ("offsets", "counts", "rows", "row_weights")
+_KEYWORDS = (
+    *("bias", "c", "alpha", "beta", "activation", "gate_layout", "out_dtype", "out_scale"),
+    *("reduction", "tf32", "fast_accum", "kernel"),
+)
+_REDUCTION_OF_PAIR = {
+    (True, True): "reduced_precision",
+    (False, True): "deterministic",
+    (False, False): "batch_invariant",
+}
+
+
+def _to_dtype(value: Any, argument: str) -> torch.dtype:
+    if isinstance(value, torch.dtype):
+        return value
+    dtype = getattr(torch, value if isinstance(value, str) else str(dtype_name(value)), None)
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f'{argument} is {value!r}; pass a dtype, or a name such as "float32"')
+    return dtype
+
+
+def _to_reduction(value: Any) -> Any:
+    if value is None or isinstance(value, str):
+        return value
+    pair = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    pair = (*pair, True) if len(pair) == 1 else pair
+    if pair not in _REDUCTION_OF_PAIR:
+        raise ValueError(
+            f"reduction is {value!r}; pass a mode's name, a bool, or a pair (allow_reduced_precision, "
+            "allow_splitk) other than (True, False)"
+        )
+    return _REDUCTION_OF_PAIR[pair]
+
+
+def _check_operands(**operands: Any) -> None:
+    for name, operand in operands.items():
+        if not isinstance(operand, (Tensor, Operand)):
+            raise TypeError(f"{name} has type {type(operand).__name__}; pass a tensor, as the others are")
+        if operand.ndim == 0:
+            raise ValueError(f"{name} has no axes, but must be a vector or a matrix; to scale, use alpha")
+
+
+def _multiply(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Tensor:
+    _check_operands(a=a, b=b)
+    out = keywords.pop("out", None)
+    for name in keywords:
+        if name not in _KEYWORDS:
+            raise TypeError(f"{name} is not a keyword of this multiply; they are out, {', '.join(_KEYWORDS)}")
+    keywords["reduction"] = _to_reduction(keywords.get("reduction"))
+    if keywords.get("out_dtype") is not None:
+        keywords["out_dtype"] = _to_dtype(keywords["out_dtype"], "out_dtype")
+    elif out is not None:
+        keywords["out_dtype"] = out.dtype
+
+    # The operator takes matrices, so a vector gets an axis of extent 1, and so does what broadcasts.
+    added_axes = [axis for axis, operand in ((-1, b), (-2, a)) if operand.ndim == 1]
+    if -1 in added_axes and keywords.get("activation") in GATED_ACTIVATIONS:
+        raise ValueError("a gated activation pairs gate columns with up columns, but b is a vector")
+    for axis in added_axes:
+        for name in ("bias", "c"):
+            if keywords.get(name) is not None and keywords[name].ndim >= -axis - 1:
+                keywords[name] = keywords[name].unsqueeze(axis)
+    a, b = a.unsqueeze(0) if a.ndim == 1 else a, b.unsqueeze(1) if b.ndim == 1 else b
+    result = _operators.multiply(a, b, **keywords, **groups)
+    if added_axes:
+        result = result.squeeze(added_axes)
+    if out is None:
+        return result
+    if out.shape != result.shape or out.dtype != result.dtype or out.device != result.device:
+        raise ValueError(
+            f"out is {out.dtype} {list(out.shape)} on {out.device}, but the result is "
+            f"{result.dtype} {list(result.shape)} on {result.device}"
+        )
+    return out.copy_(result)
+
+
+def _transposed_weight(x: Any, w: Any) -> Any:
+    _check_operands(x=x, w=w)
+    if x.shape[-1] != w.shape[-1]:
+        raise ValueError(
+            f"x has shape {list(x.shape)} and w has shape {list(w.shape)}, but both must end in K; "
+            "for a weight of shape [K, N], use matmul()"
+        )
+    return w.mT if w.ndim > 1 else w
+
+
+def matmul(a: Any, b: Any, **keywords: Any) -> Tensor:
+    return _multiply(a, b, keywords, {})
+
+
+def linear(x: Any, w: Any, bias: Tensor | None = None, **keywords: Any) -> Tensor:
+    return matmul(x, _transposed_weight(x, w), bias=bias, **keywords)
+
+
+def grouped_matmul(a: Any, b: Any, offsets: Tensor | None = None, **keywords: Any) -> Tensor:
+    keywords["offsets"] = offsets
+    groups = {name: keywords.pop(name, None) for name in _GROUP_KEYWORDS}
+    if offsets is None and groups["counts"] is None:
+        if a.ndim != 3 or b.ndim != 3:
+            raise ValueError(
+                f"a and b have {a.ndim} and {b.ndim} axes; without offsets, both must have three"
+            )
+        # This is a plain batched multiply, but for the bias's line for each group.
+        if keywords.get("bias") is not None and keywords["bias"].ndim == 2:
+            keywords["bias"] = keywords["bias"].unsqueeze(-2)
+    return _multiply(a, b, keywords, groups)
+
+
+def grouped_linear(x: Any, w: Any, offsets: Tensor | None = None, **keywords: Any) -> Tensor:
+    return grouped_matmul(x, _transposed_weight(x, w), offsets, **keywords)
+
+
+def matmul_many(pairs: Sequence[Sequence[Any]], **keywords: Any) -> list[Tensor]:
+    return [matmul(a, b, **{**keywords, **(own[0] if own else {})}) for a, b, *own in pairs]
+
+
+def quantize(
+    x: Tensor,
+    dtype: Any,
+    block: Block,
+    *,
+    scale_dtype: Any = "float32",
+    power_of_two: bool = False,
+    offsets: Tensor | None = None,
+    ragged_axis: int | None = None,
+) -> Scaled:
+    dtype, scale_dtype = _to_dtype(dtype, "dtype"), _to_dtype(scale_dtype, "scale_dtype")
+    data, scale = _operators.quantize(x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis)
+    return Scaled(data, scale, block)

@@ -1,0 +1,228 @@
+"""The modules, convert(), from_checkpoint(), and the functions with PyTorch's signatures."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+
+import tilemul as tm
+from support import FRAMEWORKS, integers, on, two_of_four
+
+torch = pytest.importorskip("torch")
+safetensors_torch = pytest.importorskip("safetensors.torch")
+nn = torch.nn
+
+CPU = FRAMEWORKS["torch-cpu"]
+# The relative error that each recipe may add to a layer with uniform weights.
+RECIPES = {
+    "int4": 0.08,
+    "int8": 0.01,
+    "fp8": 0.05,
+    "fp8_weights": 0.04,
+    "mxfp4": 0.2,
+    "nvfp4": 0.12,
+    "2:4": 0.5,
+}
+
+
+def network(seed=0, dtype=torch.bfloat16):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(160, 256), nn.Linear(256, 24, bias=False)).to(dtype)
+
+
+def inputs(device="cpu"):
+    return torch.randn(2, 70, 160, generator=torch.Generator().manual_seed(0)).to(device, torch.bfloat16)
+
+
+def relative_error(values, expected):
+    return float((values.detach().float() - expected.detach()).norm() / expected.detach().float().norm())
+
+
+@on("torch-cpu", "torch-cuda")
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_recipe_is_close_and_passes_gradients(xp, recipe):
+    dense, x = network()[0].to(xp.device), inputs(xp.device).requires_grad_()
+    layer = tm.torch.convert(dense, recipe)
+    assert layer.operand.nbytes < 0.7 * dense.weight.nbytes
+    y, expected = layer(x), dense(x)
+    assert 0 < relative_error(y, expected) < RECIPES[recipe]
+    x_gradient, bias_gradient = torch.autograd.grad(y, [x, layer.bias], expected)
+    assert relative_error(x_gradient, expected.float() @ layer.operand.to_dense()) < 0.01
+    assert relative_error(bias_gradient, expected.float().sum((0, 1))) < 0.01
+
+
+@on("torch-cpu", "torch-cuda")
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_round_trips(xp, recipe, tmp_path):
+    model, x = tm.torch.convert(network(), recipe).to(xp.device), inputs(xp.device)
+    safetensors_torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
+    torch.save(model, tmp_path / "model.pt")
+    copies = [copy.deepcopy(model), torch.load(tmp_path / "model.pt", weights_only=False)]
+    for assign in (False, True):
+        copies.append(tm.torch.convert(network(seed=1).to(xp.device), recipe))
+        state = safetensors_torch.load_file(tmp_path / "model.safetensors", xp.device)
+        copies[-1].load_state_dict(state, assign=assign)
+    for each in copies:
+        assert torch.equal(each(x), model(x))
+        assert [buffer.stride(0) for buffer in each.buffers()] == [
+            buffer.stride(0) for buffer in model.buffers()
+        ]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_casting_a_model_keeps_its_weights(recipe):
+    model = tm.torch.convert(network(), recipe)
+    weight, expected = model[0].operand.to_dense(), model(inputs())
+    for dtype in (torch.float16, torch.float32):
+        assert torch.equal(model.to(dtype)[0].operand.to_dense(), weight)
+        result = model(inputs().to(dtype))
+        assert result.dtype == dtype
+        assert relative_error(result, expected) < 0.03
+
+
+def test_a_state_dict_of_another_format_is_refused():
+    model, other = (tm.torch.convert(network(), recipe) for recipe in ("int8", "fp8_weights"))
+    before = model(inputs())
+    with pytest.raises(
+        RuntimeError, match=r'0\.weight is .*"int8".* but the state dict has .*"float8_e4m3fn"'
+    ):
+        model.load_state_dict(other.state_dict())
+    with pytest.raises(RuntimeError, match="has no quantised weight"):
+        model.load_state_dict(network().state_dict())
+    assert torch.equal(model(inputs()), before)
+
+
+def test_which_layers_are_converted():
+    shared = nn.Linear(32, 32)
+    encoder = nn.TransformerEncoderLayer(32, 2, 32, batch_first=True).eval()
+    model = nn.ModuleDict({"first": shared, "again": shared, "encoder": encoder, "lm_head": nn.Linear(32, 4)})
+    x = torch.randn(1, 3, 32)
+    with torch.no_grad():
+        expected = encoder(x)
+        tm.torch.convert(model, lambda weight: tm.pack(weight, "int8", group_size=32))
+        assert 0 < relative_error(encoder(x), expected) < 0.01
+    converted = [name for name, each in model.named_modules() if type(each) is tm.torch.QuantizedLinear]
+    assert converted == ["first", "encoder.linear1", "encoder.linear2"]
+    assert model["first"] is model["again"]
+    with pytest.raises(TypeError, match=r"^1 has a weight of torch\.float64"):
+        tm.torch.convert(mixed := nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4).double()), "int8")
+    assert type(mixed[0]) is nn.Linear
+    for recipe, message in (("int3", "recipe is 'int3'"), ("int4", "no nn.Linear")):
+        with pytest.raises(ValueError, match=message):
+            tm.torch.convert(model, recipe)
+
+
+@on("torch-cpu", "torch-cuda")
+def test_training_in_fp8(xp):
+    dense, x = network(dtype=torch.float32)[0].to(xp.device), inputs(xp.device).float().requires_grad_()
+    layer = tm.torch.convert(dense, "fp8_training")
+    assert layer.weight is dense.weight
+    outer = torch.randn(2, 70, 256, device=xp.device)
+    results = []
+    for module in (layer, dense):
+        with torch.autocast(xp.device, torch.bfloat16):
+            y = module(x)
+        results.append([y, *torch.autograd.grad((y * outer).sum(), [x, dense.weight, dense.bias])])
+    for ours, theirs, least in zip(*results, (0.01, 0.01, 0.01, 0), strict=True):
+        assert ours.dtype == theirs.dtype
+        assert least <= relative_error(ours, theirs) < 0.05
+
+
+@pytest.mark.parametrize("recipe", ["int4", "fp8", "2:4", "fp8_training"])
+def test_modules_compile_whole(recipe):
+    model, x = tm.torch.convert(network(), recipe), inputs().requires_grad_()
+    results = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")(x), model(x)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in results), rtol=0, atol=0)
+    torch.compiler.reset()
+
+
+class Tiny(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.fc, self.lm_head = (
+            nn.Embedding(5, 32),
+            nn.Linear(32, 32),
+            nn.Linear(32, 5, False),
+        )
+        self.lm_head.weight = self.embedding.weight
+        self.register_buffer("factor", torch.tensor(2.0), persistent=False)
+        self.was_built_empty = self.fc.weight.is_meta
+
+    def forward(self, tokens):
+        return self.lm_head(self.fc(self.embedding(tokens))) * self.factor
+
+
+def write_tiny(folder, **changes):
+    tensors = {
+        "embedding.weight": CPU.array(integers(5, 32)),
+        "fc.weight": CPU.array(integers(32, 32), "float8_e4m3fn"),
+        "fc.weight_scale": torch.tensor(0.5),
+        "fc.input_scale": torch.tensor(9.0),
+        "fc.bias": CPU.array(integers(32)),
+    }
+    tensors = {name: tensor for name, tensor in (tensors | changes).items() if tensor is not None}
+    safetensors_torch.save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"quantization_config": {"quant_method": "fp8"}}))
+    return folder
+
+
+@on("torch-cpu", "torch-cuda")
+def test_from_checkpoint(xp, tmp_path):
+    model = tm.torch.from_checkpoint(Tiny, write_tiny(tmp_path), device=xp.device)
+    assert model.was_built_empty
+    assert model.lm_head.weight is model.embedding.weight
+    hidden = integers(5, 32) @ integers(32, 32).T / 2 + integers(32)
+    xp.check(model(torch.arange(5, device=xp.device)), 2 * hidden @ integers(5, 32).T, "float32")
+
+
+def test_tied_layers_that_differ_in_the_checkpoint_are_untied(tmp_path):
+    model = tm.torch.from_checkpoint(Tiny, write_tiny(tmp_path, **{"lm_head.weight": torch.ones(5, 32)}))
+    CPU.check(model.embedding.weight.data, integers(5, 32), "float32")
+    assert (model.lm_head.weight == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"fc.bias": None}, r"lacks the tensor fc\.bias"),
+        ({"act.scales": torch.ones(1)}, r"act\.scales, but the model has no place"),
+        ({"fc.bias": torch.ones(1)}, r"fc\.bias has shape \[1\]"),
+        ({"fc.weight": torch.ones(8, 32).to(torch.float8_e4m3fn)}, r"fc\.weight has shape \[8, 32\]"),
+    ],
+)
+def test_a_checkpoint_of_another_model_is_refused(tmp_path, changes, message):
+    with pytest.raises(ValueError, match=message):
+        tm.torch.from_checkpoint(Tiny, write_tiny(tmp_path, **changes))
+
+
+@on("torch-cpu", "torch-cuda")
+def test_mixed_dtypes_linear(xp):
+    x, codes, scale, bias = integers(2, 3, 40), integers(6, 40), 2 ** integers(6), integers(6, seed=1)
+    arguments = xp.array(x), xp.array(codes, "int8"), xp.array(scale)
+    result = tm.torch.mixed_dtypes_linear(*arguments, bias=xp.array(bias), activation="relu")
+    xp.check(result, np.maximum(x @ codes.T * scale + bias, 0))
+    packed, values = xp.int4(6, 40)
+    xp.check(tm.torch.mixed_dtypes_linear(xp.array(x), packed, None, activation="none"), x @ values.T)
+    with pytest.raises(TypeError, match="before PyTorch reordered"):
+        tm.torch.mixed_dtypes_linear(xp.array(x), packed.codes, xp.array(scale))
+
+
+@on("torch-cpu", "torch-cuda")
+def test_semi_structured_products(xp):
+    w, b, line = two_of_four(6, 40), integers(40, 6), integers(6)
+    sparse, dense, addend = tm.compress(xp.array(w)), xp.array(b), xp.array(line)
+    xp.check(tm.torch.sparse_semi_structured_mm(sparse.values, sparse.positions, dense), w @ b)
+    result = tm.torch.sparse_semi_structured_addmm(addend, sparse, None, dense, alpha=2, beta=3)
+    xp.check(result, 2 * w @ b + 3 * line[:, None])
+    result = tm.torch.sparse_semi_structured_linear(dense.T, sparse, None, bias=addend, activation="relu")
+    xp.check(result, np.maximum(b.T @ w.T + line, 0))
+
+    sparse, dense = tm.compress(xp.array(20 * w, "int8")), xp.array(b, "int8")
+    xp.check(tm.torch.sparse_semi_structured_mm(sparse, None, dense), np.clip(20 * w @ b, -128, 127), "int8")
+    xp.check(
+        tm.torch.sparse_semi_structured_mm(sparse, None, dense, out_dtype=torch.int32), 20 * w @ b, "int32"
+    )
+    with pytest.raises(TypeError, match="another layout"):
+        tm.torch.sparse_semi_structured_mm(sparse.values, sparse.positions.view(torch.int16), dense)
