@@ -6,6 +6,7 @@ None may import NumPy when it is loaded, since `bench` first puts the environmen
 import typer
 
 from tilemul.cli.bench import bench
+from tilemul.cli.bench_model import bench_model
 from tilemul.cli.cache import cache
 from tilemul.cli.explain import explain
 from tilemul.cli.info import info
@@ -21,5 +22,5 @@ def main() -> None:
     """Matrix multiplies for neural networks."""
 
 
-for command in (info, verify, bench, tune, precompile, explain, cache):
+for command in (info, verify, bench, bench_model, tune, precompile, explain, cache):
     app.command()(command)

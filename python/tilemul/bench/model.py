@@ -1,0 +1,118 @@
+"""A whole Transformers model with random weights, on PyTorch's kernels and on ours.
+
+Each variant's result is checked against PyTorch's before the two are timed in turn, by the wall clock.
+"""
+
+import copy
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+
+import tilemul.torch as tt
+from tilemul.bench.timing import interleave
+
+LLAMA_3_8B = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
+_CACHE_TOKENS = 256
+_DECODE_STEPS = 8  # In one sample.
+# Relative, over a whole result. Rounding differently in every layer gives a few percent.
+_TOLERANCE, _FLOAT8_TOLERANCE = 0.1, 0.5
+
+
+class Row(NamedTuple):
+    step: str
+    variant: str
+    baseline_seconds: float
+    seconds: float
+
+
+class _Contender(NamedTuple):
+    step: Callable[[], Any]
+    reset: Callable[[], object]
+    rerouted: list[str]  # The devices for enable().
+
+    def run(self, steps: int) -> tuple[Any, float]:
+        """The last step's result, and the mean seconds of a step."""
+        with tt.enable(self.rerouted):
+            self.reset()
+            _await_device()
+            start = time.perf_counter()
+            for _ in range(steps):
+                result = self.step()
+            _await_device()
+            return result, (time.perf_counter() - start) / steps
+
+
+def _await_device() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def _decoder(model: Any, rerouted: list[str], as_graph: bool) -> _Contender:
+    cache = transformers.StaticCache(model.config, _CACHE_TOKENS)
+    token = torch.ones(1, 1, dtype=torch.long, device=model.device)
+    eager = _Contender(
+        torch.no_grad()(lambda: model(token, past_key_values=cache).logits), cache.reset, rerouted
+    )
+    if not as_graph:
+        return eager
+    eager.run(2)  # Allocates the cache, and compiles.
+    graph = torch.cuda.CUDAGraph()
+    with tt.enable(rerouted), torch.cuda.graph(graph):
+        logits = eager.step()
+    return _Contender(lambda: (graph.replay(), logits)[1], lambda: (cache.reset(), token), [])
+
+
+def _trainer(model: Any, rerouted: list[str], tokens: Any) -> _Contender:
+    def step() -> Any:
+        model(tokens, labels=tokens, use_cache=False).loss.backward()
+        return model.model.layers[0].mlp.down_proj.weight.grad
+
+    return _Contender(step, model.zero_grad, rerouted)
+
+
+def _race(step: str, variant: str, pair: list[_Contender], steps: int, tolerance: float = _TOLERANCE) -> Row:
+    expected, result = (each.run(steps)[0].float().clone() for each in pair)
+    error = float((result - expected).norm() / expected.norm())
+    if not error < tolerance:
+        raise RuntimeError(f"{step} with {variant} differs from PyTorch's result by {error:.1%}")
+    samplers = [partial(lambda each: each.run(steps)[1], each) for each in pair]
+    return Row(step, variant, *interleave(samplers))
+
+
+def race(shape: dict[str, int], training_tokens: int, device: str) -> Iterator[Row]:
+    torch.manual_seed(0)
+    with torch.device(device):
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.LlamaConfig(**shape), dtype=torch.bfloat16
+        )
+        tokens = torch.randint(shape["vocab_size"], (1, training_tokens))
+    modes = {"decode, eager": False} | ({"decode, CUDA graph": True} if device == "cuda" else {})
+
+    def decoding(variant: str, other: Any, rerouted: list[str]) -> Iterator[Row]:
+        for step, as_graph in modes.items():
+            pair = [_decoder(model, [], as_graph), _decoder(other, rerouted, as_graph)]
+            yield _race(step, variant, pair, _DECODE_STEPS)
+
+    yield from decoding("enable()", model, [device])
+    baseline = _trainer(model, [], tokens)
+    yield _race("forward and backward", "enable()", [baseline, _trainer(model, [device], tokens)], 1)
+
+    model.zero_grad()
+    packed = tt.convert(copy.deepcopy(model), "int4")
+    for name, layer in packed.named_modules():  # So that both compute the same function.
+        if isinstance(layer, tt.QuantizedLinear):
+            model.get_submodule(name).weight.data = layer.operand.to_dense(torch.bfloat16)
+    yield from decoding("int4", packed, [])
+
+    pair = [baseline, _trainer(tt.convert(copy.deepcopy(model), "fp8_training"), [], tokens)]
+    yield _race("forward and backward", "fp8_training", pair, 1, _FLOAT8_TOLERANCE)
