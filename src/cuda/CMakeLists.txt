@@ -25,6 +25,7 @@ target_sources(
           nvrtc_search.cpp
           offline_driver.cpp
           driver_calls.cpp
+          sm80_params.cpp
           sm90_params.cpp
           system_driver.cpp
           cublaslt/library.cpp
@@ -44,6 +45,8 @@ target_sources(
           plan/printing.cpp
           plan/program.cpp
           plan/registers.cpp
+          plan/sm80/blueprint.cpp
+          plan/sm80/planner.cpp
           plan/stage_layout.cpp
           plan/task.cpp
           plan/work.cpp

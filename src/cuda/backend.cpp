@@ -14,6 +14,7 @@
 #include "cuda/plan/list.hpp"
 #include "cuda/plan/planner.hpp"
 #include "cuda/plan/program.hpp"
+#include "cuda/plan/sm80/planner.hpp"
 
 namespace tilemul::cuda {
 namespace {
@@ -43,7 +44,7 @@ class CudaBackend final : public Backend {
     const Hardware& gpu = hardware(request.problem.device.index);
     const auto reason = refusal_of(request, gpu);
     Ranking ranking =
-        reason ? Ranking{{}, {{"sm90_*", *reason}}} : planner_.rank(make_task(request, gpu), search);
+        reason ? Ranking{{}, {{"sm*", *reason}}} : rank(make_task(request, gpu), search, request.settings);
     cublaslt::offer(*cublaslt_, request, gpu, search, ranking);
     return ranking;
   }
@@ -53,6 +54,8 @@ class CudaBackend final : public Backend {
       return cublaslt::find(*cublaslt_, request, hardware(request.problem.device.index));
     }
     const Loaded found = resolve(request, kernel);
+    if (found.blueprint.portable)
+      return {name(found.config), sm80::estimate_seconds(found.task, found.config, found.blueprint)};
     return {name(found.config), estimate_seconds(workload_of(found.task, found.config, found.blueprint))};
   }
 
@@ -77,7 +80,7 @@ class CudaBackend final : public Backend {
       std::optional<KernelConfig> config = configs[index];
       for (const Search search : {Search::quick, Search::exhaustive}) {
         if (config) break;
-        const std::vector<Candidate> ranked = planner_.rank(tasks[index], search).candidates;
+        const std::vector<Candidate> ranked = rank(tasks[index], search, settings).candidates;
         const auto found = std::ranges::find_if(
             ranked, [&](const Candidate& each) { return objection_to(each.kernel, settings).empty(); });
         if (found != ranked.end()) config = parse_kernel_name(found->kernel);
@@ -124,6 +127,19 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  // The families' bits may differ, so the portable one is offered only where the Hopper one has nothing to
+  // offer.
+  Ranking rank(const Task& task, Search search, const Settings& settings) {
+    if (!task.suits_wgmma()) return sm80::rank(task);
+    Ranking ranking = planner_.rank(task, search);
+    const auto is_permitted = [&](const Candidate& each) {
+      return objection_to(each.kernel, settings).empty();
+    };
+    if (search == Search::quick || std::ranges::any_of(ranking.candidates, is_permitted)) return ranking;
+    std::ranges::move(sm80::rank(task).candidates, std::back_inserter(ranking.candidates));
+    return ranking;
+  }
+
   // All but the kernels.
   Loaded resolve(const Request& request, std::string_view kernel) {
     const Problem& problem = request.problem;
@@ -141,7 +157,8 @@ class CudaBackend final : public Backend {
 
   Loaded load(Loaded loaded, const Settings& settings) {
     const Task& task = loaded.task;
-    const auto get = [&](const Program& program, int shared_bytes = 0) {
+    const auto get = [&](Program program, int shared_bytes = 0) {
+      program.target = task.hardware.architecture().target;
       return store_.get(loaded.device(), program, shared_bytes, settings);
     };
     for (const Input* input : {&task.a, &task.b}) {

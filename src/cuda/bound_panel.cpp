@@ -2,6 +2,7 @@
 #include "cuda/bound_panel.hpp"
 
 #include "core/group_axes.hpp"
+#include "core/storage.hpp"
 
 namespace tilemul::cuda {
 namespace {
@@ -43,6 +44,11 @@ Bound BoundPanel::stored(const Input& input) const {
   return bind(input.array, input.axis == m_axis ? arguments.a : arguments.b);
 }
 
+BoundInput BoundPanel::positions(const Input& input) const {
+  return {.values = bind(input.positions.value(), encoding(input).positions),
+          .depth = position_bytes(loaded.problem.a.dtype, task.k)};
+}
+
 const EncodingArguments& BoundPanel::encoding(const Input& input) const {
   return input.axis == m_axis ? arguments.a_encoding : arguments.b_encoding;
 }
@@ -69,6 +75,15 @@ device::Factors BoundPanel::factors(const FactorArray& factors, const void* data
           .up_lines = static_cast<int32>(gated ? loaded.problem.column_of_b(0, 1) : 0)};
 }
 
+device::DepthScales BoundPanel::depth_scales(const Input& input) const {
+  if (!input.depth_scale) return {};
+  const FactorArray& scale = *input.depth_scale;
+  return {.scales = factors(scale, encoding(input).scale),
+          .block_depth =
+              device::Divisor(static_cast<device::uint32>(scale.depth_blocks > 1 ? scale.block_depth : 1)),
+          .last_block = static_cast<device::uint32>(scale.depth_blocks - 1)};
+}
+
 device::Indices BoundPanel::gathered_rows() const {
   const std::optional<Grouping>& grouping = loaded.problem.grouping;
   return grouping && grouping->rows ? indices_of(arguments.rows, *grouping->rows, grouping->source_rows - 1)
@@ -91,9 +106,8 @@ device::EpilogueParams BoundPanel::epilogue(bool swapped) const {
         .strided(array.strides[swapped ? n_axis : m_axis], array.strides[swapped ? m_axis : n_axis]);
   };
   const auto scalar = [](ScalarArgument argument, ScalarForm form) {
-    return device::Scalar{.array = argument.array,
-                          .element = element_of(form.dtype),
-                          .number = static_cast<float>(argument.number)};
+    return device::Scalar{
+        .array = argument.array, .element = element_of(form.dtype), .number = argument.number};
   };
   const auto line_scale = [this](const Input& input) {
     const EncodingArguments& given = encoding(input);
@@ -106,7 +120,7 @@ device::EpilogueParams BoundPanel::epilogue(bool swapped) const {
           .c = strided(task.c, arguments.c),
           .alpha = scalar(arguments.alpha, loaded.problem.alpha),
           .out_scale = scalar(arguments.out_scale, loaded.problem.out_scale),
-          .beta = static_cast<float>(arguments.beta),
+          .beta = arguments.beta,
           .a_scale = line_scale(task.a),
           .b_scale = line_scale(task.b),
           .row_weights = arguments.row_weights != nullptr ? factors(task.row_weights, arguments.row_weights)

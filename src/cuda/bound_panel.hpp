@@ -46,9 +46,11 @@ class BoundPanel {
 
   [[nodiscard]] Bound bind(Array array, const void* data) const;
   [[nodiscard]] Bound stored(const Input& input) const;
+  [[nodiscard]] BoundInput positions(const Input& input) const;
   [[nodiscard]] const EncodingArguments& encoding(const Input& input) const;
 
   [[nodiscard]] device::Factors factors(const FactorArray& factors, const void* data) const;
+  [[nodiscard]] device::DepthScales depth_scales(const Input& input) const;
   [[nodiscard]] device::Indices gathered_rows() const;
   [[nodiscard]] device::GroupPlan groups() const;  // Without its strips.
   [[nodiscard]] device::EpilogueParams epilogue(bool swapped) const;

@@ -24,7 +24,7 @@ struct SourceFile {
 struct Program {
   std::string entry;
   std::string source;
-  // The one wgmma wrapper that the kernel needs, if any. Only ptx/wgmma.cuh includes it, under this name.
+  // The one multiply instruction that the kernel needs, if any. ptx/wgmma.cuh or ptx/mma.cuh includes it.
   static constexpr std::string_view assembly_name = "cuda/device/ptx/generated.cuh";
   std::string assembly;
   std::string target;  // Such as "sm_90a".

@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.hpp"
 #include "cuda/expansion.hpp"
+#include "cuda/sm80_params.hpp"
 #include "cuda/sm90_params.hpp"
 
 namespace tilemul::cuda {
@@ -22,7 +23,7 @@ std::int64_t strips_bytes(const Task& task, const Deal& dealt) {
 void launch(const Loaded& loaded, KernelHandle kernel, LaunchShape shape, const void* params,
             std::size_t bytes, Stream stream) {
   // A kernel that started early would wait on the very SMs that the caller has kept for other work.
-  shape.dependent = !loaded.task.limits_sms();
+  shape.dependent = !loaded.task.limits_sms() && loaded.task.hardware.architecture().has_dependent_launch;
   loaded.driver->launch(loaded.device(), kernel, shape, params, bytes, stream);
 }
 
@@ -62,7 +63,13 @@ PanelLaunch::PanelLaunch(const BoundPanel& bound, void* workspace, Stream stream
 
 void PanelLaunch::run() {
   if (task_.has_strips()) index_groups();
-  if (task_.k > 0) {
+  if (task_.k > 0 && loaded_.blueprint.portable) {
+    const BoundInput a = prepare(task_.a);
+    device::sm80::Params params = sm80_params(bound_, a, prepare(task_.b));
+    params.work = deal_.work;
+    params.partials = scratch_;
+    launch_multiply(loaded_, deal_.clusters, &params, sizeof params, stream_);
+  } else if (task_.k > 0) {
     device::sm90::Params params{};
     prepare(params);
     launch_multiply(loaded_, deal_.clusters, &params, sizeof params, stream_);

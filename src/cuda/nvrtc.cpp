@@ -1,4 +1,5 @@
-// The real Compiler: NVRTC, opened at the first call, compiling straight to machine code.
+// The real Compiler: NVRTC, opened at the first call, compiling straight to machine code. For a GPU that it
+// or the architecture table does not know, it stops at PTX.
 #include <map>
 #include <mutex>
 #include <utility>
@@ -6,6 +7,7 @@
 #include "cuda/compiler.hpp"
 #include "cuda/library.hpp"
 #include "cuda/nvrtc_search.hpp"
+#include "cuda/plan/architecture.hpp"
 
 namespace tilemul::cuda {
 namespace {
@@ -25,6 +27,8 @@ struct Nvrtc {
     need(log, "nvrtcGetProgramLog");
     need(image_size, "nvrtcGetCUBINSize");
     need(image, "nvrtcGetCUBIN");
+    need(ptx_size, "nvrtcGetPTXSize");
+    need(ptx, "nvrtcGetPTX");
     version(&release.first, &release.second);
   }
 
@@ -39,6 +43,8 @@ struct Nvrtc {
   int (*log)(void* program, char* text) = nullptr;
   int (*image_size)(void* program, std::size_t* size) = nullptr;
   int (*image)(void* program, char* bytes) = nullptr;
+  int (*ptx_size)(void* program, std::size_t* size) = nullptr;
+  int (*ptx)(void* program, char* text) = nullptr;
 };
 
 class Compilation {
@@ -58,17 +64,25 @@ class Compilation {
   Compilation& operator=(const Compilation&) = delete;
   ~Compilation() { nvrtc_.destroy(&handle_); }
 
-  Compiled run(const std::string& entry, const std::vector<std::string>& options) {
+  Compiled run(const std::string& entry, std::vector<std::string> options, std::string_view target) {
+    options.push_back(concat("--gpu-architecture=", target));
     std::vector<const char*> words;
     words.reserve(options.size());
     for (const std::string& option : options) words.push_back(option.c_str());
     const int result = nvrtc_.compile(handle_, static_cast<int>(words.size()), words.data());
+    constexpr int invalid_option = 5;
+    if (result == invalid_option && portable_target(target) != target) {
+      options.pop_back();
+      return run(entry, std::move(options), portable_target(target));
+    }
     std::string log = read(nvrtc_.log_size, nvrtc_.log);
     std::erase(log, '\0');
     if (result != 0) {
       fail(ErrorCode::compile_failed, "NVRTC could not compile ", entry, " (", nvrtc_.error_string(result),
            "):\n", log);
     }
+    if (target.starts_with("compute_"))
+      return {.image = read(nvrtc_.ptx_size, nvrtc_.ptx), .log = std::move(log)};
     return {.image = read(nvrtc_.image_size, nvrtc_.image), .log = std::move(log)};
   }
 
@@ -104,13 +118,13 @@ class NvrtcCompiler final : public Compiler {
 
   Compiled compile(const Program& program, const Settings& settings) override {
     std::vector<std::string> words = options();
-    words.push_back("--gpu-architecture=" + program.target);
+
     if (settings.debug_info) words.emplace_back("--generate-line-info");
     // From 12.9 on NVRTC has a disk cache of its own. It would hold each kernel twice, and drop ptxas's
     // report.
     const Nvrtc& nvrtc = library(settings);
     if (nvrtc.release >= std::pair(12, 9)) words.emplace_back("--no-cache");
-    return Compilation(nvrtc, program).run(program.entry, words);
+    return Compilation(nvrtc, program).run(program.entry, std::move(words), program.target);
   }
 
  private:

@@ -2,7 +2,6 @@
 #include "cuda/sm90_params.hpp"
 
 #include "core/arithmetic.hpp"
-#include "core/storage.hpp"
 #include "cuda/plan/work.hpp"
 
 namespace tilemul::cuda {
@@ -97,14 +96,6 @@ void encode_piece(const BoundPanel& bound, device::sm90::Piece piece, device::Te
   bound.loaded.driver->encode(bound.loaded.device(), spec, &map);
 }
 
-device::sm90::StagedScaleParams staged_scales(const BoundPanel& bound, const Input& input) {
-  if (!input.depth_scale) return {};
-  const FactorArray& scale = *input.depth_scale;
-  return {.scales = bound.factors(scale, bound.encoding(input).scale),
-          .block_depth = device::Divisor(static_cast<uint32>(scale.depth_blocks > 1 ? scale.block_depth : 1)),
-          .last_block = static_cast<uint32>(scale.depth_blocks - 1)};
-}
-
 }  // namespace
 
 void fill_sm90_params(const BoundPanel& bound, const BoundInput& a, const BoundInput& b, Params& params) {
@@ -114,10 +105,7 @@ void fill_sm90_params(const BoundPanel& bound, const BoundInput& a, const BoundI
     const PlaneSource from = bound.loaded.blueprint.sources.at(static_cast<std::size_t>(index));
     const Input& input = from.is_b ? task.b : task.a;
     BoundInput source = from.is_b ? b : a;
-    if (from.is_positions && input.positions) {
-      source = {.values = bound.bind(*input.positions, bound.encoding(input).positions),
-                .depth = position_bytes(bound.loaded.problem.a.dtype, task.k)};
-    }
+    if (from.is_positions) source = bound.positions(input);
     source.values = source.values.half(from.half);
     describe_plane(bound, input, source, index, params);
   }
@@ -129,8 +117,8 @@ void fill_sm90_params(const BoundPanel& bound, const BoundInput& a, const BoundI
   params.epilogue = bound.epilogue(kernel.swapped);
 
   const Input& left = kernel.swapped ? task.b : task.a;
-  params.left_scales = staged_scales(bound, left);
-  params.right_scales = staged_scales(bound, kernel.swapped ? task.a : task.b);
+  params.left_scales = bound.depth_scales(left);
+  params.right_scales = bound.depth_scales(kernel.swapped ? task.a : task.b);
   if (left.zeros) params.zeros = bound.factors(*left.zeros, bound.encoding(left).zeros);
 }
 

@@ -1,6 +1,11 @@
 // The suite on this machine's hardware: the CPU at each instruction set, and the first GPU.
+#include <cstdlib>
+
 #include "conformance/harness/planning.hpp"
+#include "conformance/older_gpu.hpp"
 #include "conformance/suite.hpp"
+#include "cuda/backend.hpp"
+#include "runtime/backends.hpp"
 
 namespace tilemul::conformance {
 namespace {
@@ -30,6 +35,10 @@ std::vector<Target> targets() {
       const std::string isa(choice);
       if (isa != "auto") found.push_back(probed({.name = "cpu_" + isa, .device = Device::cpu(), .isa = isa}));
     }
+  }
+  if (std::getenv("TILEMUL_TEST_AS_AMPERE") != nullptr) {  // NOLINT(concurrency-mt-unsafe)
+    runtime::replace_backend(DeviceKind::cuda,
+                             cuda::make_backend(std::make_shared<OlderGpu>(), cuda::make_nvrtc_compiler()));
   }
   found.push_back(probed({.name = "cuda", .device = Device::cuda()}));
   return found;

@@ -29,3 +29,7 @@ add_executable(tilemul_simulator_tests fault_test.cpp instruction_test.cpp main.
 target_link_libraries(tilemul_simulator_tests PRIVATE tilemul_simulator tilemul_conformance_suite)
 set_target_properties(tilemul_simulator_tests PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME simulator COMMAND tilemul_simulator_tests)
+# Ampere has no FP8, no dependent launch, and here the least shared memory.
+add_test(NAME simulator_ampere COMMAND tilemul_simulator_tests
+  --gtest_filter=simulator.small_portable_scaled:simulator.small_sparse:simulator.small_defaults)
+set_tests_properties(simulator_ampere PROPERTIES ENVIRONMENT SIMULATOR_CAPABILITY=86)

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 #include <mutex>
+#include <utility>
 
 #include "files.hpp"
 #include "machine/scheduler.hpp"
@@ -14,7 +15,6 @@
 namespace tilemul::simulator {
 namespace {
 
-constexpr unsigned max_shared_bytes = 232448;
 constexpr unsigned max_threads = 1024;
 constexpr unsigned max_cluster_blocks = 8;
 constexpr unsigned max_blocks = (1U << 31) - 1;
@@ -25,6 +25,14 @@ struct Kernel {
   EntryPoint entry;
   unsigned shared_bytes;
 };
+
+const cuda::Architecture& architecture_of(const Gpu& gpu) {
+  const cuda::Architecture* const found = cuda::find_architecture(gpu.compute_capability);
+  if (found == nullptr)
+    fail(ErrorCode::invalid_argument, "compute capability ", gpu.compute_capability,
+         " is not simulated; give 80 or more");
+  return *found;
+}
 
 void check_device(int device) {
   if (device != 0) fail(ErrorCode::unavailable, "there is no simulated GPU ", device, "; use cuda:0");
@@ -46,17 +54,17 @@ void check_launch(const Kernel& kernel, const cuda::LaunchShape& shape, std::siz
 
 class SimulatedDriver final : public cuda::Driver {
  public:
-  explicit SimulatedDriver(const Gpu& gpu) : gpu_(gpu) {}
+  explicit SimulatedDriver(const Gpu& gpu) : gpu_(gpu), architecture_(architecture_of(gpu)) {}
 
   int device_count() override { return 1; }
 
   // An H100's share of cache and bandwidth for each SM, so that the planner weighs them as it would there.
   cuda::Hardware hardware(int device) override {
     check_device(device);
-    return {.model = "Simulated Hopper",
-            .compute_capability = 90,
+    return {.model = concat("Simulated sm_", gpu_.compute_capability),
+            .compute_capability = gpu_.compute_capability,
             .sm_count = gpu_.sm_count,
-            .shared_bytes_per_block = max_shared_bytes,
+            .shared_bytes_per_block = architecture_.shared_bytes_per_block,
             .l2_bytes = gpu_.sm_count * (std::int64_t{384} << 10),
             .memory_bytes_per_second = gpu_.sm_count * 25e9};
   }
@@ -64,7 +72,8 @@ class SimulatedDriver final : public cuda::Driver {
   cuda::KernelHandle load(int device, const std::string& image, const std::string& entry,
                           unsigned shared_bytes) override {
     check_device(device);
-    if (shared_bytes > max_shared_bytes) fault(entry, " asks for ", shared_bytes, " bytes of shared memory");
+    if (std::cmp_greater(shared_bytes, architecture_.shared_bytes_per_block))
+      fault(entry, " asks for ", shared_bytes, " bytes of shared memory");
     const ScratchFolder folder;
     folder.write("kernel.so", image);
     const std::lock_guard lock(mutex_);
@@ -89,6 +98,9 @@ class SimulatedDriver final : public cuda::Driver {
       check_launch(kernel, shape, parameter_bytes);
       alignas(device::TensorMap) std::array<std::byte, max_parameter_bytes> constants;
       std::memcpy(constants.data(), parameters, parameter_bytes);
+      if (!architecture_.has_dependent_launch && (shape.dependent || shape.cluster_blocks > 1)) {
+        fault("invalid launch: this GPU has neither dependent launches nor clusters");
+      }
       Launch launch{kernel.entry, shape, constants.data(), memory_.snapshot()};
       run_grid(launch, (gpu_.seed << 32) + launches_++);
     } catch (const Error& error) {
@@ -116,6 +128,7 @@ class SimulatedDriver final : public cuda::Driver {
 
  private:
   Gpu gpu_;
+  const cuda::Architecture& architecture_;
   GlobalMemory memory_;
   std::atomic<std::uint32_t> launches_ = 0;
   std::mutex mutex_;

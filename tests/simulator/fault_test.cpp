@@ -107,7 +107,7 @@ constexpr Breach breaches[] = {
      "copy_unit(base, p.data, 16); arrive(barrier); wait(barrier, 0); load_shared<uint32>(base);",
      "in flight"},
     {"CopyOfALaterGroup",
-     "copy_unit(base, p.data); commit_copies(); copy_unit(base + 16, p.data); commit_copies();"
+     "copy_unit_if(true, base, p.data); commit_copies(); copy_unit(base + 16, p.data, 16); commit_copies();"
      " wait_for_copies<1>(); load_shared<uint32>(base); load_shared<uint32>(base + 16);",
      "race at shared offset 16"},
     {"ExitDuringCopy", "copy_unit(base, p.data, 16);", "cp.async still writing"},

@@ -1,5 +1,5 @@
 // Puts the simulator beneath the public interface, and runs the conformance suite's small tier beside the
-// simulator's own tests. It reads SIMULATOR_SEED, SIMULATOR_SMS and SIMULATOR_FULL: see docs/testing.md.
+// simulator's own tests. It reads the SIMULATOR_* variables of docs/testing.md.
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
@@ -31,6 +31,7 @@ int run(int argc, char** argv) {
   Gpu gpu;
   gpu.sm_count = from_environment("SIMULATOR_SMS", gpu.sm_count, 1);
   gpu.seed = from_environment<std::uint64_t>("SIMULATOR_SEED", gpu.seed, 0);
+  gpu.compute_capability = from_environment("SIMULATOR_CAPABILITY", gpu.compute_capability, 80);
   const bool full = from_environment("SIMULATOR_FULL", 0, 0) != 0;
   config::set("cache_dir", std::string(SIMULATOR_BUILD_DIR "/cache"), config::Scope::cuda);
   runtime::replace_backend(DeviceKind::cuda, cuda::make_backend(make_driver(gpu), make_compiler()));

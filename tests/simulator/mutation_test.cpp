@@ -1,4 +1,4 @@
-// Faults planted in the real Hopper kernel's text are caught, and the same multiply is right without them.
+// Faults planted in the real kernels' text are caught, and the same multiply is right without them.
 // When the kernel is reworded, a mutation fails to apply and says so: reword it to match.
 #include <gtest/gtest.h>
 
@@ -20,6 +20,7 @@ constexpr std::int64_t odd_columns = 255;      // Stored by the threads.
 
 constexpr const char* cooperative = "sm90_cooperative_128x128x64_cluster2x1_stages3";
 constexpr const char* pingpong = "sm90_pingpong_64x64x64_stages3";
+constexpr const char* portable = "sm80_64x64x64_stages3";
 
 // Small integers, so that every sum is exact.
 float element(std::int64_t index, std::int64_t salt) {
@@ -154,6 +155,24 @@ std::vector<Plant> plants() {
        "",
        {"race at", "deadlock", "arrival too many"},
        pingpong},
+      {"CopiesNotAwaited",
+       "k_loop.cuh",
+       "wait_for_copies<lead - 1>",
+       "wait_for_copies<lead>",
+       {"in flight"},
+       portable},
+      {"StepsNotSynchronised",
+       "k_loop.cuh",
+       "ptx::sync_block();",
+       "",
+       {"in flight", "wrong answer"},
+       portable},
+      {"TailNotCopied",
+       "plane_copy.cuh",
+       "if (!has_tail(step)) return;",
+       "return;",
+       {"wrong answer"},
+       portable},
   };
 }
 
@@ -162,7 +181,8 @@ class PlantedFault : public testing::TestWithParam<Plant> {};
 TEST_P(PlantedFault, IsCaught) {
   const Plant& plant = GetParam();
   ASSERT_EQ(Multiply(plant.columns, {}).verdict(plant.kernel, 2), "right answer");
-  const Mutation mutation{concat("cuda/device/sm90/", plant.file), plant.from, plant.to};
+  const Mutation mutation{concat("cuda/device/", plant.kernel == portable ? "sm80/" : "sm90/", plant.file),
+                          plant.from, plant.to};
   const std::string verdict = Multiply(plant.columns, {mutation}).verdict(plant.kernel, 32);
   const auto matches = [&](const char* part) { return verdict.find(part) != std::string::npos; };
   EXPECT_TRUE(std::ranges::any_of(plant.verdicts, matches)) << verdict;

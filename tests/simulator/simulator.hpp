@@ -1,4 +1,4 @@
-// A Hopper GPU on the CPU, beneath the real launch code. docs/testing.md says what it models.
+// A GPU on the CPU, beneath the real launch code. docs/testing.md says what it models.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,7 @@ namespace tilemul::simulator {
 struct Gpu {
   int sm_count = 4;        // Few, so that small problems go round the persistent loops.
   std::uint64_t seed = 0;  // With the number of launches so far, it decides the order of events.
+  int compute_capability = 90;
 };
 
 // One device. A launch has finished when it returns, and throws an Error at the first fault.

@@ -81,7 +81,7 @@ bool may_be_stored(const Case& spec, Side side) {
   return !spec.has_form(Form::ragged_k) && spec.has_form(Form::ragged_n) == (side == Side::a);
 }
 
-void draw_operands(Dice& dice, Case& spec, bool on_cpu) {
+void draw_operands(Dice& dice, Case& spec) {
   const Side side = dice.one_in(4) ? Side::a : Side::b;
   Format& weight = side == Side::a ? spec.a_format : spec.b_format;
   Format& other = side == Side::a ? spec.b_format : spec.a_format;
@@ -96,7 +96,7 @@ void draw_operands(Dice& dice, Case& spec, bool on_cpu) {
       weight = any_scaled(dice, dice.one_in(2) ? int8 : any_fp8(dice));
     } else if (is_storable && !dice.one_in(3)) {
       weight = any_packed(dice);
-    } else if (on_cpu && dice.one_in(4)) {
+    } else if (dice.one_in(4)) {
       spec.dtype = float64;
     }
   } else {
@@ -175,7 +175,7 @@ void draw_epilogue(Dice& dice, Case& spec) {
 Case any_design(Dice& dice, const Exam& exam) {
   Case spec;
   draw_batches(dice, spec);
-  draw_operands(dice, spec, exam.on_cpu());
+  draw_operands(dice, spec);
   draw_epilogue(dice, spec);
   spec.reduction =
       dice.among({Reduction::deterministic, Reduction::batch_invariant, Reduction::reduced_precision});

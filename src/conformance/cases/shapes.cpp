@@ -25,13 +25,10 @@ std::vector<DType> out_dtypes(DType dtype) {
   return {DType::float32, DType::float16, DType::bfloat16, DType::int32, DType::int8};
 }
 
-// float32 is never rounded to tf32 unasked. A device must get these right or refuse them, and write nothing.
+// float32 is never rounded to tf32 unasked.
 void check_full_precision(Exam& exam) {
   for (const DType dtype : {DType::float32, DType::float64}) {
-    exam.spawn([&exam, dtype] {
-      const Trial trial(exam.target(), {.m = 141, .n = 107, .k = 35, .dtype = dtype}, Fill::random);
-      if (!exam.force(trial, "") && exam.on_cpu()) trial.violated("none", "the CPU refused");
-    });
+    exam.check({.m = 141, .n = 107, .k = 35, .dtype = dtype}, Fill::random);
   }
 }
 

@@ -26,6 +26,7 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> reproducibility_tests();
 [[nodiscard]] std::vector<Test> kernel_tests();
 [[nodiscard]] std::vector<Test> small_format_tests();
+[[nodiscard]] std::vector<Test> small_portable_tests();
 [[nodiscard]] std::vector<Test> scaled_tests();
 [[nodiscard]] std::vector<Test> packed_tests();
 [[nodiscard]] std::vector<Test> sparse_tests();
@@ -41,7 +42,7 @@ inline constexpr Addend full{.extent = Extent::full};
   return dtypes;
 }
 
-// The case for another input dtype. A GPU takes float32 only as tf32, and float64 keeps its width.
+// The case for another input dtype. On a GPU float32 is taken as tf32, and float64 keeps its width.
 [[nodiscard]] inline Case retyped(const Exam& exam, Case spec, DType dtype) {
   spec.dtype = dtype;
   if (dtype == DType::float64) spec.out_dtype = dtype;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "conformance/harness/list_trial.hpp"
+#include "conformance/harness/planning.hpp"
 #include "core/text.hpp"
 
 namespace tilemul::conformance {
@@ -60,6 +61,14 @@ void Exam::spawn(std::function<void()> job) {
   });
 }
 
+// Where Hopper's kernels are absent or not allowed, a case that names one takes the planner's choice.
+Case Exam::without_foreign_kernel(Case spec) const {
+  constexpr std::string_view hopper = "sm90_";
+  if (spec.kernel.starts_with(hopper) && !candidates_for(target_, {}).front().starts_with(hopper))
+    spec.kernel.clear();
+  return spec;
+}
+
 void Exam::check(const Case& spec) {
   spawn([this, spec] {
     check_now(spec, Fill::integers);
@@ -83,15 +92,15 @@ void Exam::check_list(const std::vector<Case>& cases) {
   });
 }
 
-void Exam::check_if_served(const Case& spec) {
-  spawn([this, spec] {
+void Exam::check_if_served(const Case& given) {
+  spawn([this, spec = without_foreign_kernel(given)] {
     if (!force(Trial(target_, spec, Fill::integers), spec.kernel)) return record_skip();
     check_now(spec, Fill::random);
   });
 }
 
 std::string Exam::check_now(const Case& spec, Fill fill) {
-  const Trial trial(target_, spec, fill);
+  const Trial trial(target_, without_foreign_kernel(spec), fill);
   const DeviceArray out = trial.make_output();
   std::string kernel;
   try {

@@ -61,7 +61,7 @@ class Exam {
   void check_list(const std::vector<Case>& cases);
 
   // Queues the case under both oracles. If the target refuses it as unsupported, that counts as a skip.
-  void check_if_served(const Case& spec);
+  void check_if_served(const Case& given);
 
   // One case with one fill, at once and on this thread. Returns the kernel's name.
   std::string check_now(const Case& spec, Fill fill);
@@ -85,6 +85,8 @@ class Exam {
   [[nodiscard]] Outcome finish();
 
  private:
+  [[nodiscard]] Case without_foreign_kernel(Case spec) const;
+
   Target target_;
   Pool& pool_;
   std::size_t rank_;

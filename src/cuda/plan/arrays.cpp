@@ -53,7 +53,7 @@ device::Element element_of(DType dtype) {
     case DType::int64:
       return int64;
     case DType::float64:
-      break;
+      return float64;
   }
   fail(ErrorCode::unsupported, "there is no GPU kernel for ", name(dtype));
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
+#include "cuda/plan/sm80/blueprint.hpp"
 #include "cuda/plan/work.hpp"
 
 namespace tilemul::cuda {
@@ -32,8 +33,6 @@ Reason check_tile(const Task& task, const KernelConfig& config) {
   if (depth_bytes % slab_depth_bytes != 0 || depth_bytes > 16 * slab_depth_bytes) {
     return "a stage is a multiple of 128 bytes deep, up to 2048";
   }
-  if ((config.swapped ? task.a : task.b).must_be_left())
-    return "a low-bit or sparse operand must run along the tile's rows";
   if (is_short && (left.must_be_left() || config.join_parts() > 1))
     return "this kind of tile has at least 64 rows";
   if (left.halves > 1 && config.rows % (2 * mma_rows) != 0)
@@ -47,12 +46,6 @@ Reason check_sharing(const Task& task, const KernelConfig& config) {
   }
   if (config.join_blocks > 8) return "at most 8 blocks join";
   if (config.cluster_blocks() > task.sms) return "the cluster needs more SMs than max_sms allows";
-  if ((config.splits_k() || config.join_parts() > 1) && !task.may_split)
-    return "reduction=\"batch_invariant\" never splits K";
-  if (config.splits < task.least_splits)
-    return "K is so long that an int32 sum could overflow unless it is split further";
-  if (config.splits_k() && (task.grouping || task.is_in_list))
-    return "the tiles of a grouped multiply or a list cannot leave partial sums";
   if (config.join_parts() == 1) return {};
 
   if (config.splits_k() || config.schedule == Schedule::pingpong || task.has_ragged_k() ||
@@ -180,7 +173,13 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
 }  // namespace
 
 Blueprint derive(const Task& task, const KernelConfig& config) {
+  if (config.schedule == Schedule::portable) return sm80::derive(task, config);
+  if (!task.suits_wgmma())
+    return {
+        .refusal =
+            "this family needs a Hopper GPU, and takes float32 only with tf32=True and float64 not at all"};
   Reason reason = check_tile(task, config);
+  if (reason.empty()) reason = check_dealing(task, config);
   if (reason.empty()) reason = check_sharing(task, config);
   if (!reason.empty()) return {.refusal = reason};
 

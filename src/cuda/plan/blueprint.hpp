@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "cuda/device/sm80/interface.cuh"
 #include "cuda/device/sm90/interface.cuh"
 #include "cuda/plan/config.hpp"
 #include "cuda/plan/task.hpp"
@@ -20,6 +21,7 @@ struct Blueprint {
   std::string_view refusal{};  // If not empty, why the config cannot serve the task; the rest is then unset.
   device::sm90::Constants constants{};
   std::array<PlaneSource, device::sm90::max_planes> sources{};
+  std::optional<device::sm80::Constants> portable{};  // In place of the two above.
   int threads = 0;
   int shared_bytes = 0;
 };

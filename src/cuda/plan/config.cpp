@@ -1,12 +1,16 @@
 // Kernel names, written and read.
 #include "cuda/plan/config.hpp"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "core/text.hpp"
 
 namespace tilemul::cuda {
 namespace {
+
+constexpr std::array<std::string_view, 3> prefixes{"sm90_cooperative", "sm90_pingpong", "sm80"};
 
 class NameReader {
  public:
@@ -52,12 +56,13 @@ class NameReader {
 }  // namespace
 
 std::string name(const KernelConfig& config) {
-  std::string text = concat(config.schedule == Schedule::pingpong ? "sm90_pingpong_" : "sm90_cooperative_",
-                            config.rows, 'x', config.columns, 'x', config.depth);
+  std::string text = concat(prefixes.at(static_cast<std::size_t>(config.schedule)), '_', config.rows, 'x',
+                            config.columns, 'x', config.depth);
   if (config.multicast_blocks() > 1)
     text += concat("_cluster", config.cluster_rows, 'x', config.cluster_columns);
   if (config.stages > 0) text += concat("_stages", config.stages);
   if (config.band > 0) text += concat("_band", config.band);
+  if (config.blocks_per_sm > 1) text += concat("_blocks", config.blocks_per_sm);
   if (config.swapped) text += "_swapped";
   if (config.join_parts() > 1) text += concat("_join", config.join_blocks, 'x', config.join_consumers);
   if (config.splits > 1) text += concat("_split", config.splits);
@@ -68,11 +73,10 @@ std::string name(const KernelConfig& config) {
 KernelConfig parse_kernel_name(std::string_view text) {
   NameReader reader(text);
   KernelConfig config;
-  if (reader.accept("sm90_pingpong")) {
-    config.schedule = Schedule::pingpong;
-  } else if (!reader.accept("sm90_cooperative")) {
-    reader.refuse();
-  }
+  const auto* const prefix =
+      std::ranges::find_if(prefixes, [&reader](std::string_view word) { return reader.accept(word); });
+  if (prefix == prefixes.end()) reader.refuse();
+  config.schedule = static_cast<Schedule>(prefix - prefixes.begin());
   config.rows = reader.number_after("_");
   config.columns = reader.number_after("x");
   config.depth = reader.number_after("x");
@@ -82,6 +86,8 @@ KernelConfig parse_kernel_name(std::string_view text) {
   }
   if (reader.accept("_stages")) config.stages = reader.number();
   if (reader.accept("_band")) config.band = reader.number();
+  if (config.schedule == Schedule::portable && reader.accept("_blocks"))
+    config.blocks_per_sm = reader.number();
   config.swapped = reader.accept("_swapped");
   if (reader.accept("_join")) {
     config.join_blocks = reader.number();

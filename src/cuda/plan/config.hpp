@@ -7,7 +7,8 @@
 
 namespace tilemul::cuda {
 
-enum class Schedule : std::uint8_t { cooperative, pingpong };
+// The first two are Hopper's. The last is the sm80 family, whose consumers are warps.
+enum class Schedule : std::uint8_t { cooperative, pingpong, portable };
 
 struct KernelConfig {
   Schedule schedule = Schedule::cooperative;
@@ -25,6 +26,7 @@ struct KernelConfig {
   int join_consumers = 1;
   int splits = 1;         // Parts that every tile's K is cut into.
   bool stream_k = false;  // The tiles of the last, partial wave are shared out evenly along K.
+  int blocks_per_sm = 1;  // Only portable kernels share an SM.
 
   [[nodiscard]] int multicast_blocks() const { return cluster_rows * cluster_columns; }
   [[nodiscard]] int cluster_blocks() const { return multicast_blocks() * join_blocks; }
@@ -37,6 +39,7 @@ struct KernelConfig {
 // sm90_<schedule>_<rows>x<columns>x<depth>, then whichever of these differ from their defaults:
 // _cluster<rows>x<columns>, _stages<n>, _band<n>, _swapped, _join<blocks>x<consumers>, and _split<n> or
 // _streamk.
+// A portable kernel has sm80 for sm90_<schedule>, and may have _blocks<n> before _swapped.
 [[nodiscard]] std::string name(const KernelConfig& config);
 
 // The inverse of name(). Checks the form, not whether such a kernel can be built.

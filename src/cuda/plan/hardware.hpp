@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string>
 
+#include "cuda/plan/architecture.hpp"
+
 namespace tilemul::cuda {
 
 struct Hardware {
@@ -14,9 +16,14 @@ struct Hardware {
   std::int64_t l2_bytes = 0;
   double memory_bytes_per_second = 0;  // On paper.
 
+  // Only where has_kernels().
+  [[nodiscard]] const Architecture& architecture() const { return *find_architecture(compute_capability); }
+
   bool operator==(const Hardware&) const = default;
 };
 
-[[nodiscard]] inline bool has_kernels(const Hardware& hardware) { return hardware.compute_capability == 90; }
+[[nodiscard]] inline bool has_kernels(const Hardware& hardware) {
+  return find_architecture(hardware.compute_capability) != nullptr;
+}
 
 }  // namespace tilemul::cuda

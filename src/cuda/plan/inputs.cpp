@@ -152,10 +152,12 @@ void choose_weight_only(const Task& task, const Source& source, Input& weight, I
   if (source.is_plain()) choose_major(task, weight);
 }
 
-// Returns whether the sparse wgmma can take it.
+// Returns whether the sparse tensor cores can take it.
 bool choose_sparse(const Task& task, const Source& source, const Source& other, Input& input) {
   const Array positions = source.stored(*source.encoding.positions);
   const std::int64_t depth = kept_columns(source.layout.dtype, task.k);
+  if (task.is_true_float32 || (is_float8(source.layout.dtype) && !task.hardware.architecture().has_float8))
+    return false;
   if (!source.encoding.along_k || !other.is_plain() || !other.scales_suit(64) ||
       !is_k_major(task, input, input.array, depth) ||
       !is_k_major(task, input, positions, position_bytes(source.layout.dtype, task.k))) {

@@ -40,7 +40,7 @@ std::vector<std::optional<KernelConfig>> plan_list(
     std::span<Task> tasks, const std::function<bool(const KernelConfig&)>& is_permitted) {
   std::vector<std::vector<Task*>> kinds;
   for (Task& task : tasks) {
-    if (task.k == 0 || task.panel != task.extents || task.least_splits > 1) continue;
+    if (!task.suits_wgmma() || task.k == 0 || task.panel != task.extents || task.least_splits > 1) continue;
     const auto kind = std::ranges::find_if(
         kinds, [&](const auto& members) { return are_of_one_kind(*members.front(), task); });
     (kind != kinds.end() ? *kind : kinds.emplace_back()).push_back(&task);

@@ -31,7 +31,7 @@ std::string enumerator(std::string_view type, Enum value, std::initializer_list<
 std::string print(device::Element value) {
   return enumerator("Element", value,
                     {"float32", "float16", "bfloat16", "int8", "int32", "float8_e4m3fn", "float8_e5m2",
-                     "float8_e8m0fnu", "uint8", "int64"});
+                     "float8_e8m0fnu", "uint8", "int64", "float64"});
 }
 
 std::string print(device::Activation value) {
@@ -138,6 +138,29 @@ std::string print(const device::sm90::StoreConstants& store) {
                  {"offset_bytes", store.offset_bytes}});
 }
 
+std::string print(device::sm80::Method value) {
+  return enumerator("sm80::Method", value, {"dense", "widened", "sparse", "decoded", "float32", "float64"});
+}
+
+std::string print(const device::sm80::Plane& plane) {
+  return braces({{"follows_columns", plane.follows_columns},
+                 {"mn_major", plane.mn_major},
+                 {"gathered", plane.gathered},
+                 {"padded_groups", plane.padded_groups},
+                 {"extent", plane.extent},
+                 {"halves", plane.halves},
+                 {"element_bytes", plane.element_bytes},
+                 {"step_bytes", plane.step_bytes},
+                 {"offset_bytes", plane.offset_bytes}});
+}
+
+std::string print(const device::sm80::ScalePlane& plane) {
+  return braces({{"slots", plane.slots},
+                 {"slot_depth", plane.slot_depth},
+                 {"element", print(plane.element)},
+                 {"offset_bytes", plane.offset_bytes}});
+}
+
 template <class T>
 std::string list(const T* items, int count) {
   std::string text;
@@ -166,6 +189,29 @@ std::string print(const device::Repacking& repacking) {
                  {"gathers_rows", repacking.gathers_rows},
                  {"gathers_depth", repacking.gathers_depth},
                  {"pads_groups", repacking.pads_groups}});
+}
+
+std::string print(const device::sm80::Constants& kernel) {
+  return braces({{"left_input", print(kernel.left_input)},
+                 {"right_input", print(kernel.right_input)},
+                 {"method", print(kernel.method)},
+                 {"decoding", print(kernel.decoding)},
+                 {"dealing", print(kernel.dealing)},
+                 {"swapped", kernel.swapped},
+                 {"row_warps", kernel.row_warps},
+                 {"column_warps", kernel.column_warps},
+                 {"depth_warps", kernel.depth_warps},
+                 {"stages", kernel.stages},
+                 {"stage_bytes", kernel.stage_bytes},
+                 {"left", print(kernel.left)},
+                 {"right", print(kernel.right)},
+                 {"positions", print(kernel.positions)},
+                 {"left_scales", print(kernel.left_scales)},
+                 {"right_scales", print(kernel.right_scales)},
+                 {"promoted_depth", kernel.promoted_depth},
+                 {"formula", print(kernel.formula)},
+                 {"out_m_major", kernel.out_m_major}},
+                ",\n    ");
 }
 
 std::string print(const device::sm90::Constants& kernel) {

@@ -9,8 +9,6 @@ namespace {
 
 using device::Element;
 
-constexpr std::string_view target = "sm_90a";
-
 std::string_view ptx_name(Element element) {
   constexpr std::array<std::string_view, 7> names{"tf32", "f16", "bf16", "s8", "s32", "e4m3", "e5m2"};
   return names.at(static_cast<std::size_t>(element));
@@ -61,6 +59,34 @@ std::string wgmma_wrapper(const device::sm90::Constants& kernel) {
                 "\"r\"(static_cast<uint32>(accumulate)));\n}\n}\n");
 }
 
+// The same for ptx/mma.cuh.
+std::string mma_wrapper(const device::sm80::Constants& kernel) {
+  using device::sm80::Method;
+  if (kernel.method == Method::float32 || kernel.method == Method::float64) return {};
+  const bool sparse = kernel.method == Method::sparse;
+  const Element left = kernel.method == Method::widened ? Element::float16 : kernel.left_input;
+  const Element right = kernel.method == Method::widened ? Element::float16 : kernel.right_input;
+  const std::string_view sum = device::is_integer(right) ? "s32" : "f32";
+  std::string sums;
+  for (int i = 0; i < device::sm80::block_sums; ++i)
+    sums += concat(i == 0 ? "" : ", ", device::is_integer(right) ? "\"+r\"" : "\"+f\"", "(sums[", i, "])");
+  // From CUDA 12.5 on there is a form for positions in ascending order, and newer GPUs are slow without it.
+  const std::string_view ordered =
+      "\n#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205\n\"::ordered_metadata\"\n#endif\n";
+  return concat(
+      "namespace tilemul::device::ptx {\ntemplate <Element left_input, Element right_input, class "
+      "Sum>\n__forceinline__ void ",
+      sparse ? "mma_sparse" : "mma", "(Sum (&sums)[4], const uint32 (&left)[4], const uint32 (&right)",
+      sparse ? "[4], uint32 positions" : "[2]", ") {\n  asm volatile(",
+      sparse ? concat("\"mma.sp\"", ordered, '"') : "\"mma", ".sync.aligned.m16n8k",
+      (sparse ? 64 : 32) / device::size_of(right), ".row.col.", sum, '.', ptx_name(left), '.',
+      ptx_name(right), '.', sum, " {%0, %1, %2, %3}, {%4, %5, %6, %7}, ",
+      sparse ? "{%8, %9, %10, %11}, {%0, %1, %2, %3}, %12, 0" : "{%8, %9}, {%0, %1, %2, %3}",
+      ";\"\n      : ", sums,
+      "\n      : ", R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))",
+      sparse ? R"(, "r"(right[2]), "r"(right[3]), "r"(positions))" : "", ");\n}\n}\n");
+}
+
 }  // namespace
 
 Program program_of(const EntryPoint& entry) {
@@ -68,10 +94,10 @@ Program program_of(const EntryPoint& entry) {
           .source =
               concat("#include \"cuda/device/", entry.header, "\"\n", "using namespace tilemul::device;\n",
                      "constexpr ", entry.constants, ";\n", "extern \"C\" __global__ void __launch_bounds__(",
-                     entry.threads, ", 1) ", entry.name, "(const __grid_constant__ ", entry.params,
-                     " params) {\n  ", entry.function, "<constants>(params);\n}\n"),
+                     entry.threads, ", ", entry.blocks_per_sm, ") ", entry.name, "(const __grid_constant__ ",
+                     entry.params, " params) {\n  ", entry.function, "<constants>(params);\n}\n"),
           .assembly = {},
-          .target = std::string(target)};
+          .target = {}};
 }
 
 Program multiply_program(const KernelConfig& config, const Blueprint& blueprint) {
@@ -80,7 +106,20 @@ Program multiply_program(const KernelConfig& config, const Blueprint& blueprint)
   compiled.band = 0;
   compiled.splits = 1;
   compiled.stream_k = false;
-  Program program = program_of({.name = concat("tilemul_", name(compiled), config.splits_k() ? "_split" : ""),
+  const std::string entry = concat("tilemul_", name(compiled), config.splits_k() ? "_split" : "");
+  if (blueprint.portable) {
+    Program program =
+        program_of({.name = entry,
+                    .header = "sm80/kernel.cuh",
+                    .constants = concat("sm80::Constants constants", print(*blueprint.portable)),
+                    .function = "sm80::run_block",
+                    .params = "sm80::Params",
+                    .threads = blueprint.threads,
+                    .blocks_per_sm = config.blocks_per_sm});
+    program.assembly = mma_wrapper(*blueprint.portable);
+    return program;
+  }
+  Program program = program_of({.name = entry,
                                 .header = "sm90/kernel.cuh",
                                 .constants = concat("sm90::Constants constants", print(blueprint.constants)),
                                 .function = "sm90::run_block",

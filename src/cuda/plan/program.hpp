@@ -1,5 +1,5 @@
-// Prints the little source that is not embedded: a struct of constants, a wgmma wrapper and an entry point.
-// Only numbers and fixed words go into it, never a user's text.
+// Prints the little source that is not embedded: a struct of constants, one instruction's wrapper and an
+// entry point. Only numbers and fixed words go into it, never a user's text.
 #pragma once
 
 #include "cuda/compiler.hpp"
@@ -14,8 +14,10 @@ struct EntryPoint {
   std::string_view function;
   std::string_view params;
   int threads;
+  int blocks_per_sm = 1;
 };
 
+// These leave the target to the caller.
 [[nodiscard]] Program program_of(const EntryPoint& entry);
 
 [[nodiscard]] Program multiply_program(const KernelConfig& config, const Blueprint& blueprint);

@@ -39,7 +39,9 @@ device::Formula formula_of(const Problem& problem, const Task& task) {
   };
   const bool exact = task.a.element == device::Element::int8 && task.b.element == device::Element::int8 &&
                      task.promotion_depth == 0;
-  return {.sum = exact ? device::Element::int32 : device::Element::float32,
+  const device::Element inexact =
+      problem.a.dtype == DType::float64 ? device::Element::float64 : device::Element::float32;
+  return {.sum = exact ? device::Element::int32 : inexact,
           .out = task.out.element,
           .a_scale = scale(task.a),
           .b_scale = scale(task.b),
@@ -77,18 +79,11 @@ std::optional<std::string> refusal_of_sizes(const Problem& problem) {
 
 std::optional<std::string> refusal_of(const Request& request, const Hardware& hardware) {
   if (!has_kernels(hardware)) {
-    return concat("the kernels need a Hopper GPU (compute capability 9.0, such as an H100 or H200), but ",
-                  hardware.model, " has ", hardware.compute_capability / 10, '.',
-                  hardware.compute_capability % 10, "; use such a GPU, or the CPU");
+    return concat("the kernels need a GPU of compute capability 8.0 (Ampere) or later, but ", hardware.model,
+                  " has ", hardware.compute_capability / 10, '.', hardware.compute_capability % 10,
+                  "; use such a GPU, or the CPU");
   }
-  const Problem& problem = request.problem;
-  if (problem.a.dtype == DType::float64)
-    return "the GPU has no float64 kernel; use the CPU, or a narrower dtype";
-  if ((problem.a.dtype == DType::float32 || problem.b.dtype == DType::float32) && !request.tf32) {
-    return "the GPU multiplies float32 only as tf32, which keeps 11 bits of each input; pass tf32=True to "
-           "permit that, or use the CPU";
-  }
-  return refusal_of_sizes(problem);
+  return refusal_of_sizes(request.problem);
 }
 
 Task make_task(const Request& request, const Hardware& hardware) {
@@ -112,6 +107,8 @@ Task make_task(const Request& request, const Hardware& hardware) {
     task.k = 0;
   }
 
+  task.is_true_float32 =
+      !request.tf32 && task.k > 0 && (problem.a.dtype == DType::float32 || problem.b.dtype == DType::float32);
   choose_inputs(request, task);
   task.out = array_of(problem, problem.out);
   if (problem.bias) task.bias = array_of(problem, *problem.bias);

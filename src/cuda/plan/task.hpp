@@ -54,6 +54,7 @@ struct Task {
   int least_splits = 1;  // More than 1 where an int32 sum over the whole of K could overflow.
   // How much of K the tensor cores sum before the result is added in float32. 0 means all of it.
   int promotion_depth = 0;
+  bool is_true_float32 = false;  // It may not be rounded to tf32, so the tensor cores are of no use.
 
   ResultAxes extents{};
   ResultAxes panel{};  // The extents of one launch. Usually the whole problem.
@@ -73,6 +74,10 @@ struct Task {
 
   // Of the operands that the tensor cores multiply.
   [[nodiscard]] int input_bytes() const { return device::size_of(a.is_decoded() ? b.element : a.element); }
+  [[nodiscard]] bool suits_wgmma() const {
+    return hardware.architecture().tensor_cores == TensorCores::wgmma && !is_true_float32 &&
+           formula.sum != device::Element::float64;
+  }
   [[nodiscard]] bool limits_sms() const { return sms < hardware.sm_count; }
 
   [[nodiscard]] bool has_ragged_k() const { return grouping == Grouping::Form::ragged_k; }

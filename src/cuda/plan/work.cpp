@@ -56,8 +56,9 @@ std::int64_t most_strips(const Task& task, const KernelConfig& config, const Res
   return std::min(length / strip_length(task, config) + groups, length);
 }
 
-std::int64_t slot_bytes(const KernelConfig& config) {
-  return std::int64_t{4} * config.rows * config.columns * config.multicast_blocks();
+std::int64_t slot_bytes(const Task& task, const KernelConfig& config) {
+  return std::int64_t{device::size_of(task.formula.sum)} * config.rows * config.columns *
+         config.multicast_blocks();
 }
 
 // How many tiles along the rows, or the columns, a wave covers if it is square. It then reads least.
@@ -133,6 +134,8 @@ device::Dealing dealing_of(const Task& task, const KernelConfig& config) {
 }
 
 int resident_clusters(const Task& task, const KernelConfig& config) {
+  // Blocks spread over every SM there is, so under a limit there must be no more of them than that.
+  if (config.blocks_per_sm > 1 && !task.limits_sms()) return task.sms * config.blocks_per_sm;
   // A cluster cannot span GPCs, and their sizes are uneven: only 120 of an H200's 132 SMs form groups of
   // four.
   const int sms =
@@ -200,10 +203,22 @@ Deal deal(const Task& task, const KernelConfig& config, const ResultAxes& panel)
   const std::int64_t slots = work.shares == 0 ? 0 : std::int64_t{work.shares} + work.shared_tiles - 1;
   return {.work = work,
           .clusters = static_cast<int>(std::min(most_tiles - shared_tiles + work.shares, resident)),
-          .partial_bytes = slots * slot_bytes(config),
+          .partial_bytes = slots * slot_bytes(task, config),
           .most_strips = strips,
           .strip_length = static_cast<int>(strip_length(task, config)),
           .strip_band = band_of(task, config, has_ragged_rows(task, config))};
+}
+
+std::string_view check_dealing(const Task& task, const KernelConfig& config) {
+  if ((config.swapped ? task.a : task.b).must_be_left())
+    return "a low-bit or sparse operand must run along the tile's rows";
+  if ((config.splits_k() || config.join_parts() > 1) && !task.may_split)
+    return "reduction=\"batch_invariant\" never splits K";
+  if (config.splits < task.least_splits)
+    return "K is so long that an int32 sum could overflow unless it is split further";
+  if (config.splits_k() && (task.grouping || task.is_in_list))
+    return "the tiles of a grouped multiply or a list cannot leave partial sums";
+  return {};
 }
 
 std::string_view check_partials(const Task& task, const KernelConfig& config) {
@@ -213,7 +228,7 @@ std::string_view check_partials(const Task& task, const KernelConfig& config) {
   const std::int64_t resident = resident_clusters(task, config);
   const std::int64_t tiles = config.stream_k ? resident : tile_count(task, config, task.panel);
   const std::int64_t shares = config.stream_k ? resident : tiles * config.splits;
-  const double bytes = static_cast<double>(shares + tiles) * static_cast<double>(slot_bytes(config));
+  const double bytes = static_cast<double>(shares + tiles) * static_cast<double>(slot_bytes(task, config));
   // The splits that int8 cannot do without may also have whatever room repacking leaves.
   const bool unavoidable = config.splits == task.least_splits && !config.stream_k;
   const auto taken_bytes = static_cast<double>(repacked_bytes(task, task.panel));

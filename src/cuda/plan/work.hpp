@@ -41,6 +41,9 @@ struct Deal {
 
 [[nodiscard]] Deal deal(const Task& task, const KernelConfig& config, const ResultAxes& panel);
 
+// Why no family could deal out the task as the config says, or nothing.
+[[nodiscard]] std::string_view check_dealing(const Task& task, const KernelConfig& config);
+
 // Why the config's partial sums would be too many, or nothing.
 [[nodiscard]] std::string_view check_partials(const Task& task, const KernelConfig& config);
 

@@ -2,6 +2,7 @@
 // abandons, so none holds a resource while it is suspended.
 #include "twin/instructions.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -164,7 +165,7 @@ void write_shared(uint32 address, const void* value, uint32 bytes) {
 void check_global(const void* pointer, uint32 bytes) {
   const auto address = reinterpret_cast<std::uintptr_t>(pointer);
   global_memory().check(address, bytes);
-  if ((address & (bytes - 1)) != 0) fault("global access of ", bytes, " bytes is misaligned");
+  if (address % std::min(bytes, chunk_bytes) != 0) fault("global access of ", bytes, " bytes is misaligned");
 }
 
 void copy_unit(uint32 destination, const void* source, uint32 bytes) {

@@ -90,7 +90,7 @@ uint32 shared_base();
 const void* shared_to_read(uint32 address, uint32 bytes);
 void write_shared(uint32 address, const void* value, uint32 bytes);
 void check_global(const void* pointer, uint32 bytes);
-void copy_unit(uint32 destination, const void* source, uint32 bytes = 16);
+void copy_unit(uint32 destination, const void* source, uint32 bytes);
 void commit_copies();
 void wait_for_copies(int pending);
 void hold_for_copies(uint32 barrier);

@@ -1,5 +1,6 @@
-add_executable(tilemul_cuda_tests abi_test.cpp backend_test.cpp compile_test.cpp cublaslt_test.cpp plan_test.cpp ../support.cpp)
-target_include_directories(tilemul_cuda_tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+add_executable(tilemul_cuda_tests abi_test.cpp backend_test.cpp compile_test.cpp cublaslt_test.cpp
+  plan_test.cpp portable_test.cpp ../support.cpp)
+target_include_directories(tilemul_cuda_tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tools)
 target_compile_options(tilemul_cuda_tests PRIVATE -O0)
 target_link_libraries(tilemul_cuda_tests PRIVATE tilemul GTest::gtest_main Threads::Threads)
 

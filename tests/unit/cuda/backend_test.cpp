@@ -161,18 +161,16 @@ TEST_F(CudaBackend, CutsAnAxisTooLongForTma) {
 TEST_F(CudaBackend, RefusesWithTheRemedy) {
   Request request = linear_request(8, 8, 8, DType::float32);
   request.tf32 = false;
-  const Ranking ranking = backend_->rank(request, Search::quick);
-  EXPECT_TRUE(ranking.candidates.empty());
-  EXPECT_TRUE(test::mentions(ranking.refusals.at(0).reason, {"tf32=True"}));
+
   EXPECT_REFUSED(backend_->build(request, "sm90_cooperative_64x64x32"), unsupported, "tf32=True");
 }
 
 TEST_F(CudaBackend, NamesAGpuThatItHasNoKernelsFor) {
-  driver_->gpu.model = "NVIDIA A100";
-  driver_->gpu.compute_capability = 80;
+  driver_->gpu.model = "Tesla T4";
+  driver_->gpu.compute_capability = 75;
   EXPECT_TRUE(backend_->devices().empty());
   EXPECT_TRUE(test::mentions(backend_->rank(linear_request(8, 8, 8), Search::quick).refusals.at(0).reason,
-                             {"Hopper", "NVIDIA A100", "8.0"}));
+                             {"Ampere", "Tesla T4", "7.5"}));
 }
 
 TEST_F(CudaBackend, MissingNvrtcIsAnErrorWithTheRemedy) {

@@ -6,8 +6,8 @@
 
 #include <cstdlib>
 #include <map>
-#include <sstream>
 
+#include "complaints.hpp"
 #include "cuda/plan/menu.hpp"
 #include "cuda/plan/panel.hpp"
 #include "cuda/plan/program.hpp"
@@ -16,26 +16,7 @@
 namespace tilemul::cuda {
 namespace {
 
-// The lines of a log that say anything but that all went well.
-std::string complaints_in(const std::string& log) {
-  std::string complaints;
-  std::istringstream lines(log);
-  for (std::string line; std::getline(lines, line);) {
-    const auto has = [&line](std::string_view words) { return line.find(words) != std::string::npos; };
-    const bool routine = has("bytes gmem") || has("Compiling entry function") || has("Function properties") ||
-                         has(": Used ") || has("Compile time") ||
-                         has(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
-    if (!routine) complaints += line + '\n';
-  }
-  return complaints;
-}
-
-std::string complaints_about(const Program& program) {
-  static const auto compiler = make_nvrtc_compiler();
-  const std::string log = compiler->compile(program, {}).log;
-  EXPECT_NE(log.find("bytes spill stores"), std::string::npos) << "ptxas gave no report:\n" << log;
-  return complaints_in(log);
-}
+using test::complaints_about;
 
 struct Variant {
   const char* name;

@@ -51,4 +51,25 @@ __forceinline__ float activate(float x, float up) {
   }
 }
 
+// float64 takes no short cuts.
+template <Activation activation>
+__forceinline__ double activate(double x, double up) {
+  const auto times_sigmoid = [](double value, double y) { return value / (1 + ptx::exponential(-y)); };
+  const double factor = is_gated(activation) ? up : 1;
+  if constexpr (activation == Activation::relu) {
+    return x < 0 ? 0 : x;
+  } else if constexpr (activation == Activation::gelu || activation == Activation::geglu) {
+    return x * (0.5 * ptx::complementary_error(x * -0.70710678118654752)) * factor;
+  } else if constexpr (activation == Activation::gelu_tanh) {
+    return times_sigmoid(x, 2 * 0.79788456080286536 * x * (1 + 0.044715 * x * x));
+  } else if constexpr (activation == Activation::silu || activation == Activation::swiglu) {
+    return times_sigmoid(x, x) * factor;
+  } else if constexpr (activation == Activation::swiglu_clamped) {
+    const double gate = x > 7 ? 7 : x;
+    return times_sigmoid(gate, 1.702 * gate) * ((up > 7 ? 7 : up < -7 ? -7 : up) + 1);
+  } else {
+    return x;
+  }
+}
+
 }  // namespace tilemul::device

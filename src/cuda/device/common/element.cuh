@@ -43,6 +43,8 @@ template <Element element, class Number>
 __forceinline__ Number widen(BitsOf<element> bits) {
   if constexpr (element == Element::float32) {
     return ptx::float_from_bits(bits);
+  } else if constexpr (element == Element::float64) {
+    return ptx::double_from_bits(bits);
   } else if constexpr (element == Element::float16) {
     return ptx::widen_float16(bits);
   } else if constexpr (element == Element::bfloat16) {
@@ -71,8 +73,8 @@ __forceinline__ BitsOf<element> narrow(Number value) {
   if constexpr (is_integer(element)) {
     constexpr int64 largest = (int64{1} << (8 * size_of(element) - 1)) - 1;
     return static_cast<BitsOf<element>>(greatest(least(value, largest), -largest - 1));
-  } else if constexpr (element == Element::float32) {
-    return ptx::bits_of(value);
+  } else if constexpr (size_of(element) >= 4) {
+    return ptx::bits_of(static_cast<SumOf<element>>(value));
   } else if constexpr (is_float8(element)) {
     return static_cast<uint8>(ptx::pack_float8<element>(value, 0.0F));
   } else {

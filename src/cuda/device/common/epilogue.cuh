@@ -17,7 +17,8 @@ template <Formula formula>
 class Epilogue {
  public:
   // The host bounds the scalars of an integer epilogue, so int64 is exact.
-  using Number = Choose<is_integer(formula.out), int64, float>;
+  using Number =
+      Choose<is_integer(formula.out), int64, Choose<formula.sum == Element::float64, double, float>>;
 
   // May read global memory.
   __forceinline__ explicit Epilogue(const EpilogueParams& params) : beta_(static_cast<Number>(params.beta)) {
@@ -60,10 +61,15 @@ class Epilogue {
 
  private:
   static __forceinline__ float multiply_add(float a, float b, float c) { return ptx::fma(a, b, c); }
+  static __forceinline__ double multiply_add(double a, double b, double c) { return ptx::fma(a, b, c); }
   static __forceinline__ int64 multiply_add(int64 a, int64 b, int64 c) { return a * b + c; }
 
   static __forceinline__ Number read(const Scalar& scalar) {
     if (is_integer(formula.out) || scalar.array == nullptr) return static_cast<Number>(scalar.number);
+    if constexpr (formula.sum == Element::float64) {
+      if (scalar.element == Element::float64)
+        return ptx::load_global(static_cast<const double*>(scalar.array));
+    }
     if (scalar.element == Element::float32) return ptx::load_global(static_cast<const float*>(scalar.array));
     const uint16 bits = ptx::load_global(static_cast<const uint16*>(scalar.array));
     return scalar.element == Element::float16 ? widen<Element::float16, float>(bits)

@@ -85,11 +85,18 @@ struct Factors {
   int32 up_lines;
 };
 
+// Scales that change along K.
+struct DepthScales {
+  Factors scales;
+  Divisor block_depth;
+  uint32 last_block;
+};
+
 // `number`, unless there is an array.
 struct Scalar {
   const void* array;
   Element element;
-  float number;
+  double number;
 };
 
 struct EpilogueParams {
@@ -98,7 +105,7 @@ struct EpilogueParams {
   Strided c;
   Scalar alpha;
   Scalar out_scale;
-  float beta;
+  double beta;
   Factors a_scale;
   Factors b_scale;
   Factors row_weights;
@@ -112,7 +119,8 @@ struct Sweep {
 };
 
 inline constexpr int max_block_threads = 1024;
-inline constexpr int unit_bytes = 16;  // The most that a thread loads or stores at once.
+inline constexpr int unit_bytes = 16;             // The most that a thread loads or stores at once.
+inline constexpr int widest_swizzle_bytes = 128;  // All the banks of shared memory.
 inline constexpr int finish_chunk_columns = 4;
 
 struct Repacking {

@@ -16,6 +16,15 @@ struct Position {
   int32 end_column = 0;
 };
 
+constexpr Position transposed(Position at) {
+  return {.row = at.column,
+          .column = at.row,
+          .inner_batch = at.inner_batch,
+          .outer_batch = at.outer_batch,
+          .end_row = at.end_column,
+          .end_column = at.end_row};
+}
+
 // Moves from the origin of a cluster's tile to that of the part that belongs to the block of rank `rank`.
 constexpr Position part_of_block(Position origin, Tiling tiling, uint32 rank) {
   origin.row += static_cast<int32>(rank) % tiling.cluster_rows * tiling.rows;

@@ -14,7 +14,8 @@ enum class Element : unsigned char {
   float8_e5m2,
   float8_e8m0fnu,
   uint8,
-  int64
+  int64,
+  float64
 };
 
 using int8 = signed char;
@@ -30,7 +31,7 @@ inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_threads = warp_threads * warpgroup_warps;
 
 constexpr int size_of(Element element) {
-  if (element == Element::int64) return 8;
+  if (element == Element::int64 || element == Element::float64) return 8;
   if (element == Element::float32 || element == Element::int32) return 4;
   return element == Element::float16 || element == Element::bfloat16 ? 2 : 1;
 }
@@ -51,7 +52,7 @@ struct alignas(64) TensorMap {
 
 // Elements that one instruction loads or stores together.
 template <class T, int count>
-struct alignas(sizeof(T) * count) Vector {
+struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Vector {
   T values[count];
 };
 
@@ -71,6 +72,10 @@ using Choose = typename Choice<condition, IfTrue, IfFalse>::Type;
 // The unsigned integer that holds one element's bits.
 template <int bytes>
 using Bits = Choose<bytes == 1, uint8, Choose<bytes == 2, uint16, Choose<bytes == 4, uint32, uint64>>>;
+
+// What products of this type are summed in.
+template <Element element>
+using SumOf = Choose<is_integer(element), int32, Choose<element == Element::float64, double, float>>;
 
 template <class T>
 constexpr T least(T a, T b) {

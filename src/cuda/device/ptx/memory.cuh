@@ -1,5 +1,5 @@
 // Loads and stores. Shared memory is named by 32-bit addresses, as the instructions name it. Every access is
-// aligned to its own size.
+// aligned to its own size, up to 16 bytes.
 #pragma once
 
 #include "cuda/device/common/types.cuh"
@@ -51,10 +51,13 @@ __forceinline__ void copy_unit(uint32 destination, const void* source, uint32 by
                : "memory");
 }
 
-// The same for all 16, which takes fewer instructions.
-__forceinline__ void copy_unit(uint32 destination, const void* source) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(destination), "l"(source)
-               : "memory");
+// The same for all 16, or none at all. Behind an `if`, the address would be worked out behind it too.
+__forceinline__ void copy_unit_if(bool wanted, uint32 destination, const void* source) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(
+          destination),
+      "l"(source), "r"(static_cast<uint32>(wanted))
+      : "memory");
 }
 
 // Closes a group of this thread's copy_unit() calls. The group may be empty.

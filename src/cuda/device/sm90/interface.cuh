@@ -145,12 +145,6 @@ struct PlaneParams {
   int32 outer_batch_step;
 };
 
-struct StagedScaleParams {
-  Factors scales;
-  Divisor block_depth;
-  uint32 last_block;
-};
-
 struct Params {
   TensorMap plane_maps[max_planes][2];
   TensorMap full_piece_map;
@@ -159,8 +153,8 @@ struct Params {
   PlaneParams planes[max_planes];
   EpilogueParams epilogue;
   void* partials;
-  StagedScaleParams left_scales;
-  StagedScaleParams right_scales;
+  DepthScales left_scales;
+  DepthScales right_scales;
   Factors zeros;
   const void* gathered;
   int64 gathered_row_bytes;

@@ -89,7 +89,7 @@ class ScaleCopy {
     }
   }
 
-  const StagedScaleParams& source_;
+  const DepthScales& source_;
   const T* first_scale_;
   const uint8* first_zero_;
   uint32 line_blocks_[greatest(lane_entries, 1)];

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/device/common/itinerary.cuh"
+#include "cuda/device/common/shared_tile.cuh"
 #include "cuda/device/ptx/barrier.cuh"
 #include "cuda/device/sm90/interface.cuh"
 
@@ -15,19 +16,10 @@ namespace tilemul::device::sm90 {
 template <Constants kernel>
 inline constexpr uint32 multicast_blocks = Itinerary<kernel.dealing>::multicast_blocks;
 
-// Where byte `byte` of a line lies in a tile that TMA has swizzled.
-template <int line_bytes>
-constexpr uint32 swizzled(uint32 line, uint32 byte) {
-  return line * line_bytes +
-         (byte ^ (line * line_bytes / slab_depth_bytes % (line_bytes / unit_bytes) * unit_bytes));
-}
-
 template <Constants kernel>
 __forceinline__ uint32 barrier_at(uint32 index) {
   return ptx::shared_base() + kernel.barriers_offset_bytes + index * barrier_bytes;
 }
-
-__forceinline__ uint32 lane_index() { return ptx::thread_index() % warp_threads; }
 
 // One role's cursor into the ring. It carries over from tile to tile.
 template <Constants kernel>

@@ -11,6 +11,10 @@ using simulator::instructions::hold_for_copies;
 using simulator::instructions::shared_base;
 using simulator::instructions::store_in_block;
 
+inline void copy_unit_if(bool wanted, uint32 destination, const void* source) {
+  if (wanted) copy_unit(destination, source, 16);
+}
+
 template <class T>
 T load_shared(uint32 address) {
   return *static_cast<const T*>(simulator::instructions::shared_to_read(address, sizeof(T)));

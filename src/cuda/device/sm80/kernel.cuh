@@ -1,0 +1,36 @@
+// The portable skeleton, for every GPU from Ampere on: persistent blocks, whose warps all do the same.
+//
+// The stages and the finished sums take turns in the same shared memory, so one tile ends before the next
+// begins. Where tiles are small, several blocks share an SM and fill each other's gaps.
+#pragma once
+
+#include "cuda/device/sm80/k_loop.cuh"
+#include "cuda/device/sm80/tile_output.cuh"
+
+namespace tilemul::device::sm80 {
+
+template <Constants kernel>
+__forceinline__ void run_block(const Params& params) {
+  using Output = TileOutput<kernel>;
+  ptx::wait_for_previous_kernel();
+  Itinerary<kernel.dealing> itinerary(params.work);
+  for (Work work{}; itinerary.next(work);) {
+    const Position origin = itinerary.origin(work);
+    typename KLoop<kernel>::Totals totals = {};
+    KLoop<kernel>(params, work, origin).run(totals);
+    ptx::let_next_kernel_start();
+
+    ptx::sync_block();
+    Output::share(totals);
+    ptx::sync_block();
+    const Position corner = kernel.swapped ? transposed(origin) : origin;
+    if (kernel.dealing.splits && work.partial) {
+      Output::store_partial(params.partials, work.slot, corner);
+    } else {
+      Output::store(params.epilogue, Epilogue<kernel.formula>(params.epilogue), corner);
+    }
+    ptx::sync_block();
+  }
+}
+
+}  // namespace tilemul::device::sm80

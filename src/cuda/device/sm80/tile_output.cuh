@@ -1,0 +1,98 @@
+// What becomes of a tile's sums. They go to shared memory as they are, and threads then take them a chunk at
+// a time, as the finishing kernel takes partial sums. So it does not matter which warp held which: not for a
+// gate and its up column, nor for the parts of K, nor where the operands were swapped.
+#pragma once
+
+#include "cuda/device/common/chunk.cuh"
+#include "cuda/device/sm80/stage.cuh"
+
+namespace tilemul::device::sm80 {
+
+template <Constants kernel>
+class TileOutput {
+ public:
+  using Sum = SumOf<kernel.formula.sum>;
+
+  static __forceinline__ void share(const Sums<kernel, Sum>& sums) {
+    using Place = Seat<kernel>;
+    for_each_block<kernel>([&](int row_block, int column_block) {
+#pragma unroll
+      for (int i = 0; i < block_sums; i += 2) {
+        const uint32 row = Place::row() + row_block * block_rows + i * 4;
+        const uint32 column = Place::column() + column_block * block_columns;
+        const Sum* const pair = sums[row_block][column_block] + i;
+        if constexpr (kernel.swapped) {
+          ptx::store_shared(address(Place::depth_part(), column, row), pair[0]);
+          ptx::store_shared(address(Place::depth_part(), column + 1, row), pair[1]);
+        } else {
+          ptx::store_shared(address(Place::depth_part(), row, column), Vector<Sum, 2>{{pair[0], pair[1]}});
+        }
+      }
+    });
+  }
+
+  // `origin` is in the result's own orientation.
+  static __forceinline__ void store(const EpilogueParams& params, const Epilogue<kernel.formula>& epilogue,
+                                    Position origin) {
+    constexpr uint32 row_chunks = half_columns / finish_chunk_columns;
+    constexpr uint32 chunks = kernel.tile_m() * row_chunks;
+    // All of a batch's loads come before its stores, so that they overlap even though `c` may be `out`.
+    constexpr int batch =
+        greatest(least(static_cast<int>(chunks) / kernel.threads(), sizeof(Sum) == 8 ? 1 : 4), 1);
+#pragma unroll 1
+    for (uint32 first = ptx::thread_index(); first < chunks; first += batch * kernel.threads()) {
+      OutChunk<kernel.formula> results[batch];
+      Position places[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const uint32 chunk = first + i * kernel.threads();
+        const uint32 m = kernel.out_m_major ? chunk % kernel.tile_m() : chunk / row_chunks;
+        const uint32 n =
+            (kernel.out_m_major ? chunk / kernel.tile_m() : chunk % row_chunks) * finish_chunk_columns;
+        places[i] = origin;
+        places[i].row += static_cast<int32>(m);
+        places[i].column += static_cast<int32>(n);
+        Chunk totals[halves];
+#pragma unroll
+        for (int half = 0; half < halves; ++half) totals[half] = total(m, n + half * half_columns);
+        results[i] = finish_chunk(params, epilogue, places[i], totals);
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) store_chunk(params.out, places[i], results[i]);
+    }
+  }
+
+  // In the layout that common/finish.cuh reads.
+  static __forceinline__ void store_partial(void* partials, uint32 slot, Position origin) {
+    constexpr uint32 row_chunks = kernel.tile_n() / finish_chunk_columns;
+    const uint32 chunks = least(origin.end_row - origin.row, kernel.tile_m()) * row_chunks;
+    Chunk* const first = static_cast<Chunk*>(partials) + uint64{slot} * (kernel.tile_m() * row_chunks);
+#pragma unroll 2
+    for (uint32 chunk = ptx::thread_index(); chunk < chunks; chunk += kernel.threads()) {
+      ptx::store_global(first + chunk, total(chunk / row_chunks, chunk % row_chunks * finish_chunk_columns));
+    }
+  }
+
+ private:
+  using Chunk = Vector<Sum, finish_chunk_columns>;
+  static constexpr int halves = is_gated(kernel.formula.activation) ? 2 : 1;
+  static constexpr int half_columns = kernel.tile_n() / halves;
+
+  static __forceinline__ uint32 address(uint32 part, uint32 m, uint32 n) {
+    return ptx::shared_base() + (part * kernel.tile_m() + m) * kernel.sum_pitch_bytes() +
+           n * uint32{sizeof(Sum)};
+  }
+
+  static __forceinline__ Chunk total(uint32 m, uint32 n) {
+    auto chunk = ptx::load_shared<Chunk>(address(0, m, n));
+#pragma unroll
+    for (int part = 1; part < kernel.depth_warps; ++part) {
+      const auto more = ptx::load_shared<Chunk>(address(part, m, n));
+#pragma unroll
+      for (int i = 0; i < finish_chunk_columns; ++i) chunk.values[i] += more.values[i];
+    }
+    return chunk;
+  }
+};
+
+}  // namespace tilemul::device::sm80
