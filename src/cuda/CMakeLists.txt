@@ -15,6 +15,7 @@ target_sources(
   PRIVATE backend.cpp
           convert/converter.cpp
           convert/plan.cpp
+          convert/program.cpp
           bound_panel.cpp
           executable.cpp
           expansion.cpp

@@ -132,8 +132,8 @@ const bool by_hand = on_each_target("pack_worked_by_hand", [] {
 const bool codes = on_each_target("codes_go_there_and_back", [] {
   for (const Format format : {Format::int4, Format::int8}) {
     const Axes shape{3, 45};
-    std::vector<double> values;
-    for (int i = 0; i < 3 * 45; ++i) values.push_back(format == Format::int4 ? i / 8 % 16 : i * 7 % 256);
+    std::vector<double> values(3 * 45);
+    for (int i = 0; i < 3 * 45; ++i) values[i] = format == Format::int4 ? i / 8 % 16 : i * 7 % 256;
     const auto results = convert([&](Workbench& bench) {
       const MutableView packed = bench.result(packed_arrays(shape, float16, {format}).codes);
       pack_codes(bench.input({uint8, shape, values}), format, packed);
@@ -162,8 +162,8 @@ const bool wide_code = on_each_target("a_wide_code_is_refused_with_its_place", [
 
 const bool ordered = on_each_target("to_dense_follows_the_order", [] {
   const Axes shape{5, 70};
-  std::vector<double> places;
-  for (int i = 0; i < 70; ++i) places.push_back(i * 9 % 70);
+  std::vector<double> places(70);
+  for (int i = 0; i < 70; ++i) places[i] = i * 9 % 70;
   const HostArray order(int32, {70}, places);
   HostArray bytes = varied_values(int8, {5, 48});
   bytes.dtype = uint8;

@@ -1,6 +1,7 @@
 // quantize(), against a plain loop over each block, and to_dense() of what it gives.
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 #include "formats/workbench.hpp"
 #include "reference/encoding.hpp"
@@ -114,6 +115,9 @@ const bool cases = [] {
            {"mx", {20, 100}, {1, 32}, bfloat16, float8_e4m3fn, float8_e8m0fnu, unaligned, unaligned},
            {"1x1", {20, 30}, {1, 1}, float16, int8, float32, scattered, scattered},
            {"3x50", {20, 130}, {3, 50}},
+           {"columns", {1100, 20}, {whole_axis, 1}},
+           {"1x8", {20, 130}, {1, 8}},
+           {"256x256", {300, 270}, {256, 256}},
            {"1x1000", {3, 2500}, {1, 1000}},
            {"beyond_the_matrix", {20, 30}, {1 << 20, 1LL << 62}},
            {"empty_rows", {4, 0}, per_row},
@@ -134,6 +138,48 @@ const bool cases = [] {
   }
   return true;
 }();
+
+TEST(Quantize, AgreesOnRandomShapesBlocksAndLayouts) {
+  std::mt19937 generator(1);
+  const auto pick = [&generator]<class T>(std::initializer_list<T> choices) {
+    return choices.begin()[generator() % choices.size()];
+  };
+  const auto extent = [&] { return pick({1, 1, 2, 7, 8, 9, 24, 33}); };
+  const auto block = [&] { return pick({-1, -1, 1, 1, 2, 5, 8, 16, 128}); };
+  const auto storage = [&] {
+    return pick({row_major, column_major, unaligned, scattered, Storage{.pitch = reference::Pitch::dense}});
+  };
+  for (int trial = 0; trial < 300; ++trial) {
+    SCOPED_TRACE(trial);
+    Case spec{"",
+              {extent(), extent()},
+              {block(), block()},
+              pick({float32, float16, bfloat16}),
+              pick({int8, float8_e4m3fn, float8_e5m2}),
+              pick({float32, float16, bfloat16, float8_e8m0fnu}),
+              storage(),
+              storage(),
+              pick({false, true})};
+    if (trial % 3 == 0) spec.shape = {pick({1, 2}), pick({1, 3}), spec.shape[0], spec.shape[1]};
+    if (trial % 3 == 1) {
+      spec.ragged_axis = pick({-1, -2});
+      for (int group = pick({1, 2, 5}); group > 0; --group)
+        spec.offsets.push_back(static_cast<double>(generator() % (spec.shape[2 + spec.ragged_axis] + 1)));
+      std::ranges::sort(spec.offsets);
+    }
+    check(spec, varied_values(spec.input, spec.shape));
+  }
+}
+
+const bool no_groups = on_each_target("quantize_without_any_group_gives_zeros", [] {
+  const auto results = convert([](Workbench& bench) {
+    const MutableView data = bench.result(float8_e4m3fn, {3, 300});
+    quantize(bench.input(varied_values(bfloat16, data.shape)),
+             {.block = {1, 128}, .offsets = bench.input({int32, {0}})}, data,
+             bench.result(float32, {0, 3, 3}));
+  });
+  EXPECT_TRUE(holds(results[0], std::vector<double>(900)));
+});
 
 const bool by_hand = on_each_target("quantize_worked_by_hand", [] {
   const Case spec{"", {3, 4}, {1, 128}};

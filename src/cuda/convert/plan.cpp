@@ -3,13 +3,10 @@
 #include "cuda/convert/plan.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "core/arithmetic.hpp"
-#include "core/text.hpp"
 #include "cuda/device/common/types.cuh"
-#include "formats/matrix.hpp"
 
 namespace tilemul::cuda {
 namespace {
@@ -112,29 +109,6 @@ ConversionPlan planned(const Kernel& kernel, Job job) {
           tiles};
 }
 
-template <class Enum>
-std::string enumerator(const char* type, Enum value) {
-  return concat("formats::", type, '{', static_cast<int>(value), '}');
-}
-
-template <class... Members>
-std::string braces(const Members&... members) {
-  return concat('{', join(std::array{concat(members)...}), '}');
-}
-
-std::string source_of(const formats::Constants& constants) {
-  const auto& [step, batch_axes, dense, by_columns, matrix, power_of_two, row_blocks, column_blocks, offsets,
-               rule, pruned, compressed, transposed, mask] = constants;
-  return braces(enumerator("Step", step), batch_axes, formats::source_of(dense), by_columns,
-                formats::source_of(matrix), power_of_two, enumerator("Blocks", row_blocks),
-                enumerator("Blocks", column_blocks), formats::source_of(offsets), enumerator("Rule", rule),
-                pruned, compressed, transposed, mask);
-}
-
-std::string source_of(const device::convert::TileAxis& axis) {
-  return braces(axis.threads, axis.lanes, axis.span);
-}
-
 }  // namespace
 
 ConversionPlan plan_step(const Job& job) {
@@ -168,7 +142,8 @@ ConversionPlan plan_step(const Job& job) {
 
 std::optional<ConversionPlan> plan_one_pass(const Job& job, const Architecture& architecture) {
   const formats::Constants& constants = job.constants;
-  const auto& [rows, columns] = std::pair(job.params.row_cut, job.params.column_cut);
+  const formats::Cut& rows = job.params.row_cut;
+  const formats::Cut& columns = job.params.column_cut;
   // One scale for a whole matrix, or a whole group, would make the kernel depend on the batch size.
   const auto shares_scales = [](Blocks blocks, const formats::Cut& cut) {
     return blocks == Blocks::ragged && cut.scales == 1;
@@ -187,32 +162,10 @@ std::optional<ConversionPlan> plan_one_pass(const Job& job, const Architecture& 
   return planned(kernel, job);
 }
 
-Program conversion_program(const Kernel& kernel, const Architecture& architecture) {
-  constexpr std::array<std::string_view, 12> steps{"expand",
-                                                   "fill",
-                                                   "measure_blocks",
-                                                   "choose_block_scales",
-                                                   "encode_blocks",
-                                                   "choose_row_scales",
-                                                   "choose_group_scales",
-                                                   "encode_units",
-                                                   "find_wide_code",
-                                                   "find_overfull_group",
-                                                   "keep_cells",
-                                                   "quantize_blocks"};
-  const std::string entry = concat("tilemul_", steps.at(static_cast<std::size_t>(kernel.constants.step)));
-  const int threads = kernel.block_threads();
-  const int blocks_per_sm = std::max(sm_registers / thread_registers(kernel.constants) / threads, 1);
-  const std::string constants = braces(source_of(kernel.constants), source_of(kernel.rows),
-                                       source_of(kernel.columns), kernel.cluster_blocks, kernel.run_step);
-  return {.entry = entry,
-          .source = concat("#include \"cuda/device/convert/kernel.cuh\"\nusing namespace tilemul;\n",
-                           "constexpr device::convert::Kernel constants", constants, ";\n",
-                           "extern \"C\" __global__ void __launch_bounds__(", threads, ", ", blocks_per_sm,
-                           ") ", entry, "(const __grid_constant__ device::convert::KernelParams params) {\n",
-                           "  device::convert::run_block<constants>(params);\n}\n"),
-          .assembly = {},
-          .target = std::string(architecture.target)};
+// Rounding to FP8 without an instruction for it takes many more registers.
+int blocks_per_sm(const Kernel& kernel, const Architecture& architecture) {
+  const int registers = thread_registers(kernel.constants) * (architecture.has_float8 ? 1 : 2);
+  return std::max(sm_registers / registers / kernel.block_threads(), 1);
 }
 
 }  // namespace tilemul::cuda

@@ -22,6 +22,8 @@ struct ConversionPlan {
 [[nodiscard]] std::optional<ConversionPlan> plan_one_pass(const formats::Job& job,
                                                           const Architecture& architecture);
 
+[[nodiscard]] int blocks_per_sm(const device::convert::Kernel& kernel, const Architecture& architecture);
+
 [[nodiscard]] Program conversion_program(const device::convert::Kernel& kernel,
                                          const Architecture& architecture);
 

@@ -135,7 +135,8 @@ class Plane {
 
   [[nodiscard]] TILEMUL_INLINE uint32 load_at(const char* at) const {
     if (bits_ == 32) return Machine::template load<uint32>(at);
-    return bits_ == 16 ? Machine::template load<uint16>(at) : Machine::template load<uint8>(at);
+    if (bits_ == 16) return Machine::template load<uint16>(at);
+    return Machine::template load<uint8>(at);
   }
 
   TILEMUL_INLINE void store_at(char* at, uint32 value) const {

@@ -36,9 +36,8 @@ TILEMUL_INLINE int64 group_start(Type type, const Params& params, int64 length, 
   if (group == 0) return 0;
   if (group > params.groups) return length;
   const char* const at = Plane<Machine>(params.offsets, type, {}).address(0, group - 1);
-  const int64 end =
-      type == Type::int64 ? Machine::template load<int64>(at) : Machine::template load<int32>(at);
-  return clamped<int64>(end, 0, length);
+  if (type == Type::int64) return clamped<int64>(Machine::template load<int64>(at), 0, length);
+  return clamped<int64>(Machine::template load<int32>(at), 0, length);
 }
 
 template <class Machine>
