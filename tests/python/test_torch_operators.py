@@ -204,11 +204,17 @@ def test_opcheck(xp, index):
 
 @pytest.mark.parametrize("block", [(1, 32), (32, 1), (32, 32), (1, -1), (-1, -1)])
 def test_opcheck_of_quantize(block):
-    arguments = torch.randn(2, 37, 70), torch.int8, block, torch.float32, False
-    torch.library.opcheck(torch.ops.tilemul.quantize.default, (*arguments, None, None))
+    operator, x = torch.ops.tilemul.quantize.default, torch.randn(2, 37, 70)
+    options = torch.int8, block, torch.float32, False
+    calls = [(x, *options, None, None)]
     if 32 in block and 1 in block:
-        ragged = arguments[0][0], *arguments[1:], OFFSETS, block.index(32) - 2
-        torch.library.opcheck(torch.ops.tilemul.quantize.default, ragged)
+        calls.append((x[0], *options, OFFSETS, block.index(32) - 2))
+    for arguments in calls:
+        torch.library.opcheck(operator, arguments)
+        # Older releases of opcheck overlook strides.
+        on_meta = [each.to("meta") if torch.is_tensor(each) else each for each in arguments]
+        for real, fake in zip(operator(*arguments), operator(*on_meta), strict=True):
+            assert real.squeeze().stride() == fake.squeeze().stride()
 
 
 @on("torch-cpu", "torch-cuda")

@@ -103,7 +103,7 @@ def _fake_quantize(
     offsets: Tensor | None,
     ragged_axis: int | None,
 ) -> tuple[Tensor, Tensor]:
-    """Compiled code counts on the strides, which are those of the library's scale_array()."""
+    """Compiled code counts on the strides, which are those that the extension gives its arrays."""
     torch._check_value(x.ndim >= 2, lambda: f"x has shape {list(x.shape)}, but needs at least two axes")
     *leading, rows, columns = x.shape
     counts = [
@@ -119,9 +119,8 @@ def _fake_quantize(
         order.insert(0, order.pop())
     elif offsets is not None and ragged_axis == -1:
         order = [0, 2, 1]
-    return x.new_empty(x.shape, dtype=dtype), torch.empty_permuted(
-        shape, order, dtype=scale_dtype, device=x.device
-    )
+    data = x.new_empty(x.mT.shape, dtype=dtype).mT if ragged_axis == -2 else x.new_empty(x.shape, dtype=dtype)
+    return data, torch.empty_permuted(shape, order, dtype=scale_dtype, device=x.device)
 
 
 for _key in ("CPU", "CUDA"):
