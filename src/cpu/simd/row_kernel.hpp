@@ -50,10 +50,12 @@ class RowKernel {
   using Arithmetic = typename Format::Arithmetic;
   static constexpr std::int64_t element_bytes = bytes_of<typename Format::Element>;
   static constexpr std::int64_t piece_bytes = Vectors * lanes<Word> * element_bytes;
-  static constexpr std::int64_t most_lead_bytes = piece_bytes >= 128 ? 512 : Stashes ? 128 : 256;
+  // Rows of B often share their sets in the first-level cache, which has as few as eight ways.
+  static constexpr bool light = !Stashes && Format::word_depth == 1 && piece_bytes == cache_line_bytes;
+  static constexpr std::int64_t most_lead_bytes = piece_bytes >= 128 || light ? 512 : Stashes ? 128 : 256;
   // A deeper band moves the sums less often, but is more streams than the hardware can follow.
   static constexpr std::int64_t band_depth =
-      Rows == 1 ? 8 : (Stashes ? 32 : 16) * smaller(Format::word_depth, 2);
+      Rows == 1 || light ? 8 : (Stashes ? 32 : 16) * smaller(Format::word_depth, 2);
   static_assert(row_kernel_column_multiple % (Vectors * lanes<Word>) == 0);
 
   struct Band {
