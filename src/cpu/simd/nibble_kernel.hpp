@@ -43,12 +43,20 @@ struct WholeStretch {
   Bits picks[vectors][fields];
   float unit;
   bool fits;
+  std::int64_t table_offsets[whole_stretch_depth / unit_columns];  // Of each unit's scales.
   // What cancels a zero point: the format's own, in each vector's sums, or any, in the whole stretch's.
   Bits vector_starts[vectors];
   Bits starts[greatest_zero + 1];
 
   [[nodiscard]] Floats value_of(Bits sums) const {
     return __builtin_convertvector(bit_cast<Integers>(sums), Floats) * unit;
+  }
+
+  void locate(std::int64_t depth, std::int64_t group_depth) {
+    for (std::int64_t& offset : table_offsets) {
+      offset = depth / group_depth * group_table_stride;
+      depth += unit_columns;
+    }
   }
 
   // A weight is code_value * (its code - zero).
@@ -65,6 +73,7 @@ struct WholeStretch {
     fits = convert(floats) && bit_cast<float>(greatest) < 0x1p64F;
     unit = fits ? unit * code_value : 0;
 
+    starts[0] = Bits{};
     Bits total{};
     for (int vector = 0; vector < vectors; ++vector) {
       Bits sums{};
@@ -75,7 +84,7 @@ struct WholeStretch {
       vector_starts[vector] = -sums * zero;
       total -= sums;
     }
-    for (std::uint32_t each = 0; each <= greatest_zero; ++each) starts[each] = total * each;
+    unrolled<greatest_zero>([&](int i) { starts[i + 1] = starts[i] + total; });
   }
 
  private:
@@ -110,9 +119,10 @@ struct WholeStretch {
 
 static_assert(sizeof(WholeStretch) <= whole_stretch_bytes);
 
-// With SmallGroups each unit has a scale of its own, and there are no zero points. Otherwise a stretch has
-// one of each.
-template <PackedFormat Format, bool SmallGroups>
+// A stretch has one scale, or one scale and one zero point, or else a scale for each of its units.
+enum class StretchScales { one, with_zero, by_unit };
+
+template <PackedFormat Format, StretchScales Scales>
 class NibbleKernel {
  public:
   // Four rows share the decoding to floats, so only those left over go one by one.
@@ -131,7 +141,10 @@ class NibbleKernel {
 
  private:
   using Stretch = WholeStretch;
+  // Lines come in sets, which no tile divides. Those of one pass lie in different pages.
+  static constexpr std::int64_t set_lines = direct_column_multiple;
   static constexpr int lines_at_once = 4;
+  static constexpr std::int64_t spacing = set_lines / lines_at_once;
   // Twice a value of e2m1 is a whole number, and 12 more is never negative.
   static constexpr bool is_float4 = Format == PackedFormat::mxfp4;
   static constexpr std::uint32_t usual_zero = is_float4 ? 12 : 8;
@@ -141,29 +154,37 @@ class NibbleKernel {
     const std::int64_t count = block.b.depth / whole_stretch_depth;
     std::int64_t misfits = 0;
     for (std::int64_t i = 0; i < count; ++i) {
-      const std::byte* const floats = block.a + i * whole_stretch_depth * bytes_of<float>;
-      if (scales.first_patch) stretches[i].set(floats, usual_zero, is_float4 ? 0.5F : 1);
+      if (scales.first_patch) {
+        stretches[i].set(block.a + i * whole_stretch_depth * bytes_of<float>, usual_zero,
+                         is_float4 ? 0.5F : 1);
+        stretches[i].locate(i * whole_stretch_depth, scales.group_depth);
+      }
       misfits += stretches[i].fits ? 0 : 1;
     }
-    if (3 * misfits >= count) return in_floats(block, scales);
-
-    const std::int64_t spacing = steps_in(block.b.lines, lines_at_once);
-    for (std::int64_t line = 0; line < spacing; ++line) multiply(block, scales, stretches, line, spacing);
-    for (std::int64_t i = 0; i * whole_stretch_depth < block.b.depth; ++i) {
-      if (i == count || !stretches[i].fits) add_in_floats(block, scales, i * whole_stretch_depth, in_floats);
+    const std::int64_t lines = 3 * misfits < count ? block.b.lines - block.b.lines % set_lines : 0;
+    for (std::int64_t set = 0; set < lines; set += set_lines) {
+      for (std::int64_t i = 0; i < spacing; ++i) multiply(block, scales, stretches, set + i);
     }
-  }
 
-  static void add_in_floats(DirectBlock block, GroupScales scales, std::int64_t depth,
-                            MultiplyDecoding in_floats) {
-    block.a += depth * bytes_of<float>;
-    block.b.data += depth / 2;
-    block.b.depth = smaller(whole_stretch_depth, block.b.depth - depth);
-    block.accumulate = true;
-    const std::int64_t skipped = depth / scales.group_depth * group_table_stride;
-    scales.of_b += skipped;
-    if (scales.zeros != nullptr) scales.zeros += skipped;
-    in_floats(block, scales);
+    const auto in_floats_for = [&](std::int64_t line, std::int64_t end_line, std::int64_t depth,
+                                   std::int64_t most_depth, bool accumulate) {
+      DirectBlock part = block;
+      part.a += depth * bytes_of<float>;
+      part.b = {block.b.data + line * block.b.line_stride + depth / 2, block.b.line_stride, 1,
+                end_line - line, smaller(most_depth, block.b.depth - depth)};
+      part.sums += line * bytes_of<float>;
+      part.accumulate = accumulate;
+      GroupScales its = scales;
+      const std::int64_t skipped = depth / scales.group_depth * group_table_stride + line;
+      its.of_b += skipped;
+      if (its.zeros != nullptr) its.zeros += skipped;
+      in_floats(part, its);
+    };
+    for (std::int64_t i = 0; i * whole_stretch_depth < block.b.depth; ++i) {
+      if (i == count || !stretches[i].fits)
+        in_floats_for(0, lines, i * whole_stretch_depth, whole_stretch_depth, true);
+    }
+    in_floats_for(lines, block.b.lines, 0, block.b.depth, block.accumulate);
   }
 
   static Bits add_products(Bits sums, const Stretch& stretch, const std::byte* codes, int vector,
@@ -184,62 +205,54 @@ class NibbleKernel {
     return sums;
   }
 
-  // For the lines first_line + i * spacing, which are far apart so that memory sees a few long streams.
-  [[gnu::noinline, gnu::flatten]] static void multiply(const DirectBlock& block, const GroupScales& given,
-                                                       const Stretch* stretch, std::int64_t first_line,
-                                                       std::int64_t spacing) {
-    constexpr int vectors_per_sum = SmallGroups ? 1 : Stretch::vectors;
-    const GroupScales scales = given;
-    const std::int64_t depth = block.b.depth - block.b.depth % whole_stretch_depth;
-    const std::int64_t lead_bytes = block.b.line_stride;
-    // A group is a power of two, or else the only one.
-    const int group_shift = 64 - __builtin_clzll(scales.group_depth - 1);
-    std::int64_t lines[lines_at_once];  // Past the last line, that line again.
-    const std::byte* b[lines_at_once];
+  // For the lines first_line + i * spacing.
+  [[gnu::noinline, gnu::flatten]] static void multiply(const DirectBlock& block, const GroupScales& scales,
+                                                       const Stretch* stretch, std::int64_t first_line) {
+    constexpr int vectors_per_sum = Scales == StretchScales::by_unit ? 1 : Stretch::vectors;
+    const Stretch* const end = stretch + block.b.depth / whole_stretch_depth;
+    const std::int64_t stride = spacing * block.b.line_stride;
+    const bool ends_set = first_line % spacing == spacing - 1;
+    const std::int64_t lead_bytes = (ends_set ? set_lines - spacing + 1 : 1) * block.b.line_stride;
+    const std::byte* b = block.b.data + first_line * block.b.line_stride;
+    const float* const of_b = scales.of_b + first_line;
+    const float* const zeros = Scales == StretchScales::with_zero ? scales.zeros + first_line : nullptr;
     Floats totals[lines_at_once];
-    unrolled<lines_at_once>([&](int i) {
-      lines[i] = smaller(first_line + i * spacing, block.b.lines - 1);
-      b[i] = block.b.data + lines[i] * block.b.line_stride;
-      totals[i] = Floats{};
-    });
+    unrolled<lines_at_once>([&](int i) { totals[i] = Floats{}; });
 
-    for (std::int64_t position = 0; position < depth; position += whole_stretch_depth, ++stretch) {
-      const auto entry = [&](int i, int unit) {
-        return ((position + std::int64_t{unit} * Stretch::unit_columns) >> group_shift) * group_table_stride +
-               lines[i];
-      };
+    for (; stretch != end; ++stretch, b += whole_stretch_depth / 2) {
+      const auto entry = [&](int i, int unit) { return stretch->table_offsets[unit] + i * spacing; };
       const auto start = [&](int i, int vector) {
-        if constexpr (SmallGroups) return stretch->vector_starts[vector];
-        if (scales.zeros == nullptr) return stretch->starts[usual_zero];
-        const auto zero = static_cast<std::uint32_t>(scales.zeros[entry(i, 0)]);
-        if (zero <= Stretch::greatest_zero) [[likely]]
+        if constexpr (Scales == StretchScales::by_unit) return stretch->vector_starts[vector];
+        if constexpr (Scales == StretchScales::one) return stretch->starts[usual_zero];
+        const auto zero = static_cast<std::uint32_t>(zeros[entry(i, 0)]);
+        if (zero <= Stretch::greatest_zero) [[likely]] {
           return stretch->starts[zero];
+        }
         const auto excess = static_cast<float>(zero - Stretch::greatest_zero);
-        totals[i] += stretch->value_of(stretch->starts[1]) * excess * scales.of_b[entry(i, 0)];
+        totals[i] += stretch->value_of(stretch->starts[1]) * excess * of_b[entry(i, 0)];
         return stretch->starts[Stretch::greatest_zero];
       };
-      unrolled<lines_at_once>([&](int i) { prefetch_to_l1(b[i] + (position >> 1) + lead_bytes); });
+      unrolled<lines_at_once>([&](int i) { prefetch_to_l1(b + lead_bytes + i * stride); });
       unrolled<Stretch::vectors / vectors_per_sum>([&](int first) {
         Bits sums[lines_at_once];
         unrolled<lines_at_once>([&](int i) { sums[i] = start(i, first); });
         unrolled<2 * vectors_per_sum>([&](int step) {
           unrolled<lines_at_once>([&](int i) {
-            sums[i] = add_products(sums[i], *stretch, b[i] + (position >> 1), first + step / 2, step % 2);
+            sums[i] = add_products(sums[i], *stretch, b + i * stride, first + step / 2, step % 2);
           });
         });
         unrolled<lines_at_once>([&](int i) {
           Floats scale{};
-          unrolled<SmallGroups ? Stretch::units : 1>([&](int unit) {
-            const Floats its = broadcast(scales.of_b[entry(i, first * Stretch::units + unit)]);
-            scale = lane_numbers() / 4 >= unit ? its : scale;
+          unrolled<Scales == StretchScales::by_unit ? Stretch::units : 1>([&](int unit) {
+            scale =
+                lane_numbers() / 4 >= unit ? broadcast(of_b[entry(i, first * Stretch::units + unit)]) : scale;
           });
           totals[i] = multiply_add(stretch->value_of(sums[i]), scale, totals[i]);
         });
       });
     }
     unrolled<lines_at_once>([&](int i) {
-      if (first_line + i * spacing != lines[i]) return;
-      std::byte* const to = block.sums + lines[i] * bytes_of<float>;
+      std::byte* const to = block.sums + (first_line + i * spacing) * bytes_of<float>;
       store(to, add_lanes<float>(totals[i]) + (block.accumulate ? load<float>(to) : 0));
     });
   }
@@ -247,17 +260,22 @@ class NibbleKernel {
 
 inline void multiply_nibbles(const DirectBlock& block, const GroupScales& scales,
                              MultiplyDecoding in_floats) {
-  if (scales.storage == Storage::packed) {
-    if (scales.format == PackedFormat::mxfp4)
-      return NibbleKernel<PackedFormat::mxfp4, true>::run(block, scales, in_floats);
-    if (scales.format == PackedFormat::int4) {
-      if (scales.group_depth >= whole_stretch_depth)
-        return NibbleKernel<PackedFormat::int4, false>::run(block, scales, in_floats);
-      if (scales.zeros == nullptr)
-        return NibbleKernel<PackedFormat::int4, true>::run(block, scales, in_floats);
-    }
+  const auto run = [&]<PackedFormat Format, StretchScales Scales>() {
+    NibbleKernel<Format, Scales>::run(block, scales, in_floats);
+  };
+  const bool is_packed = scales.storage == Storage::packed;
+  const bool small_groups = scales.group_depth < whole_stretch_depth;
+  if (is_packed && scales.format == PackedFormat::mxfp4) {
+    run.operator()<PackedFormat::mxfp4, StretchScales::by_unit>();
+  } else if (!is_packed || scales.format != PackedFormat::int4 || (small_groups && scales.zeros != nullptr)) {
+    in_floats(block, scales);
+  } else if (small_groups) {
+    run.operator()<PackedFormat::int4, StretchScales::by_unit>();
+  } else if (scales.zeros != nullptr) {
+    run.operator()<PackedFormat::int4, StretchScales::with_zero>();
+  } else {
+    run.operator()<PackedFormat::int4, StretchScales::one>();
   }
-  in_floats(block, scales);
 }
 
 }  // namespace tilemul::cpu::TILEMUL_ISA

@@ -137,7 +137,7 @@ TEST(CpuFormats, FourBitsLoseNoActivationBesideALargerOne) {
   const auto with_outliers = [&](Packed weight) {
     const int zeros = weight.format == PackedFormat::mxfp4 ? 0 : 0x88;
     weight.codes = make.dense(
-        DType::uint8, 9, weight.codes.shape[1],
+        DType::uint8, 35, weight.codes.shape[1],
         [&, codes = make.below(256)](auto row, auto at) { return at % 64 == 0 ? zeros : codes(row, at); });
     return weight.transposed();
   };
@@ -146,9 +146,9 @@ TEST(CpuFormats, FourBitsLoseNoActivationBesideALargerOne) {
       const int exponent = at % 128 != 0 ? 0 : at / 128 % 5 == row ? binades : std::min(binades, 15);
       return std::ldexp(at % 3 == 0 ? -digits(row, at) : digits(row, at), exponent);
     });
-    expect_close(x, with_outliers(make.packed(PackedFormat::int4, 9, k, 256)));
-    expect_close(x, with_outliers(make.packed(PackedFormat::int4, 9, k, 32)));
-    expect_close(x, with_outliers(make.packed(PackedFormat::mxfp4, 9, k, 32)));
+    expect_close(x, with_outliers(make.packed(PackedFormat::int4, 35, k, 256)));
+    expect_close(x, with_outliers(make.packed(PackedFormat::int4, 35, k, 32)));
+    expect_close(x, with_outliers(make.packed(PackedFormat::mxfp4, 35, k, 32)));
   }
 }
 
