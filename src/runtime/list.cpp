@@ -42,7 +42,8 @@ class Outs {
 
   void check_avoided(std::size_t entry, ArrayName subject, const Footprint& footprint) const {
     auto out = std::ranges::lower_bound(outs_, end_of(footprint), {}, begin_of);
-    while (out != outs_.begin() && (--out)->furthest_end > footprint.begin()) {
+    while (out != outs_.begin() && std::prev(out)->furthest_end > footprint.begin()) {
+      --out;
       if (out->entry == entry || overlap(out->footprint, footprint) == Overlap::no) continue;
       fail(ErrorCode::invalid_argument, "the out of multiply ", out->entry, " shares memory with the ",
            subject, " of multiply ", entry,
