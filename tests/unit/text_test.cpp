@@ -17,7 +17,8 @@ void expect_round_trips(Enum last, Enum (*parse)(std::string_view)) {
 }
 
 TEST(Names, RoundTrip) {
-  expect_round_trips(DType::int32, parse_dtype);
+  expect_round_trips(DType::int64, parse_dtype);
+  expect_round_trips(PackedFormat::nvfp4, parse_packed_format);
   expect_round_trips(Activation::swiglu_clamped, parse_activation);
   expect_round_trips(GateLayout::interleaved, parse_gate_layout);
   expect_round_trips(Reduction::batch_invariant, parse_reduction);
