@@ -10,6 +10,13 @@
 
 namespace tilemul::device::sm80 {
 
+// NVRTC ignores `#pragma unroll` on the smallest tiles' slices, and then keeps them in local memory.
+template <int count, class Body>
+__forceinline__ void unrolled(Body body) {
+  if constexpr (count > 1) unrolled<count - 1>(body);
+  body(count - 1);
+}
+
 template <Constants kernel>
 class KLoop {
  public:
@@ -44,12 +51,11 @@ class KLoop {
       const uint32 next = stage == ptx::shared_base() + lead * kernel.stage_bytes
                               ? ptx::shared_base()
                               : stage + kernel.stage_bytes;
-#pragma unroll
-      for (int index = 0; index < last_slice; ++index) {
+      unrolled<last_slice>([&](int index) {
         reader.fetch(stage, step, index + 1, slices[(index + 1) % 2]);
         copy_whole(spare, step + lead, index, last_slice);
         multiply(slices[index % 2], stage, index, totals);
-      }
+      });
       close_copies(spare, step + lead);
       await(next, step + 1);
       reader.fetch(next, step + 1, 0, slices[0]);

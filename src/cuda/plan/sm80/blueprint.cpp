@@ -58,8 +58,8 @@ int registers_of(const Task& task, const Constants& kernel) {
   const bool widens = kernel.method == Method::widened ||
                       (device::is_float8(kernel.right_input) &&
                        task.hardware.architecture().tensor_cores != TensorCores::mma_sync);
-  if (widens || kernel.method == Method::sparse || kernel.method == Method::decoded)
-    slices += 4 * (rows + columns);
+  if (widens) slices += (kernel.method == Method::sparse ? 24 : 4) * (rows + columns);
+  if (kernel.method == Method::sparse || kernel.method == Method::decoded) slices += 4 * (rows + columns);
   if (kernel.method == Method::float32) slices = 16 * (rows + columns);
   const auto copies = [&](const Plane& plane) {
     return plane.lines() * plane.line_bytes() / device::unit_bytes / kernel.threads();
