@@ -152,7 +152,7 @@ def test_backward_uses_the_settings_of_its_forward_on_any_thread(monkeypatch):
     seen, direct = [], tm._native.matmul
 
     def watching(*arguments, **keywords):
-        seen.append(keywords["reduction"])
+        seen.append(keywords.get("reduction", tm.config.reduction))
         return direct(*arguments, **keywords)
 
     monkeypatch.setattr(tm._native, "matmul", watching)

@@ -28,7 +28,7 @@ def precisions(monkeypatch):
     seen, direct = [], tm._native.matmul
 
     def watching(*arguments, **keywords):
-        seen.append((keywords["reduction"], keywords["tf32"]))
+        seen.append((keywords.get("reduction", tm.config.reduction), keywords.get("tf32", False)))
         return direct(*arguments, **keywords)
 
     monkeypatch.setattr(tm._native, "matmul", watching)

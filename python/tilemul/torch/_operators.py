@@ -30,10 +30,9 @@ def multiply(a: Any, b: Any, *, alpha: Any = None, out_scale: Any = None, **keyw
 
 def _run_matmul(*arguments: Any) -> Tensor:
     call = Call(*arguments)
-    defaults = _precision.in_force("operator", _precision.from_settings, call.input_dtype, call.a.is_cuda)
-    keywords = {
-        name: default if (given := getattr(call, name)) is None else given
-        for name, default in defaults.items()
+    given = {"reduction": call.reduction, "tf32": call.tf32, "fast_accum": call.fast_accum}
+    keywords = _precision.in_force("operator", {}, call.input_dtype, call.a.is_cuda) | {
+        name: value for name, value in given.items() if value is not None
     }
     verb: Any = _native.matmul
     if call.form != "plain" or call.rows is not None or call.row_weights is not None:

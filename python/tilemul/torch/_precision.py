@@ -8,7 +8,6 @@ compiled graph. So the first multiply after a node was made files its settings u
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +15,6 @@ import torch
 from tilemul import _native
 
 Precision = dict[str, Any]  # Keywords of a multiply.
-Reader = Callable[[torch.dtype, bool], Precision]
 
 _MOST_RECORDS = 1 << 16  # Of multiplies between a forward pass and its backward pass.
 _next_node_number = torch._C._autograd._get_sequence_nr
@@ -39,46 +37,42 @@ _filed = _Filed()
 _records: OrderedDict[tuple[int, object], Precision] = OrderedDict()
 
 
-def _reduction_setting(dtype: torch.dtype, scope: str) -> Any:
-    own = _OWN_REDUCTIONS.get(dtype)
-    return (own and _native.get_setting(scope + own)) or _native.get_setting(scope + "reduction")
-
-
 def from_settings(dtype: torch.dtype, on_gpu: bool) -> Precision:
     """What tm.config says."""
-    scope = "cuda." if on_gpu else "cpu."
+    scope, own = "cuda." if on_gpu else "cpu.", _OWN_REDUCTIONS.get(dtype)
     return {
-        "reduction": _reduction_setting(dtype, scope),
+        "reduction": (own and _native.get_setting(scope + own)) or _native.get_setting(scope + "reduction"),
         "tf32": _native.get_setting(scope + "tf32"),
         "fast_accum": _native.get_setting(scope + "fast_accum"),
     }
 
 
 def from_switches(dtype: torch.dtype, on_gpu: bool) -> Precision:
-    """What PyTorch's switches say. They only permit, so a stricter reduction in tm.config stands."""
-    reduction = _reduction_setting(dtype, "cuda." if on_gpu else "cpu.")
+    """What PyTorch's switches demand. They only permit a reduction, so a stricter one in tm.config stands."""
+    if dtype == torch.float32:
+        # The older switches raise once this one has been set, but setting them shows here.
+        return {"tf32": torch.backends.cuda.matmul.fp32_precision == "tf32"}
     if dtype in _SWITCH_PAIRS:
         allow_reduced_precision, allow_splitk = _SWITCH_PAIRS[dtype]()
         if not allow_splitk:
-            reduction = "batch_invariant"
-        elif not allow_reduced_precision and reduction == "reduced_precision":
-            reduction = "deterministic"
-    # The older switches raise once this one has been set, but setting them shows here.
-    tf32 = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return {"reduction": reduction, "tf32": tf32}
+            return {"reduction": "batch_invariant"}
+        if not allow_reduced_precision and from_settings(dtype, on_gpu)["reduction"] == "reduced_precision":
+            return {"reduction": "deterministic"}
+    return {}
 
 
-def in_force(kind: str, read: Reader, dtype: torch.dtype, on_gpu: bool) -> Precision:
-    """What `read` gives now, or in a backward pass what it gave the forward pass. The result is shared."""
+def in_force(kind: str, demanded: Precision, dtype: torch.dtype, on_gpu: bool) -> Precision:
+    """`demanded`, or in a backward pass all that held in the forward pass. The result is shared.
+
+    What the result leaves out is up to tm.config. Inference makes no nodes, and so reads no setting here.
+    """
     key = (kind, dtype, on_gpu)
     node = _running_node()
-    precision = None if node is None else _records.get((node._sequence_nr(), key))
-    if precision is None:
-        precision = read(dtype, on_gpu)
+    precision = demanded if node is None else _records.get((node._sequence_nr(), key), demanded)
     newest = _next_node_number() - 1
     if _filed.newest.get(key) != newest:
         _filed.newest[key] = newest
-        _records[newest, key] = precision
+        _records[newest, key] = from_settings(dtype, on_gpu) | precision
         if len(_records) > _MOST_RECORDS:
             _records.popitem(last=False)
     return precision

@@ -60,22 +60,25 @@ def _has_kernels(gpu_index: int) -> bool:
     return f"cuda:{gpu_index}" in _native.devices()
 
 
-def _read_precision(dtype: torch.dtype, on_gpu: bool) -> _precision.Precision:
-    precision = _precision.from_switches(dtype, on_gpu)
-    if _state.reduction is not None:
-        precision["reduction"] = _state.reduction
-    return precision
+def _check_gpu(elements: Tensor, precision: _precision.Precision) -> None:
+    if not _has_kernels(elements.get_device()):
+        raise Declined("tilemul has no kernels for this GPU")
+    dtype = elements.dtype
+    if dtype == torch.float64 or (dtype == torch.float32 and not precision["tf32"]):
+        reduction = precision.get("reduction") or _precision.from_settings(dtype, True)["reduction"]
+        if reduction != "batch_invariant":
+            raise Declined("on a GPU, float64 and float32 without tf32 are left to cuBLAS")
 
 
 def _run(a: Any, b: Any, keywords: dict[str, Any]) -> Tensor:
-    elements = a.data if isinstance(a, Scaled) else a
+    elements = a.data if type(a) is Scaled else a
     dtype, on_gpu = elements.dtype, elements.is_cuda
-    precision = _precision.in_force("aten", _read_precision, dtype, on_gpu)
-    if on_gpu and not _has_kernels(elements.get_device()):
-        raise Declined("tilemul has no kernels for this GPU")
-    is_wide = dtype.itemsize >= 4 and not precision["tf32"]
-    if on_gpu and is_wide and precision["reduction"] != "batch_invariant":
-        raise Declined("on a GPU, float64 and float32 without tf32 are left to cuBLAS")
+    demanded = _precision.from_switches(dtype, on_gpu)
+    if _state.reduction is not None:
+        demanded["reduction"] = _state.reduction
+    precision = _precision.in_force("aten", demanded, dtype, on_gpu)
+    if on_gpu:
+        _check_gpu(elements, precision)
     verb: Any = _native.grouped_matmul if "offsets" in keywords else _native.matmul
     out = keywords.get("out")
     if out is not None and out.numel() == 0 and "offsets" not in keywords:  # It asks to be resized.
@@ -83,13 +86,14 @@ def _run(a: Any, b: Any, keywords: dict[str, Any]) -> Tensor:
         if (out.dtype, out.device) != (result.dtype, result.device):
             raise Declined("out has another dtype or device")
         return out.resize_(result.shape).copy_(result)
+    if not torch.is_grad_enabled():
+        return verb(a, b, **precision | keywords)
     # Autograd has already recorded this call, but the extension would refuse the tensors that it tracks.
-    was_recording = torch.is_grad_enabled()
     torch._C._set_grad_enabled(False)
     try:
-        return verb(a, b, **keywords, **precision)
+        return verb(a, b, **precision | keywords)
     finally:
-        torch._C._set_grad_enabled(was_recording)
+        torch._C._set_grad_enabled(True)
 
 
 def _make_kernel(operator: str, translate: Callable[..., Multiply], fallback: Any) -> Callable[..., Tensor]:
