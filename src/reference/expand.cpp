@@ -54,10 +54,9 @@ Matrix in_order(const Matrix& stored, const std::vector<double>& order) {
 }
 
 Matrix expand_stored(const Packed& packed) {
-  std::vector<double> code_values;
-  for (int code = 0; code < 1 << bits_per_code(packed.format); ++code) {
-    code_values.push_back(value_of_code(packed.format, packed.zeros.has_value(), code));
-  }
+  std::vector<double> code_values(std::size_t{1} << bits_per_code(packed.format));
+  for (int code = 0; double& value : code_values)
+    value = value_of_code(packed.format, packed.zeros.has_value(), code++);
   const std::vector<double> bytes = values_of(packed.codes);
   Matrix matrix = zeros_like_rows_of(packed.codes, packed.columns);
   double* element = matrix.values.data();

@@ -103,8 +103,8 @@ Array Source::picks(DType dtype, const Axes& shape, const Storage& storage,
                     const std::function<double(int turn)>& value) {
   if (fill_ == Fill::none) return {HostArray(dtype, {0}), shape, storage};
   restart();
-  std::vector<double> values;
-  for (int turn = 0; turn < 1 << palette_bits; ++turn) values.push_back(value(turn));
+  std::vector<double> values(std::size_t{1} << palette_bits);
+  for (int turn = 0; double& entry : values) entry = value(turn++);
   const HostArray palette(dtype, {1 << palette_bits}, values);
 
   Axes distinct = shape;

@@ -93,6 +93,20 @@ Case weighted(Case spec, const List& row_weights) {
   return spec;
 }
 
+std::vector<Case> edge_shapes(std::initializer_list<int> depths) {
+  std::vector<Case> cases{
+      {.m = 1, .n = 1, .k = 1},
+      {.m = 37, .n = 43, .k = 0, .bias = Addend{}},
+      {.m = 0, .n = 43, .k = 75},
+      {.m = 37, .n = 0, .k = 75},
+      {.m = 9, .n = 75, .k = 171, .a_batch = {3}},
+      {.m = 9, .n = 75, .k = 171, .a_batch = {2, 1}, .b_batch = {3}},
+  };
+  for (const int k : depths) cases.push_back({.m = 5, .n = 75, .k = k});
+  for (const int n : {63, 64, 129}) cases.push_back({.m = 5, .n = n, .k = 171});
+  return cases;
+}
+
 Case for_target(const Exam& exam, Case spec) {
   spec.tf32 = spec.tf32 || (spec.dtype == DType::float32 && !exam.on_cpu());
   return spec;

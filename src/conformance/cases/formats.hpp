@@ -53,6 +53,10 @@ inline constexpr Storage scattered{.pitch = Pitch::odd, .offset = 1, .step = 3, 
 [[nodiscard]] Case gathered(Case spec, std::int64_t source_rows, const List& rows = {});
 [[nodiscard]] Case weighted(Case spec, const List& row_weights = {DType::float32});
 
+// Empty and batched shapes, and then ones with five rows: at these K, and around the end of a tile of
+// weights.
+[[nodiscard]] std::vector<Case> edge_shapes(std::initializer_list<int> depths);
+
 // With the permission that a GPU needs for float32.
 [[nodiscard]] Case for_target(const Exam& exam, Case spec);
 

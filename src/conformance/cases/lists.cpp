@@ -28,8 +28,9 @@ void list_sizes(Exam& exam) {
   exam.check_list({{.m = 141, .n = 107, .k = 75}});
   exam.check_list({{.m = 0, .n = 40, .k = 75}, {.m = 37, .n = 0, .k = 75}});
   // More than one launch's parameters can hold.
-  std::vector<Case> many;
-  for (int i = 0; i < 300; ++i) many.push_back({.m = 1 + i % 19, .n = 8 + 8 * (i % 5), .k = 1 + i % 83});
+  std::vector<Case> many(300);
+  for (int i = 0; i < std::ssize(many); ++i)
+    many[i] = {.m = 1 + i % 19, .n = 8 + 8 * (i % 5), .k = 1 + i % 83};
   exam.check_list(many);
 }
 

@@ -132,18 +132,8 @@ void packed_storage(Exam& exam) {
 }
 
 void packed_shapes(Exam& exam) {
-  std::vector<Case> cases{
-      {.m = 1, .n = 1, .k = 1},
-      {.m = 37, .n = 43, .k = 0, .bias = Addend{}},
-      {.m = 0, .n = 43, .k = 75},
-      {.m = 37, .n = 0, .k = 75},
-      {.m = 9, .n = 75, .k = 171, .a_batch = {3}},
-      {.m = 9, .n = 75, .k = 171, .a_batch = {2, 1}, .b_batch = {3}},
-  };
   // Around the ends of a word, a unit, a group and a tile.
-  for (const int k : {7, 9, 31, 32, 33, 127, 128, 129, 256}) cases.push_back({.m = 5, .n = 75, .k = k});
-  for (const int n : {63, 64, 129}) cases.push_back({.m = 5, .n = n, .k = 171});
-  for (const Case& spec : cases) {
+  for (const Case& spec : edge_shapes({7, 9, 31, 32, 33, 127, 128, 129, 256})) {
     exam.check(with_formats(spec, {}, with_zeros(int4_codes(64))));
     if (exam.on_cpu() || spec.m == 5) exam.check(with_formats(spec, {}, fp8_codes()));
     if (exam.on_cpu()) exam.check(with_formats(spec, {}, nvfp4()));

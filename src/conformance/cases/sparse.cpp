@@ -55,19 +55,8 @@ void sparse_layouts(Exam& exam) {
 }
 
 void sparse_shapes(Exam& exam) {
-  std::vector<Case> cases{
-      {.m = 1, .n = 1, .k = 1},
-      {.m = 37, .n = 43, .k = 0, .bias = Addend{}},
-      {.m = 0, .n = 43, .k = 75},
-      {.m = 37, .n = 0, .k = 75},
-      {.m = 9, .n = 75, .k = 171, .a_batch = {3}},
-      {.m = 9, .n = 75, .k = 171, .a_batch = {2, 1}, .b_batch = {3}},
-  };
   // Around the ends of a group, a byte of positions, an instruction and a tile.
-  for (const int k : {2, 3, 4, 5, 9, 31, 33, 64, 126, 128, 129, 256})
-    cases.push_back({.m = 5, .n = 75, .k = k});
-  for (const int n : {63, 64, 129}) cases.push_back({.m = 5, .n = n, .k = 171});
-  for (Case spec : cases) {
+  for (Case spec : edge_shapes({2, 3, 4, 5, 9, 31, 33, 64, 126, 128, 129, 256})) {
     spec.b_format = sparse();
     for (const DType dtype : {bfloat16, float32, int8}) {
       if (exam.on_cpu() || dtype == bfloat16 || spec.m == 5) exam.check(retyped(exam, spec, dtype));

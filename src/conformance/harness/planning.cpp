@@ -34,6 +34,7 @@ Addresses addresses_for(Device device, const Case& spec) {
 
 std::vector<std::string> names_in(const Explanation& explanation) {
   std::vector<std::string> names;
+  names.reserve(explanation.candidates.size());
   for (const Candidate& candidate : explanation.candidates) names.push_back(candidate.kernel);
   return names;
 }

@@ -67,7 +67,8 @@ Owned make(Create create, abi::Status (*destroy)(abi::Handle), Parameters... par
 
 template <class Setter, class Attribute, class Value>
 void set(Setter setter, const Owned& descriptor, Attribute attribute, const Value& value) {
-  check(setter(descriptor.get(), attribute, &value, sizeof value), "describing the multiply");
+  check(setter(descriptor.get(), attribute, static_cast<const void*>(&value), sizeof value),
+        "describing the multiply");
 }
 
 Owned layout_of(const Matrix& matrix, std::int64_t batches) {
