@@ -55,7 +55,9 @@ void cublaslt_scales(Exam& exam) {
                    {.dtype = e5m2, .b_format = scaled(e4m3, per_tensor), .out_dtype = float32},
                    by_tensors({.bias = Addend{}}),
                    by_tensors({.out = column_major, .fast_accum = true}),
-                   {.a_format = scaled(e4m3, per_tensor, float32, off_by_one), .b_format = {e4m3}, .c = full},
+                   {.a_format = scaled(e4m3, per_tensor, float32, off_by_one), .b_format = {e4m3}},
+                   {.a_format = scaled(e4m3, per_tensor), .b_format = {e4m3}},
+                   by_tensors({.c = full}),
                    by_rows({.bias = Addend{}}),
                    by_rows({.m = 13, .out_dtype = float32}),
                    by_rows({.out = column_major})});

@@ -145,9 +145,10 @@ class LibraryExecutable final : public Executable {
         b_(layout_of(product.b, product.batches)),
         c_(layout_of(product.c, product.batches)),
         d_(layout_of(product.d, product.batches)) {
-    const void* scale = product.scale_mode == abi::ScaleMode::scalar ? nullptr : aligned_to(16);
+    const auto scale = [](const Matrix& matrix) { return matrix.has_scale ? aligned_to(16) : nullptr; };
     const Owned operation =
-        operation_of(product, aligned_to(product.bias ? product.bias->alignment_bytes : 0), scale, scale);
+        operation_of(product, aligned_to(product.bias ? product.bias->alignment_bytes : 0), scale(product.a),
+                     scale(product.b));
     int found = 0;
     check(api().choose(session, operation.get(), a_.get(), b_.get(), c_.get(), d_.get(),
                        preference_of(product).get(), 1, &choice_, &found),

@@ -109,18 +109,18 @@ abi::ScaleMode scale_mode_of(const Problem& problem) {
     require(is_float8(problem.a.dtype), "it has no scales for int8");
     require(encoding->scale->dtype == DType::float32 && encoding->scale->batch_strides[0] == 0,
             "its scales are float32, and the same for all batches");
+    // Its heuristic accepts less, and then the multiply fails.
+    require(encoding->scale->alignment_bytes == vector_bytes, "it needs scales aligned to 16 bytes");
   }
   if (a.block == Block{} && b.block == Block{}) return abi::ScaleMode::scalar;
   const auto is_vector = [](const Encoding& encoding, Block block, std::int64_t count) {
     if (encoding.block != block) return false;
     const Layout& scale = *encoding.scale;
-    return scale.alignment_bytes == vector_bytes &&
-           (count == 1 || scale.row_stride + scale.column_stride == 1);
+    return count == 1 || scale.row_stride + scale.column_stride == 1;
   };
   require(problem.batch_count() == 1 && is_vector(a, {1, whole_axis}, problem.m) &&
               is_vector(b, {whole_axis, 1}, problem.n),
-          "it takes scales for whole tensors, or aligned and contiguous ones for the rows of a and the "
-          "columns of b");
+          "it takes scales for whole tensors, or contiguous ones for the rows of a and the columns of b");
   return abi::ScaleMode::outer_vector;
 }
 
@@ -160,6 +160,8 @@ Product translate(const Request& request) {
   product.c = problem.c ? column_major(oriented(*problem.c, problem.m, problem.n), "c") : product.d;
   if (problem.bias) product.bias = bias_column(oriented(*problem.bias, problem.m, problem.n), problem);
   product.scale_mode = scale_mode_of(problem);
+  (product.is_swapped ? product.b : product.a).has_scale = problem.a_encoding.scale.has_value();
+  (product.is_swapped ? product.a : product.b).has_scale = problem.b_encoding.scale.has_value();
 
   const DType dtype = problem.a.dtype;
   if (dtype == DType::float32 && request.tf32) product.compute = abi::Compute::tf32;

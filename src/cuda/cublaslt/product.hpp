@@ -18,6 +18,7 @@ struct Matrix {
   std::int64_t batch_stride = 0;
   int alignment_bytes = 1;
   abi::Transposition transposition = abi::Transposition::none;
+  bool has_scale = false;
 };
 
 struct Product {

@@ -78,6 +78,12 @@ TEST(CublasLt, RefusesWhatItWouldIgnoreOrGetWrong) {
         request.problem.a_encoding.scale = {DType::float32, 16, 2, 1};
       },
       DType::float8_e4m3fn);
+  expect_refused(
+      "aligned",
+      [](Request& request) {
+        request.problem.a_encoding.scale = {DType::float32, 4};
+      },
+      DType::float8_e4m3fn);
 }
 
 class FakeLibrary final : public Library {
