@@ -141,6 +141,7 @@ TEST_P(PortableKernels, EachCompilesCleanly) {
   const Hardware gpu = described(GetParam());
   const bool whole_menu = std::getenv("TILEMUL_TEST_WHOLE_MENU") != nullptr;  // NOLINT(concurrency-mt-unsafe)
   std::vector<std::future<void>> jobs;
+  jobs.reserve(operations.size());
   int turn = GetParam() / 10 + GetParam() % 2;
   for (const char* operation : operations) {
     jobs.push_back(std::async(std::launch::async, [&, operation, m = ++turn % 2 == 0 ? 4096 : 8] {

@@ -54,11 +54,12 @@ int registers_of(const Task& task, const Constants& kernel) {
   const int sums =
       rows * columns * (device::size_of(kernel.formula.sum) + (kernel.promoted_depth > 0 ? 4 : 0));
   int slices = 2 * (4 * rows + 2 * columns);
-  // Where mma.sync is not the tensor cores' own instruction, ptxas widens FP8 too.
+  // Where mma.sync is not the tensor cores' own instruction, ptxas widens FP8 too, and sparse FP8 at great
+  // cost.
   const bool widens = kernel.method == Method::widened ||
                       (device::is_float8(kernel.right_input) &&
                        task.hardware.architecture().tensor_cores != TensorCores::mma_sync);
-  if (widens) slices += (kernel.method == Method::sparse ? 24 : 4) * (rows + columns);
+  if (widens) slices += (kernel.method == Method::sparse ? 36 : 4) * (rows + columns);
   if (kernel.method == Method::sparse || kernel.method == Method::decoded) slices += 4 * (rows + columns);
   if (kernel.method == Method::float32) slices = 16 * (rows + columns);
   const auto copies = [&](const Plane& plane) {
