@@ -29,7 +29,7 @@ constexpr int least_side = 4;  // Four runs of 8-bit elements are a sector.
 // What a thread needs so as not to spill. The fewer it has, the more loads an SM keeps in flight.
 int thread_registers(const formats::Constants& constants) {
   const int wide_patch = constants.dense == Type::float32 ? 48 : 0;
-  if (constants.step == Step::keep_cells) return (constants.writes_transposed ? 128 : 80) + wide_patch;
+  if (constants.step == Step::keep_cells) return (constants.writes_transposed ? 96 : 80) + wide_patch;
   return (constants.column_blocks == Blocks::single ? 80 : 64) + wide_patch;
 }
 
@@ -73,17 +73,20 @@ bool shape_row_tile(Kernel& kernel, int64 runs) {
 bool shape_block_tile(Kernel& kernel, int64 row_span, int64 column_span, const Architecture& architecture) {
   const int64 most = most_block_threads(kernel.constants);
   if (std::max(row_span, column_span) > most * most_cluster_blocks) return false;
-  const auto side = [](int64 span, int64 other_span) {
-    return static_cast<int>(
-        std::max(span, std::clamp<int64>(usual_threads / other_span, least_side, usual_side)));
+  const auto side = [](int64 span, int64 other_span, int64 least) {
+    return static_cast<int>(std::max(span, std::clamp<int64>(usual_threads / other_span, least, usual_side)));
   };
-  shape_patch_tile(kernel, side(row_span, column_span), side(column_span, row_span));
+  // Two runs of the input are a sector too, and very long blocks are better in narrow tiles.
+  const bool is_narrow = least_side * column_span > usual_threads * most_cluster_blocks;
+  shape_patch_tile(kernel, side(row_span, column_span, is_narrow ? 2 : least_side),
+                   side(column_span, row_span, least_side));
   kernel.rows.span = static_cast<int>(row_span);
   kernel.columns.span = static_cast<int>(column_span);
-  // Half of the most, so that an SM holds two blocks, and one loads while the other stores.
+  // Small blocks, so that an SM holds several, and some load while others store.
   const int threads = kernel.block_threads();
   if (architecture.tensor_cores == TensorCores::wgmma)
-    kernel.cluster_blocks = static_cast<int>(std::clamp<int64>(threads / (most / 2), 1, most_cluster_blocks));
+    kernel.cluster_blocks =
+        static_cast<int>(std::clamp<int64>(threads / usual_threads, 1, most_cluster_blocks));
   return kernel.block_threads() <= most;
 }
 
@@ -128,7 +131,7 @@ ConversionPlan plan_step(const Job& job) {
     case Step::encode_blocks:
     case Step::find_overfull_group:
     case Step::keep_cells:
-      shape_patch_tile(kernel, usual_side, usual_side);
+      shape_patch_tile(kernel, usual_side, constants.writes_transposed ? usual_side / 2 : usual_side);
       break;
     default:
       if (constants.dense_by_columns) {

@@ -116,8 +116,14 @@ class Plane {
       }
     } else {
 #pragma unroll
-      for (int i = 0; i < run_length; ++i, at += step_bytes(area))
-        store_elements(at, patch.runs[i].lanes(), area.run(i).columns, length);
+      for (int i = 0; i < run_length; ++i, at += step_bytes(area)) {
+        const int count = area.run(i).columns;
+        if (bits_ == 8 && length == run_length && count >= length && column_stride_ == 1) {
+          store_unaligned(at, patch.runs[i].words[0] | uint64{patch.runs[i].words[1]} << 32);
+        } else {
+          store_elements(at, patch.runs[i].lanes(), count, length);
+        }
+      }
     }
   }
 
@@ -166,6 +172,24 @@ class Plane {
       for (int i = 0; i < words; ++i) vector.values[i] = run.words[first + i];
       Machine::store(at + 4 * first, vector);
     });
+  }
+
+  // In at most four aligned pieces. Groups along a ragged axis start anywhere, so this is their usual way.
+  static TILEMUL_INLINE void store_unaligned(char* at, uint64 bytes) {
+    const auto store_if = [&]<class Piece>(bool whether, Piece) {
+      if (!whether) return;
+      Machine::store(at, static_cast<Piece>(bytes));
+      at += sizeof(Piece);
+      bytes >>= 8 * sizeof(Piece);
+    };
+    const uint64 head = -reinterpret_cast<uint64>(at) & 3;
+    const uint64 tail = 4 - head;
+    store_if((head & 1) != 0, uint8{});
+    store_if((head & 2) != 0, uint16{});
+    store_if(true, uint32{});
+    store_if((tail & 4) != 0, uint32{});
+    store_if((tail & 2) != 0, uint16{});
+    store_if((tail & 1) != 0, uint8{});
   }
 
   TILEMUL_INLINE void store_elements(char* at, const Lanes& lanes, int count, int length) const {

@@ -70,14 +70,14 @@ TILEMUL_INLINE void keep_cells(const Constants& constants, const Params& params,
     patch.runs[i] = patch.runs[i].masked(mask[i]);
   }
   if (constants.writes_pruned) Plane<Machine>(params.pruned, type, batch).store_patch(area, patch);
-  if (constants.writes_mask)
-    Plane<Machine>(params.mask, Type::uint8, batch).store_down(area.row, item.column, mask, area.rows);
   if (constants.writes_matrix)
     SparsePlanes<Machine>(params.matrix.data, params.matrix.positions, type, batch).store(area, patch, cells);
   if (constants.writes_transposed) {
     SparsePlanes<Machine>(params.transposed_values, params.transposed_positions, type, batch)
         .store(area.transposed(), patch.transposed(), transposed(cells));
   }
+  if (constants.writes_mask)
+    Plane<Machine>(params.mask, Type::uint8, batch).store_down(area.row, item.column, mask, area.rows);
 }
 
 // Reports the first cell of each group that keeps more than half. The extra bit is set if it runs down a
