@@ -12,7 +12,7 @@ namespace {
 using device::Code;
 using device::Element;
 
-// Hopper's FP8 accumulator loses little over this much of K.
+// Hopper's FP8 accumulator loses little over this many products.
 constexpr int longest_float8_sum = 128;
 constexpr std::int64_t longest_int8_sum = (1 << 17) - 1;
 
@@ -191,7 +191,8 @@ int promotion_depth(const Request& request, const Task& task) {
   bool promotes = device::is_float8(task.a.element)
                       ? !request.fast_accum
                       : scaled && task.a.element == Element::int8 && task.k > longest_int8_sum;
-  std::int64_t depth = longest_float8_sum / task.input_bytes();
+  std::int64_t depth =
+      longest_float8_sum / task.input_bytes() * (task.a.positions || task.b.positions ? 2 : 1);
   for (const Input* input : {&task.a, &task.b}) {
     if (!input->depth_scale) continue;
     promotes = true;

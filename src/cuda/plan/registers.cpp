@@ -94,6 +94,8 @@ void choose_batches(const Task& task, int available, Constants& kernel) {
   };
   if (task.promotion_depth > 0) {
     kernel.batch_mmas = task.promotion_depth / kernel.mma_depth;
+    if (kernel.step_mmas % kernel.batch_mmas != 0) kernel.batch_mmas = 0;
+    if (kernel.batch_mmas == 0) return;
     const int turns = kernel.step_mmas / kernel.batch_mmas * kernel.row_blocks;
     settle(kernel.scratch_sets, {4, 3, 2, 1}, [&](int sets) { return turns % sets == 0; });
   } else if (kernel.feed == Feed::shared) {
@@ -127,7 +129,8 @@ std::string_view assign_registers(const Task& task, Blueprint& blueprint) {
   if (kernel.mma_columns / 2 + 32 > at_launch) return "the tile is too wide for so many consumers";
 
   choose_batches(task, left_by(least_producer), kernel);
-  if (kernel.batch_mmas == 0) return "the scales' blocks do not divide into batches of wgmmas";
+  if (kernel.batch_mmas == 0)
+    return "a stage does not divide into the batches that are promoted or scaled together";
   const int needed = consumer_registers(kernel);
   if (needed > left_by(least_producer))
     return "the sums and the epilogue need more registers than a thread has";
