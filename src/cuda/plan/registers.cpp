@@ -73,10 +73,10 @@ int producer_registers(const Constants& kernel) {
   if (!kernel.has_loaders)
     return kernel.dealing.ragged == device::Ragged::none && !kernel.is_list && kernel.plane_count <= 3 ? 24
                                                                                                        : 32;
-  int count = 28;
+  int count = 20;
   for (const StagedScales& scales : {kernel.left_scales, kernel.right_scales}) {
-    count +=
-        scales.slots * divide_up(scales.entries, device::warp_threads) * (kernel.decoding.has_zeros ? 2 : 1);
+    count += (scales.slots + 2) * divide_up(scales.entries, device::warp_threads) *
+             (kernel.decoding.has_zeros ? 2 : 1);
   }
   for (const Plane& plane : kernel.planes)
     count += plane.gathered ? 8 + divide_up(plane.box_extent, device::warp_threads) : 0;

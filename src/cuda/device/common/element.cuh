@@ -21,22 +21,13 @@ __forceinline__ int32 index_at(const Indices& indices, int32 position) {
   return least(greatest(ptx::load_global(indices.data + position * indices.stride), 0), indices.largest);
 }
 
-constexpr uint32 block_of(const Factors& factors, int32 line, bool up) {
-  const int32 stored_line = factors.first_line + line * factors.line_step + (up ? factors.up_lines : 0);
-  return factors.block_lines.quotient(static_cast<uint32>(stored_line));
-}
-
-// The first factor of the batch that `at` is in.
-template <class T>
-__forceinline__ const T* factors_of(const Factors& factors, Position at) {
-  return static_cast<const T*>(factors.data) + at.outer_batch * factors.outer_batch_stride +
-         at.inner_batch * factors.inner_batch_stride;
-}
-
-// The first of a line's factors.
+// The first of a line's factors. `at` gives the batch.
 template <class T>
 __forceinline__ const T* factors_of(const Factors& factors, Position at, int32 line, bool up) {
-  return factors_of<T>(factors, at) + block_of(factors, line, up) * factors.line_stride;
+  const int32 stored_line = factors.first_line + line * factors.line_step + (up ? factors.up_lines : 0);
+  return static_cast<const T*>(factors.data) + at.outer_batch * factors.outer_batch_stride +
+         at.inner_batch * factors.inner_batch_stride +
+         factors.block_lines.quotient(static_cast<uint32>(stored_line)) * factors.line_stride;
 }
 
 template <Element element, class Number>

@@ -10,6 +10,13 @@ __forceinline__ float fma(float a, float b, float c) { return __fmaf_rn(a, b, c)
 __forceinline__ double fma(double a, double b, double c) { return __fma_rn(a, b, c); }
 __forceinline__ float absolute(float x) { return fabsf(x); }
 
+// The same 64 bits, but the compiler cannot rearrange the arithmetic that made them.
+template <class T>
+__forceinline__ T opaque(T value) {
+  asm("" : "+l"(value));
+  return value;
+}
+
 // NaN if either is.
 __forceinline__ float maximum(float a, float b) {
   float result;

@@ -16,16 +16,14 @@ __forceinline__ uint32 address_of_scale(uint32 stage, uint32 slot, uint32 entry,
          (((of_zero ? scales.slots : 0) + slot) * scales.entries + entry) * 4;
 }
 
-// One operand's scales for one tile, on their way from global to shared memory. The consumers leave a loader
-// few turns to issue, so all that can be is worked out once for the tile.
+// One operand's scales for one tile, on their way from global to shared memory. Whatever a loader computes
+// holds up the consumer on its scheduler, so each line's address is worked out once for the tile.
 template <Constants kernel, bool is_right>
 class ScaleCopy {
  public:
   // What lies beyond an edge gets the last scale, so that nothing outside the array is read.
   __forceinline__ ScaleCopy(const Params& params, Position origin)
-      : source_(is_right ? params.right_scales : params.left_scales),
-        first_scale_(factors_of<T>(source_.scales, origin)),
-        first_zero_(factors_of<uint8>(params.zeros, origin)) {
+      : source_(is_right ? params.right_scales : params.left_scales) {
     constexpr int extent = is_right ? kernel.tiling().columns : kernel.tiling().rows;
 #pragma unroll
     for (int i = 0; i < lane_entries; ++i) {
@@ -35,7 +33,9 @@ class ScaleCopy {
       int32 line = least((is_right ? origin.column : origin.row) + place - (up ? extent : 0),
                          (is_right ? origin.end_column : origin.end_row) - 1);
       if constexpr (is_right == kernel.swapped) line = source_row<kernel.formula>(params.epilogue, line);
-      line_blocks_[i] = block_of(source_.scales, line, up);
+      first_scales_[i] = ptx::opaque(factors_of<T>(source_.scales, origin, line, up));
+      if constexpr (has_zeros)
+        first_zeros_[i] = ptx::opaque(factors_of<uint8>(params.zeros, origin, line, up));
     }
   }
 
@@ -44,13 +44,13 @@ class ScaleCopy {
     for (int slot = 0; slot < scales.slots; ++slot) {
       const uint32 k = step * kernel.dealing.step_depth + slot * scales.slot_depth;
       const uint32 block = least(source_.block_depth.quotient(k), source_.last_block);
-      const auto load = [&](const auto* first, const Factors& factors, int i) {
-        return ptx::load_global(first + block * factors.depth_stride + line_blocks_[i] * factors.line_stride);
-      };
+      const int64 scale_bytes = ptx::opaque(block * (source_.scales.depth_stride * int64{sizeof(T)}));
 #pragma unroll
       for (int i = 0; i < lane_entries; ++i) {
-        scales_[slot][i] = load(first_scale_, source_.scales, i);
-        if constexpr (has_zeros) zeros_[slot][i] = load(first_zero_, params.zeros, i);
+        const auto* const scale = reinterpret_cast<const uint8*>(first_scales_[i]) + scale_bytes;
+        scales_[slot][i] = ptx::load_global(reinterpret_cast<const T*>(scale));
+        if constexpr (has_zeros)
+          zeros_[slot][i] = ptx::load_global(first_zeros_[i] + block * params.zeros.depth_stride);
       }
     }
   }
@@ -90,9 +90,8 @@ class ScaleCopy {
   }
 
   const DepthScales& source_;
-  const T* first_scale_;
-  const uint8* first_zero_;
-  uint32 line_blocks_[greatest(lane_entries, 1)];
+  const T* first_scales_[greatest(lane_entries, 1)];
+  const uint8* first_zeros_[greatest(lane_entries, 1)];
   T scales_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
   uint8 zeros_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
 };

@@ -70,6 +70,11 @@ uint32 on_pairs(uint32 a, uint32 b, Operation operation) {
 
 }  // namespace twin
 
+template <class T>
+T opaque(T value) {
+  return value;
+}
+
 // -0 counts as less than +0.
 inline float maximum(float a, float b) {
   if (a != a || b != b) return float_from_bits(twin::nan_bits);
