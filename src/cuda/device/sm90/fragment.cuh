@@ -26,6 +26,9 @@ __forceinline__ void pin_all(T (&sums)[count]) {
   for (int i = 0; i < count; ++i) ptx::pin(sums[i]);
 }
 
+__forceinline__ uint32 word_of(float sum) { return ptx::bits_of(sum); }
+__forceinline__ uint32 word_of(int32 sum) { return static_cast<uint32>(sum); }
+
 // Where sum `index` lies, from the thread's first.
 constexpr int row_of_sum(int index) { return index / 2 % 2 * 8; }
 constexpr int column_of_sum(int index) { return index / group_sums * group_columns + index % 2; }

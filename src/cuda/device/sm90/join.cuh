@@ -54,9 +54,6 @@ class Join {
            (((part - 1) * units + unit) * part_threads + thread) * unit_bytes;
   }
 
-  static __forceinline__ uint32 word_of(float sum) { return ptx::bits_of(sum); }
-  static __forceinline__ uint32 word_of(int32 sum) { return static_cast<uint32>(sum); }
-
   __forceinline__ void send(const Sums<kernel>& sums) const {
     ptx::wait(empty(), parity_ ^ 1);
 #pragma unroll

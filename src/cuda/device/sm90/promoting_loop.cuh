@@ -32,6 +32,17 @@ class BatchScales {
     }
   }
 
+  // Makes the scales depend on a finished sum, without changing them. Otherwise ptxas multiplies them between
+  // two wgmmas, and the second waits for their loads.
+  template <class Part>
+  __forceinline__ void follow(Part part, uint32 zero) {
+    if constexpr (has_left && has_right && !reads_late) {
+#pragma unroll
+      for (float& scale : left_)
+        scale = ptx::float_from_bits(ptx::mask_and_set(word_of(part), zero, ptx::bits_of(scale)));
+    }
+  }
+
   // For sums `index` and `index + 1`.
   template <class Part>
   __forceinline__ void add(float* totals, const Part* parts, int index) const {
@@ -120,6 +131,7 @@ class PromotingLoop {
     ptx::wgmma_wait<sets - 1 - set>();
     batches_[set].retire();
     pin_all(scratch_[set]);
+    scales_[set].follow(scratch_[set][0], static_cast<uint32>(work_.depth) >> 31);
     if (is_last && !BatchScales<kernel>::reads_late) release(stage);
 #pragma unroll
     for (int i = 0; i < count; i += 2) scales_[set].add(sums_[block_of(first + set)], scratch_[set], i);
