@@ -106,6 +106,29 @@ void small_grouped(Exam& exam) {
                   });
 }
 
+// Named kernels: every kind of join, with several tiles for each cluster, and the loaders on short tiles and
+// rings.
+void small_named_formats(Exam& exam) {
+  const auto named = [](const char* kernel, Case spec) {
+    spec.kernel = std::string("sm90_") + kernel;
+    spec.k = 907;
+    spec.max_sms = 3;
+    return spec;
+  };
+  const Case int4{.b_format = with_zeros(packed(PackedFormat::int4, 64))};
+  check_all(exam, {
+                      named("cooperative_64x16x256_swapped_join1x4", int4),
+                      named("cooperative_128x16x256_swapped_join3x2",
+                            {.b_format = packed(PackedFormat::mxfp4), .activation = swiglu}),
+                      named("cooperative_128x32x64_join2x1", {.bias = Addend{}}),
+                      named("cooperative_64x32x256_cluster2x1_join1x2", by_blocks({})),
+                      named("cooperative_16x64x512", by_blocks({.m = 13})),
+                      named("pingpong_64x32x128_stages4", by_blocks({})),
+                      named("cooperative_128x32x64_stages2_swapped", int4),
+                      named("cooperative_128x32x64_cluster1x2_swapped", {.b_format = sparse()}),
+                  });
+}
+
 void small_list(Exam& exam) {
   exam.check_list({{.m = 141, .n = 72, .k = 139, .bias = Addend{}, .alpha = {0.5}, .max_sms = 2},
                    {.m = 0, .n = 72, .k = 139, .bias = Addend{}, .alpha = {2}},
@@ -119,6 +142,7 @@ std::vector<Test> small_format_tests() {
           {"small_packed", small_packed},
           {"small_sparse", small_sparse},
           {"small_grouped", small_grouped},
+          {"small_named_formats", small_named_formats},
           {"small_list", small_list}};
 }
 

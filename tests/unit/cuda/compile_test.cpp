@@ -33,7 +33,10 @@ Layout scattered(DType dtype) {
 
 // The strides of scales and positions do not change a kernel.
 Encoding scaled(Block block, DType dtype = DType::float32) {
-  return {.block = block, .scale = along_columns(dtype)};
+  Encoding encoding;
+  encoding.block = block;
+  encoding.scale = along_columns(dtype);
+  return encoding;
 }
 
 void scale_by_blocks(Problem& problem) {
