@@ -72,7 +72,12 @@ class Framework:
             return bits.view(self.dtype(dtype)).to(self.device)
         if self.name == "jax":
             return self.module.device_put(host, self.module.devices(self.device)[0])
-        return self.module.asarray(host)
+        try:
+            return self.module.asarray(host)
+        except ValueError as error:
+            if self.name == "cupy" and "Unsupported dtype" in str(error):
+                pytest.skip(f"this CuPy has no {dtype}")
+            raise
 
     def scaled(self, shape, block, dtype="float8_e4m3fn", scale_dtype="float32", seed=0):
         """A Scaled operand and its values. The scales are powers of two that vary from block to block."""

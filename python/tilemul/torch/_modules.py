@@ -82,7 +82,7 @@ class QuantizedLinear(nn.Linear):
             return _with_rows_of(input, product)
         # A Sparse goes only with its own dtype, which stays as it is when the model is cast.
         x = input.to(weight.values.dtype) if isinstance(weight, Sparse) else input
-        # A GPU multiplies float32 by a compact weight only as tf32.
+        # Beside the error of a compact weight, that of tf32 is nothing, and a GPU is far faster with it.
         return linear(x, weight, self.bias, out_dtype=_result_dtype(input), tf32=True)
 
     def reset_parameters(self) -> None:
