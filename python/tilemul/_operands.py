@@ -62,7 +62,8 @@ class Operand:
     @property
     def arrays(self) -> dict[str, Array]:
         """The arrays that this holds, by field name."""
-        return {name: array for name in self._array_fields if (array := getattr(self, name)) is not None}
+        # On Python 3.11, torch.compile cannot trace an assignment expression inside a comprehension.
+        return {name: getattr(self, name) for name in self._array_fields if getattr(self, name) is not None}
 
     @property
     def device(self) -> Any:

@@ -48,7 +48,14 @@ def test_refuses_a_bad_option(arguments):
 
 def test_stops_when_interrupted():
     command = [sys.executable, "-m", "tilemul", "verify", "--device", "cpu"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+    # Started in the background, the tests ignore SIGINT, and the child would inherit that.
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         assert any(line.startswith("ok") for line in process.stdout)
         process.send_signal(signal.SIGINT)
         rest = process.stdout.read()
