@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "conformance/session.hpp"
+#include "conformance/runner.hpp"
 #include "core/text.hpp"
 
 namespace tilemul::python {
@@ -28,7 +28,7 @@ class Verification {
  public:
   Verification(const std::string& device, std::optional<unsigned> workers)
       : target_(target_named(device)),
-        session_(std::in_place, target_, std::max(workers.value_or(conformance::default_workers()), 1U)) {}
+        runner_(std::in_place, target_, std::max(workers.value_or(conformance::default_workers()), 1U)) {}
 
   [[nodiscard]] std::vector<std::string> tests() const {
     std::vector<std::string> names;
@@ -38,21 +38,21 @@ class Verification {
 
   void start(const std::vector<std::string>& names) {
     for (const conformance::Test& test : tests_for(target_)) {
-      if (std::ranges::find(names, test.name) != names.end()) session_.value().start(test);
+      if (std::ranges::find(names, test.name) != names.end()) runner_.value().start(test);
     }
   }
 
   // Gives up after a moment, so that Python can handle an interrupt.
   std::optional<Outcome> poll(const std::string& test) {
-    if (!session_.value().ends_within(test, std::chrono::milliseconds(100))) return std::nullopt;
-    return session_->finish(test);
+    if (!runner_.value().ends_within(test, std::chrono::milliseconds(100))) return std::nullopt;
+    return runner_->finish(test);
   }
 
-  void close() { session_.reset(); }
+  void close() { runner_.reset(); }
 
  private:
   conformance::Target target_;
-  std::optional<conformance::Session> session_;
+  std::optional<conformance::Runner> runner_;
 };
 
 }  // namespace

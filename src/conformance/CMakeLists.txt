@@ -11,7 +11,7 @@ add_library(tilemul_conformance_cases STATIC
   harness/list_trial.cpp
   harness/planning.cpp
   harness/trial.cpp
-  session.cpp)
+  runner.cpp)
 target_link_libraries(tilemul_conformance_cases PUBLIC tilemul_reference Threads::Threads)
 # They are tables of data, which take far longer to optimise than to run.
 set_source_files_properties(${cases} PROPERTIES COMPILE_OPTIONS -O1)

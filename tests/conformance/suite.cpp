@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <deque>
 
-#include "conformance/session.hpp"
+#include "conformance/runner.hpp"
 #include "core/text.hpp"
 
 namespace tilemul::conformance {
@@ -25,20 +25,20 @@ class Schedule {
 
   // The first test to run starts all that the filter selects.
   Outcome run(const std::string& name) {
-    if (!session_) session_.emplace(target_, workers_);
-    if (!session_->is_started(name)) {
+    if (!runner_) runner_.emplace(target_, workers_);
+    if (!runner_->is_started(name)) {
       for (const auto& [test, info] : tests_) {
-        if (info->should_run()) session_->start(test);
+        if (info->should_run()) runner_->start(test);
       }
     }
-    return session_->finish(name);
+    return runner_->finish(name);
   }
 
  private:
   Target target_;
   unsigned workers_;
   std::vector<std::pair<Test, const testing::TestInfo*>> tests_;
-  std::optional<Session> session_;
+  std::optional<Runner> runner_;
 };
 
 class ScheduledTest : public testing::Test {

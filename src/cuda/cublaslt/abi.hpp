@@ -66,7 +66,7 @@ struct Choice {
 };
 
 struct Functions {
-  Status (*create)(Handle* session);
+  Status (*create)(Handle* handle);
   const char* (*status_name)(Status status);
   Status (*create_layout)(Handle* layout, Type type, std::uint64_t rows, std::uint64_t columns,
                           std::int64_t pitch);
@@ -80,9 +80,9 @@ struct Functions {
   Status (*set_preference)(Handle preference, PreferenceAttribute attribute, const void* value,
                            std::size_t bytes);
   Status (*destroy_preference)(Handle preference);
-  Status (*choose)(Handle session, Handle operation, Handle a, Handle b, Handle c, Handle d,
-                   Handle preference, int wanted, Choice* choices, int* found);
-  Status (*multiply)(Handle session, Handle operation, const void* alpha, const void* a, Handle a_layout,
+  Status (*choose)(Handle handle, Handle operation, Handle a, Handle b, Handle c, Handle d, Handle preference,
+                   int wanted, Choice* choices, int* found);
+  Status (*multiply)(Handle handle, Handle operation, const void* alpha, const void* a, Handle a_layout,
                      const void* b, Handle b_layout, const void* beta, const void* c, Handle c_layout,
                      void* d, Handle d_layout, const void* algorithm, void* workspace,
                      std::size_t workspace_bytes, Handle stream);

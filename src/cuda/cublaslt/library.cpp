@@ -136,10 +136,10 @@ union Number {
 
 class LibraryExecutable final : public Executable {
  public:
-  LibraryExecutable(std::shared_ptr<Driver> driver, int device, abi::Handle session, const Product& product)
+  LibraryExecutable(std::shared_ptr<Driver> driver, int device, abi::Handle handle, const Product& product)
       : driver_(std::move(driver)),
         device_(device),
-        session_(session),
+        handle_(handle),
         product_(product),
         a_(layout_of(product.a, product.batches)),
         b_(layout_of(product.b, product.batches)),
@@ -150,7 +150,7 @@ class LibraryExecutable final : public Executable {
         operation_of(product, aligned_to(product.bias ? product.bias->alignment_bytes : 0), scale(product.a),
                      scale(product.b));
     int found = 0;
-    check(api().choose(session, operation.get(), a_.get(), b_.get(), c_.get(), d_.get(),
+    check(api().choose(handle, operation.get(), a_.get(), b_.get(), c_.get(), d_.get(),
                        preference_of(product).get(), 1, &choice_, &found),
           "asked for a kernel for these types, layouts and alignments");
     if (found == 0) fail(ErrorCode::unsupported, "it has no kernel for these types, layouts and alignments");
@@ -174,7 +174,7 @@ class LibraryExecutable final : public Executable {
     void* const aligned = std::bit_cast<void*>(
         round_up(std::bit_cast<std::uintptr_t>(workspace), abi::workspace_alignment_bytes));
     driver_->in_context(device_, [&] {
-      check(api().multiply(session_, operation.get(), &alpha, inputs.first, a_.get(), inputs.second, b_.get(),
+      check(api().multiply(handle_, operation.get(), &alpha, inputs.first, a_.get(), inputs.second, b_.get(),
                            &beta, product_.has_c ? arguments.c : arguments.out, c_.get(), arguments.out,
                            d_.get(), &choice_.algorithm, aligned, choice_.workspace_bytes, stream.handle),
             "multiplying", ErrorCode::device_failed);
@@ -184,7 +184,7 @@ class LibraryExecutable final : public Executable {
  private:
   std::shared_ptr<Driver> driver_;
   int device_;
-  abi::Handle session_;
+  abi::Handle handle_;
   Product product_;
   Owned a_;
   Owned b_;
@@ -200,23 +200,23 @@ class SystemLibrary final : public Library {
   std::unique_ptr<Executable> build(int device, const Product& product) override {
     std::unique_ptr<Executable> executable;
     driver_->in_context(device, [&] {
-      executable = std::make_unique<LibraryExecutable>(driver_, device, session_for(device), product);
+      executable = std::make_unique<LibraryExecutable>(driver_, device, handle_for(device), product);
     });
     return executable;
   }
 
  private:
   // Never destroyed, since that waits for the device, and plans may outlive the back end.
-  abi::Handle session_for(int device) {
+  abi::Handle handle_for(int device) {
     const std::scoped_lock lock(mutex_);
-    abi::Handle& session = sessions_[device];
-    if (session == nullptr) check(api().create(&session), "starting");
-    return session;
+    abi::Handle& handle = handles_[device];
+    if (handle == nullptr) check(api().create(&handle), "starting");
+    return handle;
   }
 
   std::shared_ptr<Driver> driver_;
   std::mutex mutex_;
-  std::map<int, abi::Handle> sessions_;
+  std::map<int, abi::Handle> handles_;
 };
 
 }  // namespace

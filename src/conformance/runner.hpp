@@ -13,11 +13,11 @@ namespace tilemul::conformance {
 [[nodiscard]] unsigned default_workers();
 
 // For one thread. Destroying it waits for the cases that are running, and drops the rest.
-class Session {
+class Runner {
  public:
   // A GPU runs `workers` cases at once. On the CPU they take turns, each with the library's threads to
   // itself.
-  Session(Target target, unsigned workers);
+  Runner(Target target, unsigned workers);
 
   // Queues a test behind those already started. Starting all before finishing any keeps the workers busy.
   void start(const Test& test);

@@ -1,5 +1,5 @@
 // A test's own function runs as a job too, so starting one never waits or throws.
-#include "conformance/session.hpp"
+#include "conformance/runner.hpp"
 
 #include <algorithm>
 
@@ -24,19 +24,19 @@ std::vector<Test> tests_for(const Target& target) {
 
 unsigned default_workers() { return std::clamp(std::thread::hardware_concurrency(), 1U, 32U); }
 
-Session::Session(Target target, unsigned workers)
+Runner::Runner(Target target, unsigned workers)
     : target_(std::move(target)), pool_(target_.device.kind == DeviceKind::cpu ? 1 : workers) {}
 
-void Session::start(const Test& test) {
+void Runner::start(const Test& test) {
   const auto [entry, is_new] = exams_.try_emplace(test.name, target_, pool_, started_++);
   if (is_new) entry->second.spawn([&exam = entry->second, queue = test.queue] { queue(exam); });
 }
 
-bool Session::ends_within(const std::string& name, std::chrono::milliseconds patience) {
+bool Runner::ends_within(const std::string& name, std::chrono::milliseconds patience) {
   return exams_.at(name).ends_within(patience);
 }
 
-Outcome Session::finish(const std::string& name) {
+Outcome Runner::finish(const std::string& name) {
   Outcome outcome = exams_.at(name).finish();
   exams_.erase(name);
   return outcome;
