@@ -35,11 +35,21 @@ TEST_F(TuningTable, ReadsAsEditorsSaveIt) {
            concat("\xEF\xBB\xBFtilemul-tuning 1\r\n", "GPU | M<=8 N=2 | fast | 1 us | 2 us\r\n"),
            concat("# Notes\n\n", header, "  GPU\t|M<=8   N=2|\tfast  |1us|2us"),
            concat(header, "GPU | M<=8 N=2 | older | 1 us | 2 us\n\xEF\xBB\xBF", header, line),
+           concat("# Notes\rtilemul-tuning 1\r", "GPU | M<=8 N=2 | fast | 1 us | 2 us\r"),
+           concat("tilemul-tuning\u00A01\n",
+                  "GPU\u00A0| M<=8\u202FN=2 | fast\u200B | 1\u00A0us | 2 us\u00A0"),
        }) {
     write(text);
     EXPECT_EQ(kernel_for(), "fast") << text;
     EXPECT_EQ(kernel_for("Another GPU | M<=8 N=2"), "nothing");
   }
+}
+
+TEST_F(TuningTable, AnEntryThatCouldNeverMatchIsNamedWithItsLine) {
+  write("tilemul-tuning 1\r\n\r\nGPU | M\u22648 N=2 | fast | 1 us | 2 us\r\n");
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(kernel_for(), "nothing");
+  EXPECT_TRUE(test::mentions(testing::internal::GetCapturedStderr(), {"line 3 is skipped", "ASCII"}));
 }
 
 TEST_F(TuningTable, AnotherKindOfFileIsNeitherReadNorWritten) {

@@ -1,6 +1,8 @@
 // The spellings that each type of setting accepts. Text is read as people type it: spaces around it and its
 // case do not matter, except in a path.
+#include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <optional>
 
 #include "core/config/table.hpp"
@@ -30,7 +32,7 @@ std::string word_of(std::string_view text) {
 
 Patterns split(std::string_view text) {
   Patterns parts;
-  constexpr std::string_view separators = ", \t\r\n";
+  constexpr std::string_view separators = ",; \t\r\n";
   while (!(text = trimmed(text, separators)).empty()) {
     text.remove_prefix(parts.emplace_back(text.substr(0, text.find_first_of(separators))).size());
   }
@@ -71,17 +73,31 @@ std::optional<std::int64_t> read_count(const Value& value) {
   return count >= 0 && count <= INT32_MAX ? std::optional(count) : std::nullopt;
 }
 
+// No shell stands between a program, or a file of variables, and the setting, to expand a `~`.
 std::optional<std::string> read_path(const Value& value) {
   if (std::holds_alternative<std::monostate>(value)) return "";
   const auto* text = std::get_if<std::string>(&value);
-  return text != nullptr && text->find('\0') == std::string::npos ? std::optional(*text) : std::nullopt;
+  if (text == nullptr || text->find('\0') != std::string::npos) return std::nullopt;
+  const std::string path(trimmed(*text, "\r\n"));
+  const char* const home = std::getenv("HOME");
+  return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
+}
+
+// A pattern with any other character, such as a quotation mark, would silently match no name.
+bool could_match(std::string_view text) {
+  return std::ranges::all_of(word_of(text), [](char letter) {
+    return (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9') ||
+           std::string_view("_*?[]!^-").find(letter) != std::string_view::npos;
+  });
 }
 
 std::optional<Patterns> read_patterns(const Value& value) {
   if (std::holds_alternative<std::monostate>(value)) return Patterns{};
-  if (const auto* text = std::get_if<std::string>(&value)) return split(*text);
-  if (const auto* patterns = std::get_if<Patterns>(&value)) return split(join(*patterns));
-  return std::nullopt;
+  const auto* text = std::get_if<std::string>(&value);
+  const auto* list = std::get_if<Patterns>(&value);
+  if (text == nullptr && list == nullptr) return std::nullopt;
+  const Patterns patterns = split(text != nullptr ? *text : join(*list));
+  return std::ranges::all_of(patterns, could_match) ? std::optional(patterns) : std::nullopt;
 }
 
 std::optional<std::string> read_choice(const Value& value, const Row& row) {
@@ -128,7 +144,8 @@ Reading read(const Row& row, const Value& value) {
     case Type::path:
       return {read_path(value), "a path"};
     case Type::patterns:
-      return {read_patterns(value), "patterns, as a list or separated by commas"};
+      return {read_patterns(value),
+              "patterns of letters, digits, _, *, ? and [...], as a list or separated by commas"};
     case Type::choice:
       return {read_choice(value, row), "one of " + join(row.choices)};
     case Type::reduction:

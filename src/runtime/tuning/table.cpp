@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cmath>
 #include <fstream>
@@ -25,16 +27,34 @@ constexpr std::string_view format_version = "1";
 
 using Entries = std::map<std::string, std::string>;
 
-// Runs of white space become one space, and those at the ends go, as does a byte order mark.
+// How many bytes of white space the text begins with. What has been through a web page or a word processor
+// may have Unicode's spaces, and joined files have byte order marks within them.
+std::size_t space_bytes(std::string_view text) {
+  constexpr auto spaces = std::to_array<std::string_view>(
+      {" ", "\t", "\u00A0", "\u2007", "\u2009", "\u200B", "\u202F", "\u3000", "\uFEFF"});
+  const auto* found = std::ranges::find_if(spaces, [text](auto space) { return text.starts_with(space); });
+  return found == spaces.end() ? 0 : found->size();
+}
+
+// Runs of white space become one space, and those at the ends go.
 std::string tidied(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   std::string words;
-  for (const char letter : text) {
-    const bool is_space = letter == ' ' || letter == '\t' || letter == '\r';
-    if (!is_space || !(words.empty() || words.ends_with(' '))) words += is_space ? ' ' : letter;
+  while (!text.empty()) {
+    const std::size_t space = space_bytes(text);
+    if (space == 0 || !(words.empty() || words.ends_with(' '))) words += space > 0 ? ' ' : text.front();
+    text.remove_prefix(std::max<std::size_t>(space, 1));
   }
   if (words.ends_with(' ')) words.pop_back();
   return words;
+}
+
+// A line ends with LF, CR or both.
+bool read_line(std::istream& file, std::string& line) {
+  line.clear();
+  char letter = 0;
+  while (file.get(letter) && letter != '\n' && letter != '\r') line += letter;
+  if (file && letter == '\r' && file.peek() == '\n') file.ignore();
+  return !file.fail() || !line.empty();
 }
 
 std::vector<std::string> fields_of(std::string_view line) {
@@ -47,6 +67,14 @@ std::vector<std::string> fields_of(std::string_view line) {
   return fields;
 }
 
+// Empty for an entry that a look-up could find.
+std::string_view fault_in(const std::vector<std::string>& fields) {
+  if (fields.size() != 5 || !fields[4].ends_with("us")) return "it needs five whole fields, separated by '|'";
+  const auto is_ascii = [](unsigned char letter) { return letter < 0x80; };
+  if (!std::ranges::all_of(fields[1] + fields[2], is_ascii)) return "its problem and kernel must be in ASCII";
+  return {};
+}
+
 Entries parse(const std::string& path) {
   const auto refuse = [&path](const auto&... cause) {
     fail(ErrorCode::invalid_argument, "tuning_table '", path, "'", cause...);
@@ -56,7 +84,7 @@ Entries parse(const std::string& path) {
   Entries entries;
   bool has_header = false;
   int number = 0;
-  for (std::string raw; std::getline(file, raw);) {
+  for (std::string raw; read_line(file, raw);) {
     ++number;
     const std::string line = tidied(raw);
     if (line.empty() || line.starts_with('#')) continue;
@@ -69,11 +97,10 @@ Entries parse(const std::string& path) {
     } else if (!has_header) {
       refuse(", line ", number, ": a tuning table is UTF-8 text that begins with '", format_name, ' ',
              format_version, "'; name another file");
-    } else if (const auto fields = fields_of(line); fields.size() == 5 && fields[4].ends_with("us")) {
+    } else if (const auto fields = fields_of(line); fault_in(fields).empty()) {
       entries[concat(fields[0], " | ", fields[1])] = fields[2];
     } else {
-      warn(concat("tuning_table '", path, "', line ", number,
-                  " is skipped: it needs five whole fields, separated by '|'"));
+      warn(concat("tuning_table '", path, "', line ", number, " is skipped: ", fault_in(fields)));
     }
   }
   return entries;
