@@ -1,8 +1,11 @@
 // The cache of compiled kernels: its key, and all that can go wrong with a shared folder.
+#include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <filesystem>
@@ -110,12 +113,22 @@ TEST_F(KernelCache, AFailedPublishStillGivesTheBinaryAndLeavesNoDraft) {
   EXPECT_EQ(file_count(), 2);
 }
 
-TEST_F(KernelCache, AFolderThatCannotBeUsedIsNoError) {
+TEST_F(KernelCache, AReadOnlyFolderServesWhatItHolds) {
   ASSERT_TRUE(must_compile());
   fs::permissions(folder_, fs::perms::owner_write, fs::perm_options::remove);
-  EXPECT_FALSE(must_compile());
-  EXPECT_TRUE(must_compile("other"));
+  EXPECT_TRUE(succeeds_in_child([this] {
+    // Root writes anywhere, unless it gives up its capabilities.
+    __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
+    syscall(SYS_capset, &header, none.data());
+    return !must_compile() && must_compile("other") && must_compile("other") && !HasFailure();
+  }));
+  EXPECT_EQ(file_count(), 1);
   fs::permissions(folder_, fs::perms::owner_all);
+}
+
+TEST_F(KernelCache, AFolderThatCannotBeUsedIsNoError) {
+  ASSERT_TRUE(must_compile());
   for (const std::string& unusable : {entry().string() + "/beneath a file", std::string()}) {
     folder_ = unusable;
     EXPECT_TRUE(must_compile());
@@ -141,11 +154,12 @@ TEST_F(KernelCache, AnotherUsersFolderIsNotRead) {
 
 TEST_F(KernelCache, RacingProcessesNeverExposePartOfAnEntry) {
   const auto write_and_read = [this] {
+    static_cast<void>(must_compile());
     for (int round = 0; round < 4; ++round) {
       store_entry(folder_, key, binary);
       if (load_entry(folder_, key) != binary) return false;
     }
-    return true;
+    return !HasFailure();
   };
   on_threads(16, [&](int) { EXPECT_TRUE(succeeds_in_child(write_and_read)); });
   EXPECT_EQ(file_count(), 1);
