@@ -271,6 +271,19 @@ def test_inductor(xp):
     xp.check(y, expected @ values.T)
     assert tm.torch.report(reset=True).rerouted == {"aten::mm.out": 1}
 
-    with torch._inductor.config.patch(external_matmul=[tm.torch.external_matmul], force_disable_caches=True):
-        xp.check(torch.compile(lambda x: x @ w, options=options)(x), expected)
+
+@on("torch-cpu", "torch-cuda")
+def test_inductor_times_our_matmul_when_it_is_offered(xp, monkeypatch):
+    from torch._inductor import config, select_algorithm
+
+    monkeypatch.setattr(config, "external_matmul", [])
+    tm.torch.offer_to_inductor()
+    tm.torch.offer_to_inductor()
+    (offered,) = config.external_matmul
+    # A graph from Inductor's cache calls it by this name, with no lowering beforehand.
+    assert select_algorithm.extern_kernels.tilemul_mm is offered
+
+    x, w = xp.array(integers(5, 32)), xp.array(integers(32, 32))
+    with config.patch(force_disable_caches=True, compile_threads=1):
+        xp.check(torch.compile(lambda x: x @ w)(x), integers(5, 32) @ integers(32, 32))
     assert tm.torch.report().rerouted["external_matmul"] > 0

@@ -12,7 +12,7 @@ from tilemul.torch._functional import (
 )
 from tilemul.torch._models import convert, from_checkpoint
 from tilemul.torch._modules import Float8Linear, QuantizedLinear
-from tilemul.torch._rerouting import Report, disable, enable, external_matmul, report
+from tilemul.torch._rerouting import Report, disable, enable, offer_to_inductor, report
 from tilemul.torch._sharding import shard
 
 __all__ = [
@@ -22,9 +22,9 @@ __all__ = [
     "convert",
     "disable",
     "enable",
-    "external_matmul",
     "from_checkpoint",
     "mixed_dtypes_linear",
+    "offer_to_inductor",
     "report",
     "shard",
     "sparse_semi_structured_addmm",

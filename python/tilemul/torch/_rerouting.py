@@ -181,6 +181,17 @@ _external_mm = _make_kernel(
 )
 
 
-def external_matmul(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
-    """A choice for Inductor's autotuner: append it to torch._inductor.config.external_matmul."""
+def tilemul_mm(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
+    """Inductor's generated code and its logs call it by this name."""
     return _external_mm(None, a, b, out=out)
+
+
+def offer_to_inductor() -> None:
+    """Have torch.compile time tilemul against its other choices for each `mm`. Nothing is rerouted."""
+    from torch._inductor import config as inductor_config
+    from torch._inductor.kernel.mm import lazy_register_extern_choice
+
+    # Inductor would bind the name only when it lowers a graph, and not when it loads one from its cache.
+    lazy_register_extern_choice(tilemul_mm)
+    if tilemul_mm not in inductor_config.external_matmul:
+        inductor_config.external_matmul = [*inductor_config.external_matmul, tilemul_mm]
