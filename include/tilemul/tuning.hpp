@@ -2,6 +2,7 @@
 // details.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -41,12 +42,19 @@ class GpuModel {
   // The models of an architecture, such as "sm_90", or the one of that name, such as "h200".
   [[nodiscard]] static std::vector<GpuModel> find(std::string_view name);
 
+  // The model of a GPU that is here.
+  [[nodiscard]] static GpuModel of(Device device);
+
   [[nodiscard]] std::string model_name() const;
 
   [[nodiscard]] Explanation explain(const Problem& problem, const PlanOptions& options = {}) const;
 
   // Puts in `cache_dir` the kernels that a Plan would need on this model, and returns the name of the choice.
   std::string precompile(const Problem& problem, const PlanOptions& options = {}) const;
+
+  // The same for the conversions of cuda arrays that `calls` makes on this thread. They are checked and
+  // compiled but not run, so their views need no memory behind them.
+  void precompile_conversions(const std::function<void()>& calls) const;
 
  private:
   struct State;

@@ -7,6 +7,7 @@
 
 #include "core/settings.hpp"
 #include "core/text.hpp"
+#include "formats/jobs.hpp"
 #include "jit/disk_store.hpp"
 #include "tilemul/convert.hpp"
 #include "tilemul/plan.hpp"
@@ -18,6 +19,12 @@ namespace {
 namespace nb = nanobind;
 using namespace nb::literals;
 
+// A multiply, and the conversions that make its operands.
+struct Layer {
+  Description call;
+  std::vector<std::function<void()>> conversions;
+};
+
 // Operands laid out as the conversions would lay them out.
 class Phantoms {
  public:
@@ -25,32 +32,60 @@ class Phantoms {
 
   MutableView dense(const Axes& shape, DType dtype) { return {next_address(), dtype, shape, device_}; }
 
-  // `recipe` is a tilemul._recipes.Recipe.
+  // `recipe` is a tilemul._recipes.Recipe, and these are the steps of its convert().
   Operand operand(const Axes& shape, nb::handle recipe) {
     const auto text = [recipe](const char* field) { return nb::cast<std::string>(recipe.attr(field)); };
+    const auto flag = [recipe](const char* field) { return nb::cast<bool>(recipe.attr(field)); };
     const auto [rows, columns] = nb::cast<std::pair<std::int64_t, std::int64_t>>(recipe.attr("block"));
     const Block block = {rows, columns};
-    const std::int64_t k = shape[shape.size() - 1];
-    if (const std::string format = text("packed"); !format.empty()) {
-      const Packing packing = {parse_packed_format(format), columns};
-      const PackedArrays<ArraySpec> arrays = packed_arrays(shape, dtype_, packing);
-      Packed packed = {packing.format, k, columns, place(arrays.codes), place(arrays.scale)};
-      if (arrays.row_scale) packed.row_scale = place(*arrays.row_scale);
-      return packed;
-    }
+    View elements = dense(shape, dtype_);
+    if (const std::string format = text("packed"); !format.empty())
+      return packed(elements, {parse_packed_format(format), columns, flag("symmetric")});
+    if (flag("sparse")) elements = pruned(elements);
     std::optional<View> scale;
-    if (!text("scaled").empty()) scale = place(scale_array(shape, {block}, parse_dtype(text("scale_dtype"))));
-    const DType dtype = scale ? parse_dtype(text("scaled")) : dtype_;
-    if (nb::cast<bool>(recipe.attr("sparse"))) {
-      const SparseArrays<ArraySpec> arrays = sparse_arrays(shape, dtype);
-      return Sparse{k, place(arrays.values), place(arrays.positions), scale, block};
+    if (!text("scaled").empty()) {
+      const Scaled made =
+          scaled(elements, block, parse_dtype(text("scaled")), parse_dtype(text("scale_dtype")));
+      elements = made.data;
+      scale = made.scale;
     }
-    if (scale) return Scaled{dense(shape, dtype), *scale, block};
-    return dense(shape, dtype);
+    if (flag("sparse")) return compressed(elements, scale, block);
+    return scale ? Operand(Scaled{elements, *scale, block}) : Operand(elements);
   }
 
+  std::vector<std::function<void()>> conversions;
+
  private:
-  View place(const ArraySpec& spec) { return spec.at(next_address(), device_); }
+  Packed packed(const View& w, const Packing& packing) {
+    const PackedArrays<ArraySpec> specs = packed_arrays(w.shape, w.dtype, packing);
+    PackedArrays<MutableView> out = {place(specs.codes), place(specs.scale)};
+    if (specs.zeros) out.zeros = place(*specs.zeros);
+    if (specs.row_scale) out.row_scale = place(*specs.row_scale);
+    conversions.emplace_back([=] { pack(w, packing, out); });
+    return formats::packed_of(w, packing, out);
+  }
+
+  View pruned(const View& w) {
+    const MutableView out = dense(w.shape, w.dtype);
+    conversions.emplace_back([=] { prune(w, Pruning::magnitude, {.dense = out}); });
+    return out;
+  }
+
+  Scaled scaled(const View& x, Block block, DType dtype, DType scale_dtype) {
+    const MutableView data = dense(x.shape, dtype);
+    const MutableView scale = place(scale_array(x.shape, {block}, scale_dtype));
+    conversions.emplace_back([=] { quantize(x, {block}, data, scale); });
+    return {data, scale, block};
+  }
+
+  Sparse compressed(const View& w, const std::optional<View>& scale, Block block) {
+    const SparseArrays<ArraySpec> specs = sparse_arrays(w.shape, w.dtype);
+    const SparseArrays<MutableView> out = {place(specs.values), place(specs.positions)};
+    conversions.emplace_back([=] { compress(w, out); });
+    return {w.shape[w.shape.size() - 1], out.values, out.positions, scale, block};
+  }
+
+  MutableView place(const ArraySpec& spec) { return spec.at(next_address(), device_); }
 
   // Further apart than any memory is large.
   void* next_address() { return reinterpret_cast<void*>(++count_ << 56); }
@@ -61,8 +96,8 @@ class Phantoms {
 };
 
 // `shape` is a tilemul.cli.shapes.Shape. A negative `gpu` is the CPU.
-Description describe_layer(nb::handle shape, nb::handle x_recipe, nb::handle w_recipe,
-                           const std::string& dtype, int gpu) {
+Layer describe_layer(nb::handle shape, nb::handle x_recipe, nb::handle w_recipe, const std::string& dtype,
+                     int gpu) {
   const auto extent = [shape](const char* field) { return nb::cast<std::int64_t>(shape.attr(field)); };
   const auto text = [shape](const char* field) { return nb::cast<std::string>(shape.attr(field)); };
   const std::int64_t groups = extent("groups");
@@ -81,21 +116,32 @@ Description describe_layer(nb::handle shape, nb::handle x_recipe, nb::handle w_r
   if (nb::cast<bool>(shape.attr("bias"))) options.bias = phantoms.dense(lines, out_dtype);
   const MutableView out =
       phantoms.dense(result_shape(a.shape(), {extent("k"), extent("n")}, options.activation), out_dtype);
-  if (groups == 0) return describe(a, b, out, options);
-  return describe(a, b, {.offsets = phantoms.dense({groups}, DType::int32)}, out, options);
+  return {groups == 0 ? describe(a, b, out, options)
+                      : describe(a, b, {.offsets = phantoms.dense({groups}, DType::int32)}, out, options),
+          std::move(phantoms.conversions)};
 }
 
 std::string cache_folder() { return current_settings(DeviceKind::cuda)->cache_dir; }
 
-// Without a model, for the device that is present.
-std::string precompile(const Description& layer, const GpuModel* model) {
-  if (model != nullptr) return model->precompile(layer.problem);
-  return Plan(layer.problem).kernel();
+std::string precompile(const Layer& layer, const GpuModel& model) {
+  for (const auto& conversion : layer.conversions) model.precompile_conversions(conversion);
+  return model.precompile(layer.call.problem);
 }
 
-// Also whether any kernel would run.
-std::pair<std::string, bool> explain_layer(const Description& layer, const GpuModel* model) {
-  const Explanation explanation = model != nullptr ? model->explain(layer.problem) : explain(layer.problem);
+std::vector<std::string> candidates_of(const Layer& layer) {
+  std::vector<std::string> kernels;
+  for (Candidate& each : explain(layer.call.problem).candidates) kernels.push_back(std::move(each.kernel));
+  return kernels;
+}
+
+void compile(const Layer& layer, const std::string& kernel) {
+  static_cast<void>(Plan(layer.call.problem, {.kernel = kernel}));
+}
+
+// Also whether any kernel would run. Without a model, for the device that is present.
+std::pair<std::string, bool> explain_layer(const Layer& layer, const GpuModel* model) {
+  const Problem& problem = layer.call.problem;
+  const Explanation explanation = model != nullptr ? model->explain(problem) : explain(problem);
   return {to_string(explanation), !explanation.candidates.empty()};
 }
 
@@ -110,6 +156,7 @@ void define_tuning(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<GpuModel>(module, "GpuModel")
       .def_static("find", [](const std::string& name) { return GpuModel::find(name); })
+      .def_static("of", [](int gpu) { return GpuModel::of(Device::cuda(gpu)); })
       .def_prop_ro("name", &GpuModel::model_name);
   nb::class_<Timing>(module, "Timing").def_ro("kernel", &Timing::kernel).def_ro("seconds", &Timing::seconds);
   nb::class_<Refusal>(module, "Rejection")
@@ -119,11 +166,13 @@ void define_tuning(nb::module_& module) {
       .def_ro("chosen", &Tuning::chosen)
       .def_ro("untuned", &Tuning::untuned)
       .def_ro("rejected", &Tuning::rejected);
-  nb::class_<Description>(module, "Layer")
+  nb::class_<Layer>(module, "Layer")
       .def(nb::new_(&describe_layer))
       .def(
-          "tune", [](const Description& layer) { return tune(layer.problem); }, Unlocked())
-      .def("precompile", precompile, "model"_a.none(), Unlocked())
+          "tune", [](const Layer& layer) { return tune(layer.call.problem); }, Unlocked())
+      .def("candidates", candidates_of, Unlocked())
+      .def("compile", compile, Unlocked())
+      .def("precompile", precompile, Unlocked())
       .def("explain", explain_layer, "model"_a.none());
   module.def("tuning_bucket", tuning_bucket);
   module.def("prune_cache", prune_cache);

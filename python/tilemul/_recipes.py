@@ -13,12 +13,13 @@ class Recipe(NamedTuple):
     block: tuple[int, int] = (-1, -1)
     scale_dtype: str = "float32"
     packed: PackedFormat | Literal[""] = ""
+    symmetric: bool = True
     sparse: bool = False
 
     def convert(self, dense: Any) -> Any:
         """The operand that is made from an array [..., rows, K]."""
         if self.packed:
-            return pack(dense, self.packed, group_size=self.block[1])
+            return pack(dense, self.packed, group_size=self.block[1], symmetric=self.symmetric)
         operand = prune(dense) if self.sparse else dense
         if self.scaled:
             operand = quantize(operand, self.scaled, self.block, scale_dtype=self.scale_dtype)
@@ -37,6 +38,7 @@ FORMATS = {
     "mxfp8": (_MXFP8, _MXFP8),
     "int8-row": (Recipe("int8", (1, -1)), Recipe("int8", (1, -1))),
     "int4-weights": (Recipe(), Recipe(packed="int4", block=(1, 128))),
+    "int4-asymmetric": (Recipe(), Recipe(packed="int4", block=(1, 128), symmetric=False)),
     "int8-weights": (Recipe(), Recipe(packed="int8", block=(1, -1))),
     "fp8-weights": (Recipe(), Recipe(packed=_FP8, block=(1, -1))),
     "mxfp4-weights": (Recipe(), Recipe(packed="mxfp4", block=(1, 32))),

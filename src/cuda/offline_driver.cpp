@@ -1,18 +1,44 @@
 // The figures are those that the real driver derives, since a plan can depend on each of them.
 #include "cuda/offline_driver.hpp"
 
-#include "core/text.hpp"
+#include <array>
+#include <utility>
 
 namespace tilemul::cuda {
 namespace {
 
-Hardware hopper(const char* model, int sm_count, int l2_mib, int memory_clock_mhz, int memory_bus_bits) {
-  return {.model = model,
-          .compute_capability = 90,
-          .sm_count = sm_count,
-          .shared_bytes_per_block = 227 << 10,
-          .l2_bytes = l2_mib << 20,
-          .memory_bytes_per_second = 2e6 * memory_clock_mhz * memory_bus_bits / 8};
+struct Board {
+  const char* name;
+  const char* model;  // As the driver gives it, since the tuning table is keyed by it.
+  int compute_capability;
+  int sm_count;
+  int l2_mib;
+  int memory_clock_mhz;
+  int memory_bus_bits;
+};
+
+constexpr auto boards = std::to_array<Board>({
+    {"a100", "NVIDIA A100-SXM4-80GB", 80, 108, 40, 1593, 5120},
+    {"a100_40gb", "NVIDIA A100-SXM4-40GB", 80, 108, 40, 1215, 5120},
+    {"a10", "NVIDIA A10", 86, 72, 6, 6251, 384},
+    {"rtx_3090", "NVIDIA GeForce RTX 3090", 86, 82, 6, 9751, 384},
+    {"l4", "NVIDIA L4", 89, 58, 48, 6251, 192},
+    {"l40s", "NVIDIA L40S", 89, 142, 96, 9001, 384},
+    {"rtx_4090", "NVIDIA GeForce RTX 4090", 89, 128, 72, 10501, 384},
+    {"h200", "NVIDIA H200", 90, 132, 60, 3201, 6016},
+    {"h100", "NVIDIA H100 80GB HBM3", 90, 132, 50, 2619, 5120},
+    {"h100_pcie", "NVIDIA H100 PCIe", 90, 114, 50, 1593, 5120},
+    {"b200", "NVIDIA B200", 100, 148, 126, 3996, 7680},
+    {"rtx_5090", "NVIDIA GeForce RTX 5090", 120, 170, 96, 14001, 512},
+});
+
+Hardware hardware_of(const Board& board) {
+  return {.model = board.model,
+          .compute_capability = board.compute_capability,
+          .sm_count = board.sm_count,
+          .shared_bytes_per_block = find_architecture(board.compute_capability)->shared_bytes_per_block,
+          .l2_bytes = board.l2_mib << 20,
+          .memory_bytes_per_second = 2e6 * board.memory_clock_mhz * board.memory_bus_bits / 8};
 }
 
 class OfflineDriver final : public Driver {
@@ -27,32 +53,25 @@ class OfflineDriver final : public Driver {
     return this;
   }
 
-  void encode(int /*device*/, const TensorMapSpec& /*spec*/, void* /*map*/) override { refuse(); }
+  void encode(int /*device*/, const TensorMapSpec& /*spec*/, void* /*map*/) override {}
   void launch(int /*device*/, KernelHandle /*kernel*/, const LaunchShape& /*shape*/,
-              const void* /*parameters*/, std::size_t /*parameter_bytes*/, Stream /*stream*/) override {
-    refuse();
-  }
-  void* allocate(int /*device*/, std::size_t /*bytes*/, Stream /*stream*/) override { refuse(); }
+              const void* /*parameters*/, std::size_t /*parameter_bytes*/, Stream /*stream*/) override {}
+  void* allocate(int /*device*/, std::size_t /*bytes*/, Stream /*stream*/) override { return &address_; }
   void release(int /*device*/, void* /*memory*/, Stream /*stream*/) noexcept override {}
-  void copy(int /*device*/, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { refuse(); }
+  void copy(int /*device*/, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override {}
 
  private:
-  [[noreturn]] void refuse() const {
-    fail(ErrorCode::unavailable, "this ", hardware_.model, " is only a description, and runs nothing");
-  }
-
   Hardware hardware_;
+  alignas(64) std::byte address_{};  // Stands for every allocation, and is never read or written.
 };
 
 }  // namespace
 
-std::span<const KnownGpu> known_gpus() {
-  static const auto* const gpus = new std::vector<KnownGpu>{
-      {"h200", hopper("NVIDIA H200", 132, 60, 3201, 6016)},
-      {"h100", hopper("NVIDIA H100 80GB HBM3", 132, 50, 2619, 5120)},
-      {"h100_pcie", hopper("NVIDIA H100 PCIe", 114, 50, 1593, 5120)},
-  };
-  return *gpus;
+std::vector<KnownGpu> known_gpus() {
+  std::vector<KnownGpu> gpus;
+  gpus.reserve(boards.size());
+  for (const Board& board : boards) gpus.push_back({board.name, hardware_of(board)});
+  return gpus;
 }
 
 std::shared_ptr<Driver> make_offline_driver(const Hardware& hardware) {

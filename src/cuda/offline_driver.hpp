@@ -1,8 +1,9 @@
-// A Driver for a GPU that is not there. A back end over it plans and compiles, and so fills the kernel cache,
-// but runs nothing.
+// A Driver for a GPU that is not there. A back end or a converter over it plans and compiles, and so fills
+// the kernel cache, but its launches and copies do nothing.
 #pragma once
 
-#include <span>
+#include <string_view>
+#include <vector>
 
 #include "cuda/driver.hpp"
 
@@ -13,7 +14,7 @@ struct KnownGpu {
   Hardware hardware;
 };
 
-[[nodiscard]] std::span<const KnownGpu> known_gpus();
+[[nodiscard]] std::vector<KnownGpu> known_gpus();
 
 [[nodiscard]] std::shared_ptr<Driver> make_offline_driver(const Hardware& hardware);
 

@@ -24,7 +24,8 @@ void run(const Job& job, Stream stream) {
 class ZeroedWords : public runtime::Scratch {
  public:
   ZeroedWords(Device device, std::int64_t count, Stream stream)
-      : Scratch(runtime::backend_for(device.kind), device, static_cast<std::size_t>(count) * 4, stream) {
+      : Scratch(runtime::converter_backend_for(device.kind), device, static_cast<std::size_t>(count) * 4,
+                stream) {
     run(formats::fill_job({data(), DType::int32, {1, count}, device}, 0), stream);
   }
 };
@@ -37,7 +38,7 @@ struct Finding {
 // What a find step reports first, in an array of this shape.
 std::optional<Finding> find(const char* verb, Job job, const Axes& shape, Stream stream) {
   if (formats::items_of(job).count() == 0) return std::nullopt;
-  Backend& backend = runtime::backend_for(job.device.kind);
+  Backend& backend = runtime::converter_backend_for(job.device.kind);
   if (backend.is_capturing(job.device, stream)) {
     fail(ErrorCode::invalid_argument, verb,
          " must read its input to check it, but the stream is being captured; call it before the capture");
@@ -82,7 +83,8 @@ void check_offsets(const View& x, const Quantization& quantization, const View& 
   Encoding& encoding = axis == 1 ? problem.a_encoding : problem.b_encoding;
   encoding.block = quantization.block;
   encoding.scale.emplace();
-  runtime::check_indices(runtime::backend_for(x.device.kind), problem, {.offsets = offsets.data}, stream);
+  runtime::check_indices(runtime::converter_backend_for(x.device.kind), problem, {.offsets = offsets.data},
+                         stream);
 }
 
 }  // namespace

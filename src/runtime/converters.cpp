@@ -1,11 +1,16 @@
 // Like back ends, converters are made at first use and never destroyed.
 #include "runtime/converters.hpp"
 
+#include <utility>
+
 #include "cpu/converter.hpp"
 #include "cuda/convert/converter.hpp"
+#include "runtime/backends.hpp"
 
 namespace tilemul::runtime {
 namespace {
+
+thread_local const CudaStandIn* cuda_stand_in = nullptr;
 
 std::unique_ptr<formats::Converter>& slot_for(DeviceKind kind) {
   if (kind == DeviceKind::cuda) {
@@ -18,7 +23,18 @@ std::unique_ptr<formats::Converter>& slot_for(DeviceKind kind) {
 
 }  // namespace
 
-formats::Converter& converter_for(DeviceKind kind) { return *slot_for(kind); }
+formats::Converter& converter_for(DeviceKind kind) {
+  return kind == DeviceKind::cuda && cuda_stand_in != nullptr ? cuda_stand_in->converter : *slot_for(kind);
+}
+
+Backend& converter_backend_for(DeviceKind kind) {
+  return kind == DeviceKind::cuda && cuda_stand_in != nullptr ? cuda_stand_in->backend : backend_for(kind);
+}
+
+CudaStandIn::CudaStandIn(formats::Converter& stand_in, Backend& its_backend)
+    : converter(stand_in), backend(its_backend), outer_(std::exchange(cuda_stand_in, this)) {}
+
+CudaStandIn::~CudaStandIn() { cuda_stand_in = outer_; }
 
 void replace_converter(DeviceKind kind, std::unique_ptr<formats::Converter> converter) {
   slot_for(kind) = std::move(converter);

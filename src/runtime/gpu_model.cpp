@@ -1,4 +1,4 @@
-// A GpuModel is a CUDA back end of its own, over a driver that only describes the device.
+// A GpuModel is a CUDA back end and a converter of its own, over a driver that only describes the device.
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -7,8 +7,10 @@
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "cuda/backend.hpp"
+#include "cuda/convert/converter.hpp"
 #include "cuda/offline_driver.hpp"
 #include "jit/disk_store.hpp"
+#include "runtime/converters.hpp"
 #include "runtime/explain.hpp"
 #include "runtime/selection.hpp"
 #include "runtime/tuning/tuner.hpp"
@@ -28,28 +30,36 @@ Request request_for(const Problem& problem, const PlanOptions& options) {
 }  // namespace
 
 struct GpuModel::State {
-  explicit State(const cuda::Hardware& gpu) : hardware(gpu), planner(make_backend()) {}
+  struct Compilers {
+    explicit Compilers(const std::shared_ptr<cuda::Driver>& driver)
+        : backend(cuda::make_backend(driver)), converter(cuda::make_converter(driver)) {}
 
-  [[nodiscard]] std::unique_ptr<Backend> make_backend() const {
-    return cuda::make_backend(cuda::make_offline_driver(hardware));
-  }
+    std::unique_ptr<Backend> backend;
+    std::unique_ptr<formats::Converter> converter;
+  };
 
-  // A back end remembers what it has compiled, and would not store it in a second folder.
-  Backend& compiler_for(const std::string& folder) {
+  explicit State(const cuda::Hardware& gpu)
+      : model(gpu.model), driver(cuda::make_offline_driver(gpu)), planner(cuda::make_backend(driver)) {}
+
+  // They remember what they have compiled, and would not store it in a second folder.
+  const Compilers& compilers_for(const std::string& folder) {
     const std::lock_guard lock(mutex);
-    std::unique_ptr<Backend>& compiler = compilers[folder];
-    if (!compiler) {
-      jit::require_usable_folder(folder);
-      compiler = make_backend();
-    }
-    return *compiler;
+    if (!compilers.contains(folder)) jit::require_usable_folder(folder);
+    return compilers.try_emplace(folder, driver).first->second;
   }
 
-  cuda::Hardware hardware;
+  std::string model;
+  std::shared_ptr<cuda::Driver> driver;
   std::unique_ptr<Backend> planner;
   std::mutex mutex;
-  std::map<std::string, std::unique_ptr<Backend>> compilers;
+  std::map<std::string, Compilers> compilers;
 };
+
+GpuModel GpuModel::of(Device device) {
+  if (device.kind != DeviceKind::cuda)
+    fail(ErrorCode::invalid_argument, "device is ", name(device), ", but a GpuModel is of a cuda device");
+  return GpuModel(std::make_shared<State>(cuda::make_system_driver()->hardware(device.index)));
+}
 
 std::vector<GpuModel> GpuModel::find(std::string_view name) {
   std::vector<GpuModel> models;
@@ -71,7 +81,7 @@ std::vector<GpuModel> GpuModel::find(std::string_view name) {
   return models;
 }
 
-std::string GpuModel::model_name() const { return state_->hardware.model; }
+std::string GpuModel::model_name() const { return state_->model; }
 
 Explanation GpuModel::explain(const Problem& problem, const PlanOptions& options) const {
   return runtime::explain(*state_->planner, request_for(problem, options), options.kernel);
@@ -79,7 +89,7 @@ Explanation GpuModel::explain(const Problem& problem, const PlanOptions& options
 
 std::string GpuModel::precompile(const Problem& problem, const PlanOptions& options) const {
   const Request request = request_for(problem, options);
-  Backend& backend = state_->compiler_for(request.settings.cache_dir);
+  Backend& backend = *state_->compilers_for(request.settings.cache_dir).backend;
   if (has_empty_result(problem)) return "none";
   std::string kernel = options.kernel;
   if (kernel.empty()) {
@@ -88,6 +98,12 @@ std::string GpuModel::precompile(const Problem& problem, const PlanOptions& opti
   }
   static_cast<void>(backend.build(request, kernel));
   return kernel;
+}
+
+void GpuModel::precompile_conversions(const std::function<void()>& calls) const {
+  const auto& [backend, converter] = state_->compilers_for(current_settings(DeviceKind::cuda)->cache_dir);
+  const runtime::CudaStandIn stand_in(*converter, *backend);
+  calls();
 }
 
 }  // namespace tilemul

@@ -90,13 +90,24 @@ def kernels_in(folder):
     return {path.name: path.stat().st_ino for path in folder.iterdir()}
 
 
-def test_a_precompiled_cache_serves_another_install_user_and_folder(tmp_path):
-    line = "precompile --shape 16x256x256 --arch h200"
-    tm.config.cache_dir = str(tmp_path / "built")
+def precompile_into(folder, line):
+    tm.config.cache_dir = str(folder)
     result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
     if result.exit_code and "nvrtc_path" in result.output:
         pytest.skip("needs NVRTC")
     assert result.exit_code == 0, result.output
+
+
+def test_precompile_covers_the_conversions_and_other_architectures(tmp_path):
+    precompile_into(tmp_path, "precompile --shape 16x256x256 --format sparse-fp8 --arch l4")
+    images = [path.read_bytes() for path in tmp_path.iterdir()]
+    for entry in (b"sm80_", b"tilemul_encode_blocks", b"tilemul_keep_cells", b"tilemul_find_overfull_group"):
+        assert any(entry in image and b"sm_89" in image for image in images), entry
+
+
+def test_a_precompiled_cache_serves_another_install_user_and_folder(tmp_path):
+    line = "precompile --shape 16x256x256 --arch h200"
+    precompile_into(tmp_path / "built", line)
     shipped = (tmp_path / "built").rename(tmp_path / "shipped")
     before = kernels_in(shipped)
     assert before
@@ -122,19 +133,34 @@ def test_a_precompiled_cache_serves_another_install_user_and_folder(tmp_path):
 
 
 @pytest.mark.gpu
-def test_after_precompile_a_new_process_compiles_nothing(tmp_path, torch):
-    run_python(
-        "from tilemul.cli import app; app('precompile --shape 3x512x1024 --shape 700x512x1024'.split())",
-        TILEMUL_CACHE_DIR=str(tmp_path),
-    )
+@pytest.mark.parametrize(
+    ("name", "recipe"),
+    [("dense", None), ("fp8-block", "fp8"), ("int4-asymmetric", "int4"), ("sparse", "2:4")],
+)
+def test_after_precompile_a_new_process_compiles_nothing(tmp_path, torch, name, recipe):
+    arch = "--arch h200" if tm.devices()["cuda:0"] == "NVIDIA H200" and recipe else ""
+    precompile_into(tmp_path, f"precompile --shape 1x512x1024 --shape 700x512x1024 --format {name} {arch}")
     before = kernels_in(tmp_path)
-    run_python(
-        "import torch, tilemul as tm\n"
-        "ones = lambda rows: torch.ones(rows, 1024, dtype=torch.bfloat16, device='cuda')\n"
-        "assert all((tm.linear(ones(m), ones(512)) == 1024).all() for m in (3, 700))",
-        TILEMUL_CACHE_DIR=str(tmp_path),
-    )
+    code = f"""
+        import torch, tilemul as tm
+        torch.set_grad_enabled(False)
+        layer = torch.nn.Linear(1024, 512, bias=False, dtype=torch.bfloat16, device="cuda")
+        layer.weight.zero_()[:, ::2] = 1
+        layer = tm.torch.convert(layer, {recipe!r}) if {recipe!r} else layer
+        tm.torch.enable()
+        for tokens in (1, 700):
+            y = layer(torch.ones(1, tokens, 1024, dtype=torch.bfloat16, device="cuda"))
+            assert ((y - 512).abs() <= 8).all()
+        """
+    run_python(code, TILEMUL_CACHE_DIR=str(tmp_path))
     assert kernels_in(tmp_path) == before
+
+
+@pytest.mark.gpu
+def test_tune_on_a_gpu_starts_a_table(tmp_path):
+    tm.config.tuning_table, tm.config.tune_candidates = str(tmp_path / "new"), 3
+    assert "Tuned 2" in command("tune --shape 16x512x1024 --shape 200x512x1024")
+    assert (tmp_path / "new").read_text().count("N=512 K=1024") == 2
 
 
 @pytest.mark.gpu

@@ -1,4 +1,5 @@
 // Compiling for a GPU that is not there.
+#include <algorithm>
 #include <filesystem>
 
 #include "cuda/offline_driver.hpp"
@@ -23,6 +24,11 @@ class AbsentCompiler : public cuda::Compiler {
   std::shared_ptr<cuda::Compiler> real_ = cuda::make_nvrtc_compiler();
 };
 
+cuda::Hardware hardware_of(std::string_view name) {
+  const std::vector<cuda::KnownGpu> gpus = cuda::known_gpus();
+  return std::ranges::find(gpus, name, &cuda::KnownGpu::name)->hardware;
+}
+
 Problem layer() {
   Problem problem = Call({16, 256}, {256, 512}, DType::bfloat16)().problem;
   problem.device = Device::cuda();
@@ -37,6 +43,11 @@ TEST(GpuModel, IsFoundByNameOrArchitecture) {
   const GpuModel gpu = GpuModel::find("h100")[0];
   EXPECT_TRUE(gpu.explain(layer()).candidates.at(0).kernel.starts_with("sm90_"));
   EXPECT_REFUSED(gpu.explain(Call()().problem), invalid_argument, "cuda device");
+  EXPECT_REFUSED(GpuModel::of(Device::cpu()), invalid_argument, "cuda device");
+  for (const char* architecture : {"sm_80", "sm_86", "sm_89", "sm_100", "sm_120"}) {
+    const Explanation explanation = GpuModel::find(architecture).at(0).explain(layer());
+    EXPECT_TRUE(explanation.candidates.at(0).kernel.starts_with("sm80_")) << architecture;
+  }
 }
 
 TEST(GpuModel, RefusesACacheThatWouldKeepNothing) {
@@ -64,8 +75,8 @@ TEST(GpuModel, PrecompiledKernelsServeANewBackEndFromAnotherFolder) {
   }
   fs::rename(folder / "built", folder / "shipped");
   const config::Patch patch("cache_dir", folder / "shipped");
-  const auto backend = cuda::make_backend(cuda::make_offline_driver(cuda::known_gpus()[0].hardware),
-                                          std::make_shared<AbsentCompiler>());
+  const auto backend =
+      cuda::make_backend(cuda::make_offline_driver(hardware_of("h200")), std::make_shared<AbsentCompiler>());
   Request request = runtime::make_request(layer(), {}, *current_settings(DeviceKind::cuda));
   EXPECT_EQ(runtime::choose_kernel(*backend, request), kernel);
   EXPECT_NE(backend->build(request, kernel), nullptr);

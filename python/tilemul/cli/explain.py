@@ -36,7 +36,7 @@ def explain(
     with layers.reporting_errors():
         variant = layers.Variant(format_name, dtype, reduction, fast_accum, layers.gpu_index(device, arch))
         with variant.settings():
-            for gpu in layers.gpu_models(arch):
+            for gpu in [None] if arch is None else layers.gpu_models(arch):
                 for shape in problems:
                     text, is_served = variant.layer(shape).explain(gpu)
                     print(layers.title(shape) + (f" on {gpu.name}" if gpu else ""), text, "", sep="\n")

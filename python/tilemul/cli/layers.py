@@ -1,11 +1,14 @@
 """What `tune`, `precompile` and `explain` share: from shapes and options to the library's problems."""
 
+import os
+import random
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from rich.console import Console
@@ -24,8 +27,14 @@ FastAccumOption = Annotated[bool, typer.Option("--fast-accum", help="Permit shor
 DeviceOption = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the fastest.")]
 ArchOption = Annotated[
     str | None,
-    typer.Option(help="A GPU that need not be here: h200, h100, h100_pcie, or sm_90 for all of them."),
+    typer.Option(
+        help="A GPU that need not be here: a board such as h200 or a100, or sm_90 for all its boards."
+    ),
 ]
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_MOST_IN_A_TASK = 64
 
 
 @dataclass(frozen=True)
@@ -62,10 +71,9 @@ def gpu_index(device: str | None, arch: str | None = None) -> int:
     return -1 if found[0] == "cpu" else int(found[1] or 0)
 
 
-def gpu_models(arch: str | None) -> list[_native.GpuModel | None]:
-    """None stands for the device that is present."""
+def gpu_models(arch: str) -> list[_native.GpuModel]:
     try:
-        return [None] if arch is None else [*_native.GpuModel.find(arch)]
+        return _native.GpuModel.find(arch)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--arch") from None
 
@@ -92,6 +100,20 @@ def progress_bar() -> Progress:
         disable=not console.is_terminal,
         redirect_stdout=sys.stdout.isatty(),
     )
+
+
+def compile_on_every_core(compile_some: Callable[[list[Item]], Result], items: list[Item]) -> list[Result]:
+    """Calls the function for runs of the items, behind a progress bar."""
+    threads = len(os.sched_getaffinity(0))
+    size = min(max(len(items) // (8 * threads), 1), _MOST_IN_A_TASK)
+    tasks = [items[first : first + size] for first in range(0, len(items), size)]
+    # Neighbours need the same kernels, and would only wait for each other.
+    random.Random(0).shuffle(tasks)
+    with progress_bar() as bar, ThreadPoolExecutor(threads) as pool:
+        try:
+            return list(bar.track(pool.map(compile_some, tasks), len(tasks), description="Compiling"))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`tilemul tune`."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
@@ -32,6 +33,21 @@ def _largest_of_each_bucket(problems: list[Shape]) -> list[Shape]:
         if bucket not in largest or shape.m > largest[bucket].m:
             largest[bucket] = shape
     return list(largest.values())
+
+
+def _compile_candidates(variant: layers.Variant, shapes: list[Shape]) -> None:
+    """All at once, since otherwise the GPU would wait for the compiler at each problem."""
+
+    def compile_some(some: list[tuple[_native.Layer, str]]) -> None:
+        with variant.settings():
+            for layer, kernel in some:
+                with suppress(RuntimeError):  # The tuner meets the failure again, and reports it.
+                    layer.compile(kernel)
+
+    most = tm.config.cuda.tune_candidates or None
+    with variant.settings(tuning_table=""):  # The table may not exist yet.
+        pairs = [(each, kernel) for each in map(variant.layer, shapes) for kernel in each.candidates()[:most]]
+    layers.compile_on_every_core(compile_some, pairs)
 
 
 def _tune_one(variant: layers.Variant, shape: Shape) -> tuple[float | None, bool]:
@@ -75,9 +91,11 @@ def tune(
         variant = layers.Variant(format_name, dtype, reduction, fast_accum, layers.gpu_index(device))
         scope = tm.config.cpu if variant.gpu < 0 else tm.config.cuda
         path = str(table or scope.tuning_table or DEFAULT_TABLE)
+        buckets = _largest_of_each_bucket(problems)
+        if variant.gpu >= 0:
+            _compile_candidates(variant, buckets)
         with variant.settings(tuning_table=path), layers.progress_bar() as bar:
-            buckets = bar.track(_largest_of_each_bucket(problems), description="Tuning")
-            outcomes = [_tune_one(variant, shape) for shape in buckets]
+            outcomes = [_tune_one(variant, shape) for shape in bar.track(buckets, description="Tuning")]
     if speedups := [speedup for speedup, _ in outcomes if speedup is not None]:
         print(f"Tuned {len(speedups)}: {geometric_mean(speedups):.3f}x as fast as untuned (geometric mean).")
         print(f"To use them, set TILEMUL_TUNING_TABLE to {Path(path).absolute()}")
