@@ -14,7 +14,7 @@
 
 namespace tilemul::config {
 
-enum class Scope : std::uint8_t { shared, cpu, cuda };
+enum class Scope : std::uint8_t { shared, cpu, cuda, xpu };
 
 [[nodiscard]] std::string_view name(Scope scope);
 

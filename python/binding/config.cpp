@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/device_kinds.hpp"
 #include "core/text.hpp"
 #include "framework.hpp"
 #include "tilemul/config.hpp"
@@ -63,7 +64,8 @@ nb::object from_value(const Value& value) {
 // Splits "cuda.deny" into its scope and its setting. Without a scope's name in front it is shared.
 config::Change to_change(nb::handle qualified_name, nb::handle value = nb::none()) {
   const std::string text = to_string(qualified_name);
-  for (const Scope scope : {Scope::cpu, Scope::cuda}) {
+  for (const DeviceKind kind : device_kinds) {
+    const Scope scope = scope_of(kind);
     const std::string prefix = concat(config::name(scope), '.');
     if (text.starts_with(prefix)) return {text.substr(prefix.size()), to_value(text, value), scope};
   }

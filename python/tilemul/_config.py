@@ -11,7 +11,7 @@ class Settings:
     """One scope of settings. Read and assign them as attributes; `del` undoes an assignment.
 
     A value comes from the thread's newest patch, else an assignment, else a TILEMUL_* environment variable.
-    The cpu and cuda scopes inherit the shared values, live, where they have none of their own.
+    The cpu, cuda and xpu scopes inherit the shared values, live, where they have none of their own.
     """
 
     __slots__ = ("_prefix",)
@@ -85,6 +85,7 @@ class SharedSettings(Settings):
 
     cpu = Settings("cpu.")
     cuda = Settings("cuda.")
+    xpu = Settings("xpu.")
 
 
 config = SharedSettings("")

@@ -81,9 +81,10 @@ void refuse_malformed(ArrayName subject, const char* rule) {
 }
 
 void check_device(Device device) {
-  if (device != Device::cpu() && (device.kind != DeviceKind::cuda || device.index < 0)) {
+  static_cast<void>(name(device));  // Refuses a kind that is no enumerator.
+  if (device != Device::cpu() && (device.kind == DeviceKind::cpu || device.index < 0)) {
     fail(ErrorCode::invalid_argument, name(device),
-         " is not a device; use cpu, or cuda with an index from 0");
+         " is not a device; use cpu, or cuda or xpu with an index from 0");
   }
 }
 

@@ -36,8 +36,8 @@ constexpr auto reductions =
     std::to_array<std::string_view>({"reduced_precision", "deterministic", "batch_invariant"});
 constexpr auto packed_formats =
     std::to_array<std::string_view>({"int4", "int8", "float8_e4m3fn", "mxfp4", "nvfp4"});
-constexpr auto device_kinds = std::to_array<std::string_view>({"cpu", "cuda"});
-constexpr auto scopes = std::to_array<std::string_view>({"shared", "cpu", "cuda"});
+constexpr auto kinds = std::to_array<std::string_view>({"cpu", "cuda", "xpu"});
+constexpr auto scopes = std::to_array<std::string_view>({"shared", "cpu", "cuda", "xpu"});
 
 // A cast can put any number in an enumeration.
 template <class Table, class Enum>
@@ -60,7 +60,7 @@ std::string_view name(PackedFormat format) { return entry(packed_formats, format
 std::string_view config::name(Scope scope) { return entry(scopes, scope, "config::Scope"); }
 
 std::string name(Device device) {
-  const std::string_view kind = entry(device_kinds, device.kind, "DeviceKind");
+  const std::string_view kind = entry(kinds, device.kind, "DeviceKind");
   return device == Device::cpu() ? std::string(kind) : concat(kind, ':', device.index);
 }
 

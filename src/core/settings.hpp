@@ -36,6 +36,8 @@ struct Settings {
   std::int64_t max_sms = 0;  // 0 means all.
   std::string nvrtc_path{};  // A library, or a folder that holds it. Empty means search.
 
+  std::string opencl_devices = "intel_gpus";
+
   std::int64_t num_threads = 0;  // 0 means as many as the process may use.
   std::string isa = "auto";
 

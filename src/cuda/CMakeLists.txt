@@ -1,14 +1,4 @@
-file(GLOB_RECURSE device_files CONFIGURE_DEPENDS device/*.cuh ../formats/portable/*.hpp)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_sources.cpp)
-add_custom_command(
-  OUTPUT ${embedded}
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DFILES=${device_files}" -DOUTPUT=${embedded} -P
-          ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
-  DEPENDS ${device_files} embed.cmake
-  COMMENT "Embedding the device source"
-  VERBATIM)
-add_custom_target(tilemul_device_sources DEPENDS ${embedded})
-add_dependencies(tilemul tilemul_device_sources)
+tilemul_embed(cuda device/*.cuh ../formats/portable/*.hpp)
 
 target_sources(
   tilemul
@@ -51,5 +41,4 @@ target_sources(
           plan/stage_layout.cpp
           plan/task.cpp
           plan/work.cpp
-          plan/workload.cpp
-          ${embedded})
+          plan/workload.cpp)

@@ -9,13 +9,11 @@
 #include <vector>
 
 #include "core/settings.hpp"
+#include "jit/source_file.hpp"
 
 namespace tilemul::cuda {
 
-struct SourceFile {
-  std::string_view name;  // As it is included: relative to src/, such as "cuda/device/ptx/barrier.cuh".
-  std::string_view text;
-};
+using jit::SourceFile;
 
 // Every file under src/cuda/device and src/formats/portable, embedded at build time.
 [[nodiscard]] std::span<const SourceFile> device_sources();

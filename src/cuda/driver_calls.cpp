@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "cuda/library.hpp"
+#include "core/library.hpp"
 
 namespace tilemul::cuda {
 

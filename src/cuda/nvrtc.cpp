@@ -4,8 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include "core/library.hpp"
 #include "cuda/compiler.hpp"
-#include "cuda/library.hpp"
 #include "cuda/nvrtc_search.hpp"
 #include "cuda/plan/architecture.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "cuda/library.hpp"
+#include "core/library.hpp"
 #include "cuda/library_search.hpp"
 
 namespace tilemul::cuda {

@@ -19,6 +19,7 @@ Backend*& slot_for(DeviceKind kind) {
     static Backend* gpu = cuda::make_backend().release();
     return gpu;
   }
+  if (kind != DeviceKind::cpu) fail(ErrorCode::unavailable, "there is no back end for ", name(Device{kind}));
   static Backend* host = cpu::make_backend().release();
   return host;
 }

@@ -3,6 +3,8 @@
 
 #include <utility>
 
+#include "core/device_kinds.hpp"
+#include "core/text.hpp"
 #include "cpu/converter.hpp"
 #include "cuda/convert/converter.hpp"
 #include "runtime/backends.hpp"
@@ -16,6 +18,10 @@ std::unique_ptr<formats::Converter>& slot_for(DeviceKind kind) {
   if (kind == DeviceKind::cuda) {
     static auto* const gpu = new std::unique_ptr(cuda::make_converter());
     return *gpu;
+  }
+  if (kind != DeviceKind::cpu) {
+    fail(ErrorCode::unsupported, "tilemul does not convert arrays on ", config::name(scope_of(kind)),
+         "; convert them on the cpu and copy the result, whose layout is the same on every device");
   }
   static auto* const host = new std::unique_ptr(cpu::make_converter());
   return *host;

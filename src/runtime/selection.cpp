@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "core/device_kinds.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 
@@ -24,7 +25,7 @@ Reduction default_reduction(const Settings& settings, DType input) {
 }  // namespace
 
 bool is_allowed(DeviceKind kind, const Settings& settings) {
-  const std::string_view backend = kind == DeviceKind::cpu ? "cpu" : "cuda";
+  const std::string_view backend = config::name(scope_of(kind));
   const auto matches = [backend](const std::string& pattern) { return matches_pattern(backend, pattern); };
   return settings.backends.empty() || std::ranges::any_of(settings.backends, matches);
 }

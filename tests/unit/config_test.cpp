@@ -105,6 +105,7 @@ TEST_F(Config, EveryRowReachesItsField) {
                      {"tune_min_size", 8},
                      {"max_sms", 7},
                      {"nvrtc_path", "n", Scope::cuda},
+                     {"opencl_devices", "all", Scope::xpu},
                      {"num_threads", 3},
                      {"isa", "neon", Scope::cpu}});
   const Settings shared = {.allow = {"a"},
@@ -128,10 +129,15 @@ TEST_F(Config, EveryRowReachesItsField) {
   gpu.debug_info = true;
   gpu.max_sms = 7;
   gpu.nvrtc_path = "n";
+  Settings intel = shared;
+  intel.check_indices = true;
+  intel.max_sms = 7;
+  intel.opencl_devices = "all";
   Settings host = shared;
   host.num_threads = 3;
   host.isa = "neon";
   EXPECT_EQ(*current_settings(DeviceKind::cuda), gpu);
+  EXPECT_EQ(*current_settings(DeviceKind::xpu), intel);
   EXPECT_EQ(*current_settings(DeviceKind::cpu), host);
 }
 

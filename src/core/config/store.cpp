@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/config/table.hpp"
+#include "core/device_kinds.hpp"
 #include "core/fork_safe_mutex.hpp"
 #include "core/text.hpp"
 
@@ -160,7 +161,7 @@ Patch::~Patch() { store().remove_patch(this); }
 namespace tilemul {
 
 std::shared_ptr<const Settings> current_settings(DeviceKind kind) {
-  return config::store().settings(kind == DeviceKind::cuda ? config::Scope::cuda : config::Scope::cpu);
+  return config::store().settings(scope_of(kind));
 }
 
 void forget_environment() { config::store().forget_environment(); }

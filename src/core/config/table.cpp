@@ -34,7 +34,8 @@ std::string default_cache_dir() {
 
 struct Table {
   Table() {
-    const std::vector everywhere = {Scope::shared, Scope::cpu, Scope::cuda};
+    const std::vector everywhere = {Scope::shared, Scope::cpu, Scope::cuda, Scope::xpu};
+    const std::vector gpus = {Scope::shared, Scope::cuda, Scope::xpu};
     add(store<&Settings::backends>,
         {"backends", Type::patterns, Patterns{}, everywhere,
          "Only these kinds of device are listed and multiplied on. Empty allows all."});
@@ -74,10 +75,7 @@ struct Table {
         {"fast_accum", Type::flag, false, everywhere,
          "Permits FP8 sums to stay in a short accumulator for all of K, where a call does not say."});
     add(store<&Settings::check_indices>,
-        {"check_indices",
-         Type::flag,
-         false,
-         {Scope::shared, Scope::cuda},
+        {"check_indices", Type::flag, false, gpus,
          "Copies a grouped multiply's offsets, counts and rows from the GPU to check them, and so waits."});
     add(store<&Settings::autotune>,
         {"autotune", Type::flag, false, everywhere,
@@ -94,17 +92,22 @@ struct Table {
     add(store<&Settings::tune_min_size>,
         {"tune_min_size", Type::count, 1 << 20, everywhere,
          "`autotune` leaves alone a problem with fewer multiply-adds than this."});
-    add(store<&Settings::max_sms>, {"max_sms",
-                                    Type::count,
-                                    0,
-                                    {Scope::shared, Scope::cuda},
-                                    "The most streaming multiprocessors that a multiply uses. 0 means all."});
+    add(store<&Settings::max_sms>,
+        {"max_sms", Type::count, 0, gpus,
+         "The most streaming multiprocessors, or on xpu work-groups, that a multiply uses. 0 means all."});
     add(store<&Settings::nvrtc_path>,
         {"nvrtc_path",
          Type::path,
          "",
          {Scope::cuda},
          "The NVRTC library, or a folder that holds it. Empty searches for it."});
+    add(store<&Settings::opencl_devices>,
+        {"opencl_devices",
+         Type::choice,
+         "intel_gpus",
+         {Scope::xpu},
+         "Which OpenCL devices are listed as xpu. The others are for testing.",
+         {"intel_gpus", "all"}});
     add(store<&Settings::num_threads>,
         {"num_threads",
          Type::count,
@@ -155,7 +158,7 @@ Slot find_slot(std::string_view setting, Scope scope) {
   const std::vector<Scope>& scopes = rows()[slot.row].scopes;
   if (std::ranges::count(scopes, scope) == 0) {
     fail(ErrorCode::invalid_argument, "there is no setting '", qualified_name(slot), "'; did you mean '",
-         qualified_name({slot.row, scopes.back()}), "'?");
+         qualified_name({slot.row, scopes.size() > 1 ? scopes[1] : scopes[0]}), "'?");
   }
   return slot;
 }

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "core/arithmetic.hpp"
-#include "cuda/library.hpp"
+#include "core/library.hpp"
 #include "cuda/library_search.hpp"
 
 namespace tilemul::cuda::cublaslt {

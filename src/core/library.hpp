@@ -8,14 +8,13 @@
 
 #include "core/text.hpp"
 
-namespace tilemul::cuda {
+namespace tilemul {
 
 // Points `function` at the library's symbol. `remedy` ends the message if it is not there.
 template <class Function>
 void bind(void* library, Function*& function, const char* symbol, std::string_view remedy) {
   function = reinterpret_cast<Function*>(dlsym(library, symbol));
-  if (function == nullptr)
-    fail(ErrorCode::unavailable, "the installed CUDA libraries lack ", symbol, "; ", remedy);
+  if (function == nullptr) fail(ErrorCode::unavailable, "an installed library lacks ", symbol, "; ", remedy);
 }
 
 // Why dlopen() failed.
@@ -24,4 +23,4 @@ inline std::string loader_error() {
   return text == nullptr ? "no reason given" : text;
 }
 
-}  // namespace tilemul::cuda
+}  // namespace tilemul
