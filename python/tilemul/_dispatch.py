@@ -4,7 +4,6 @@ They are Python functions because torch.compile cannot look into an extension's.
 """
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,25 +14,35 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
-def _needs_dispatcher(torch: Any, values: list[Any]) -> bool:
+def _needs_dispatcher(values: list[Any]) -> bool:
     """Whether there is a gradient to record, a trace to join, an autocast, or a tensor with no memory."""
-    has_tensor = False
+    tensors = []
     while values:
         value = values.pop()
         kind = type(value)
-        if isinstance(value, torch.Tensor):
-            if torch.compiler.is_dynamo_compiling() or (value.requires_grad and torch.is_grad_enabled()):
-                return True
-            if (kind is not torch.Tensor and kind is not torch.nn.Parameter) or value.is_meta:
-                return True
-            has_tensor = True
+        # PyTorch may be absent, and torch.compile cannot trace a look into sys.modules.
+        if hasattr(value, "__torch_function__"):
+            tensors.append(value)
         elif kind is Scaled:
             values.append(value.data)
         elif kind is list or kind is tuple:
             values.extend(value)
         elif kind is dict:
             values.extend(value.values())
-    return has_tensor and bool(torch._C._is_any_autocast_enabled() or torch._C._len_torch_dispatch_stack())
+    if not tensors:
+        return False
+    import torch
+
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    records_gradients = torch.is_grad_enabled()
+    for tensor in tensors:
+        kind = type(tensor)
+        if kind is not torch.Tensor and kind is not torch.nn.Parameter:
+            return isinstance(tensor, torch.Tensor)
+        if tensor.is_meta or (records_gradients and tensor.requires_grad):
+            return True
+    return bool(torch._C._is_any_autocast_enabled() or torch._C._len_torch_dispatch_stack())
 
 
 def _dispatching(direct: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -41,8 +50,7 @@ def _dispatching(direct: Callable[_Parameters, _Result]) -> Callable[_Parameters
 
     @functools.wraps(direct)
     def verb(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
-        torch = sys.modules.get("torch")
-        if torch is not None and _needs_dispatcher(torch, [*arguments, *keywords.values()]):
+        if _needs_dispatcher([*arguments, *keywords.values()]):
             from tilemul.torch import _verbs
 
             through_torch: Callable[_Parameters, _Result] = getattr(_verbs, name)
