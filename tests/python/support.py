@@ -41,8 +41,9 @@ def rounded(values, dtype):
 
 
 def capture(torch, function):
+    """JAX's threads make CUDA calls at any time, which would spoil a capture in the global mode."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         return graph, function()
 
 

@@ -100,8 +100,8 @@ def test_devices_do_not_mix(misplaced):
 
 @on("torch-cuda")
 def test_float32_is_not_rounded_to_tf32_unasked(xp):
-    with pytest.raises(NotImplementedError, match="tf32"):
-        tm.matmul(xp.array(A, "float32"), xp.array(B, "float32"))
+    a, b = xp.array(np.full((64, 64), 1 + 2**-14), "float32"), xp.array(np.eye(64), "float32")
+    xp.check(tm.matmul(a, b), np.full((64, 64), 1 + 2**-14), "float32")
 
 
 @on("jax-cpu")

@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tilemul as tm
-from support import integers, run_python
+from support import capture, integers, run_python
 from tilemul._recipes import FORMATS
 from tilemul.cli import app
 from tilemul.cli.layers import Variant
@@ -167,10 +167,8 @@ def test_tune_on_a_gpu_starts_a_table(tmp_path):
 def test_autotune_waits_for_the_end_of_a_capture(tmp_path, torch):
     x = torch.ones(48, 512, dtype=torch.bfloat16, device="cuda")
     table = tmp_path / "table"
-    graph = torch.cuda.CUDAGraph()
     with tm.config.patch(autotune=True, tune_min_size=0, tune_candidates=2, tuning_table=str(table)):
-        with torch.cuda.graph(graph):
-            captured = tm.linear(x, x)
+        graph, captured = capture(torch, lambda: tm.linear(x, x))
         assert not table.exists()
         graph.replay()
         assert torch.equal(tm.linear(x, x), captured)

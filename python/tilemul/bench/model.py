@@ -67,7 +67,7 @@ def _decoder(model: Any, rerouted: list[str], as_graph: bool) -> _Contender:
         return eager
     eager.run(2)  # Allocates the cache, and compiles.
     graph = torch.cuda.CUDAGraph()
-    with tt.enable(rerouted), torch.cuda.graph(graph):
+    with tt.enable(rerouted), torch.cuda.graph(graph, capture_error_mode="thread_local"):
         logits = eager.step()
     return _Contender(lambda: (graph.replay(), logits)[1], lambda: (cache.reset(), token), [])
 
