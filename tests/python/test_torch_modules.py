@@ -1,7 +1,9 @@
 """The modules, convert(), from_checkpoint(), and the functions with PyTorch's signatures."""
 
 import copy
+import gc
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -79,6 +81,25 @@ def test_casting_a_model_keeps_its_weights(recipe):
         result = model(inputs().to(dtype))
         assert result.dtype == dtype
         assert relative_error(result, expected) < 0.03
+
+
+@torch.no_grad()
+def test_a_layer_follows_its_arrays_however_they_are_replaced():
+    layer, other = (tm.torch.convert(torch.nn.Linear(64, 8, bias=False), "int4") for _ in range(2))
+    x = torch.randn(3, 64)
+    first, second = layer(x), other(x)
+    arrays = dict([*other.named_parameters(), *other.named_buffers()])
+    assert torch.equal(torch.func.functional_call(layer, arrays, x), second)
+    assert torch.equal(copy.deepcopy(layer)(x), first)
+    assert torch.equal(layer(x), first)
+    layer.weight_scale = 2 * layer.weight_scale
+    assert torch.equal(layer(x), 2 * first)
+    layer.load_state_dict(other.state_dict(), assign=True)
+    assert torch.equal(layer(x), second)
+    scale = weakref.ref(layer.weight_scale)
+    layer.to("meta")
+    gc.collect()
+    assert scale() is None
 
 
 def test_a_state_dict_of_another_format_is_refused():

@@ -209,6 +209,19 @@ def test_the_switches_are_obeyed(precisions):
     ]
 
 
+@torch.no_grad()
+def test_a_switch_acts_in_the_midst_of_inference(precisions):
+    x = torch.ones(2, 2, dtype=torch.bfloat16)
+    with tm.torch.enable(["cpu"]):
+        for pair in (True, True, (False, False), True):
+            switches.allow_bf16_reduced_precision_reduction = pair
+            assert (x @ x == 2).all()
+        with pytest.raises(RuntimeError, match="same dtype"):
+            x @ x.half()
+    assert [mode == "batch_invariant" for mode, _ in precisions[:4]] == [False, False, True, False]
+    assert tm.torch.report().rerouted["aten::mm"] == 4
+
+
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_changed_switch_acts_at_once_but_backward_follows_forward(precisions, is_compiled):
     x, w = torch.ones(2, 2, dtype=torch.bfloat16, requires_grad=True), torch.ones(2, 2, dtype=torch.bfloat16)

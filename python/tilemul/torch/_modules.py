@@ -4,6 +4,7 @@ Both derive from nn.Linear, which PyTorch's tensor parallelism asks for.
 """
 
 import json
+import operator
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -21,9 +22,10 @@ _ALIGNMENT_BYTES = 16
 
 
 def _result_dtype(x: Tensor) -> torch.dtype:
-    device_type = x.device.type
-    is_autocast = device_type != "meta" and torch.is_autocast_enabled(device_type)
-    return torch.get_autocast_dtype(device_type) if is_autocast else x.dtype
+    is_autocast = (
+        torch._C._is_any_autocast_enabled() and not x.is_meta and torch.is_autocast_enabled(x.device.type)
+    )
+    return torch.get_autocast_dtype(x.device.type) if is_autocast else x.dtype
 
 
 def _as_matrix(x: Tensor) -> Tensor:
@@ -44,6 +46,9 @@ class QuantizedLinear(nn.Linear):
     `weight` holds the operand's elements, and `weight_scale` and the like its other arrays. They follow the
     module to any device, and keep their dtypes when it is cast.
     """
+
+    # The last call's arrays and operand, which takes as long to make as a small multiply does.
+    _recent: tuple[tuple[Tensor, ...], Any] = ((), None)
 
     def __init__(
         self, weight: Scaled | Packed | Sparse, bias: Tensor | None = None, *, quantize_input: bool = False
@@ -73,8 +78,20 @@ class QuantizedLinear(nn.Linear):
         arrays = {field: getattr(self, attribute) for field, attribute in self._attributes.items()}
         return self._kind(**self._fields, **arrays)
 
+    def _recent_operand(self) -> Any:
+        arrays = (self.weight, *self._buffers.values())
+        held, operand = self._recent
+        if len(held) != len(arrays) or not all(map(operator.is_, held, arrays)):
+            operand = self.operand
+            self._recent = arrays, operand
+        return operand
+
+    def _forget_operand(self) -> None:
+        """Or it would keep alive the arrays that are about to be replaced."""
+        self.__dict__.pop("_recent", None)
+
     def forward(self, input: Tensor) -> Tensor:
-        weight = self.operand
+        weight = self.operand if torch.compiler.is_compiling() else self._recent_operand()
         if self.quantize_input:
             product = _EightBitProduct.apply(
                 _as_matrix(input), self.bias, weight.data, weight.scale, *weight.block
@@ -92,6 +109,7 @@ class QuantizedLinear(nn.Linear):
         return f"{self.operand}, bias={self.bias is not None}, quantize_input={self.quantize_input}"
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._forget_operand()
         fixed = [array for array in self.operand.arrays.values() if array.is_floating_point()]
 
         def keeping_dtype(tensor: Tensor) -> Tensor:
@@ -127,6 +145,7 @@ class QuantizedLinear(nn.Linear):
                 "convert the model with the recipe and the dtype that it was saved with"
             )
             return
+        self._forget_operand()
         layouts = {name: is_column_major(getattr(self, name)) for name in self._attributes.values()}
         super()._load_from_state_dict(state_dict, prefix, *others)
         for name, column_major in layouts.items():  # assign=True adopts a file's layout and its alignment.

@@ -61,6 +61,17 @@ def from_switches(dtype: torch.dtype, on_gpu: bool) -> Precision:
     return {}
 
 
+def is_up_to_settings(kind: str, dtype: torch.dtype, on_gpu: bool) -> bool:
+    """A quick test that from_switches() and in_force() would give nothing and file nothing."""
+    switches = _SWITCH_PAIRS.get(dtype)
+    return (
+        switches is not None
+        and switches() == (True, True)
+        and _filed.newest.get((kind, dtype, on_gpu)) == _next_node_number() - 1
+        and _running_node() is None
+    )
+
+
 def in_force(kind: str, demanded: Precision, dtype: torch.dtype, on_gpu: bool) -> Precision:
     """`demanded`, or in a backward pass all that held in the forward pass. The result is shared.
 

@@ -116,6 +116,23 @@ def _make_kernel(operator: str, translate: Callable[..., Multiply], fallback: An
     return kernel
 
 
+def _with_shortcut(general: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """An eager decoding step is bound by the host, and nearly all its products are plain 16-bit `mm`s."""
+
+    def kernel(keyset: Any, a: Tensor, b: Tensor) -> Tensor:
+        is_plain = _state.reduction is None and a.ndim == b.ndim == 2 and not torch.is_grad_enabled()
+        if is_plain and _precision.is_up_to_settings("aten", a.dtype, a.is_cuda):
+            try:
+                result = _native.matmul(a, b)
+            except _REFUSALS:
+                return general(keyset, a, b)
+            _counts.rerouted["aten::mm"] += 1
+            return result
+        return general(keyset, a, b)
+
+    return kernel
+
+
 def _register(key: str) -> Any:
     library = torch.library.Library("aten", "IMPL")
     for name, translate in TRANSLATIONS.items():
@@ -123,6 +140,7 @@ def _register(key: str) -> Any:
         # What PyTorch lacks on this device stays lacking, so that a program means the same without us.
         if torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator, key):
             kernel = _make_kernel(operator, translate, torch.library.get_kernel(operator, key).call_boxed)
+            kernel = _with_shortcut(kernel) if name == "mm" else kernel
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
                 library.impl(name, kernel, key, with_keyset=True, allow_override=True)
