@@ -100,6 +100,12 @@ def test_llama(saved):
     assert [layer.activation for layer in read_model(path) if layer.n == 28672] == ["none", "swiglu"]
 
 
+def test_a_config_reads_the_same_however_its_values_are_spelt(saved):
+    expected = read_model(saved(LLAMA_3_8B))
+    assert read_model(saved(LLAMA_3_8B | {"hidden_size": 4096.0, "hidden_act": " SiLU"})) == expected
+    assert read_model(saved(LLAMA_3_8B | {"hidden_activation": None, "hidden_act": "swish"})) == expected
+
+
 def test_gpt_oss(saved):
     sizes = {"hidden_size": 2880, "intermediate_size": 2880, "num_attention_heads": 64, "head_dim": 64}
     experts = {"num_local_experts": 32, "num_experts_per_tok": 4, "vocab_size": 201088}

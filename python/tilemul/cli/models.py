@@ -16,6 +16,7 @@ FAMILIES = (
     *("llama", "mistral", "mixtral", "phi3", "gemma", "gemma2", "gemma3_text", "olmo2", "granite", "smollm3"),
     *("qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "deepseek_v2", "deepseek_v3", "gpt_oss", "gpt2"),
 )
+_GATED_FORMS = {"silu": "swiglu", "swish": "swiglu", "gelu": "geglu"}
 
 
 class _Model:
@@ -36,9 +37,13 @@ class _Model:
             value = self.config.get(key)
             if value is None:
                 continue
-            if type(value) is not int or not (default != 0) <= value <= LARGEST_EXTENT:
+            if (
+                type(value) not in (int, float)
+                or value % 1 != 0
+                or not (default != 0) <= value <= LARGEST_EXTENT
+            ):
                 raise ValueError(f"{key} is {value!r}, but must be a positive whole number")
-            return value
+            return int(value)
         if default is None:
             raise ValueError(f"{keys[0]} is missing")
         return default
@@ -99,10 +104,11 @@ class _Model:
         if self.fused:
             both = replace(up, n=2 * up.n, name=prefix + "gate_up")
             yield both
+            gate = self.config.get("hidden_activation") or self.config.get("hidden_act") or "silu"
             if self.family == "gpt_oss":
                 yield replace(both, activation="swiglu_clamped", gate_layout="interleaved")
-            elif self.config.get("hidden_activation", self.config.get("hidden_act", "silu")) == "silu":
-                yield replace(both, activation="swiglu")
+            elif activation := _GATED_FORMS.get(str(gate).strip().lower()):
+                yield replace(both, activation=activation)
         else:
             yield replace(up, name=prefix + "gate, up")
         yield replace(up, n=up.k, k=up.n, name=prefix + "down")
