@@ -1,5 +1,5 @@
-// The cost model counts the cycles of the busiest SM, and the bytes from memory. It serves many GPUs, so it
-// is made of their nominal rates and is fitted to none.
+// The cost model counts the cycles of the busiest SM, and the bytes from memory. It serves many GPUs, so the
+// rates of arithmetic and memory are each one's nominal ones. The other constants are fitted to an H200.
 #include "cuda/plan/sm80/planner.hpp"
 
 #include <algorithm>
@@ -19,33 +19,46 @@ using device::sm80::Method;
 
 constexpr double cycles_per_second = 1.7e9;
 constexpr double shared_bytes_per_cycle = 128;
-constexpr double l2_bytes_per_cycle = 28;  // Into each SM, when all of them ask.
-constexpr double memory_latency_cycles = 1200;
-constexpr double launch_seconds = 2e-6;
+constexpr double l2_bytes_per_cycle = 64;  // Into each SM.
+constexpr double weights_decoded_per_cycle = 33.5;
+constexpr double load_cycles = 1610;
+constexpr double scale_load_cycles = 700;
+constexpr double barrier_cycles = 23;
+constexpr double first_load_cycles = 2660;
+constexpr double cycles_per_stored_sum = 0.063;
+constexpr double unhidden_share = 0.052;
+constexpr double launch_seconds = 2.3e-6;
+constexpr double finish_seconds = 2.7e-6;
+
+// What may be done about tiles that leave SMs idle.
+enum class Remedy : std::uint8_t { none, split, stream_k };
 
 struct Tile {
   int rows;
   int columns;
   int depth_bytes;  // Of the right operand, at most: a GPU with less shared memory gets less.
   int depth_warps = 1;
-  bool may_split = false;
+  Remedy remedy = Remedy::none;
 };
 
-constexpr std::array<Tile, 15> tiles{{{128, 256, 128},
-                                      {256, 128, 128},
-                                      {128, 128, 128},
-                                      {128, 64, 128},
-                                      {64, 64, 128, 1, true},
-                                      {128, 32, 256},
-                                      {64, 32, 256, 1, true},
-                                      {64, 16, 256, 1, true},
-                                      {64, 8, 256, 1, true},
-                                      {32, 32, 128, 1, true},
-                                      {32, 32, 512, 4},
-                                      {32, 16, 512, 4},
-                                      {32, 8, 512, 4},
-                                      {16, 16, 512, 4},
-                                      {16, 8, 512, 4}}};
+constexpr auto tiles = std::to_array<Tile>({{256, 128, 128, 1, Remedy::stream_k},
+                                            {128, 256, 128},
+                                            {128, 128, 128, 1, Remedy::stream_k},
+                                            {128, 128, 256, 2},
+                                            {128, 64, 128},
+                                            {64, 64, 128, 1, Remedy::split},
+                                            {128, 32, 256},
+                                            {64, 32, 256, 1, Remedy::split},
+                                            {64, 16, 256, 1, Remedy::split},
+                                            {64, 8, 256, 1, Remedy::split},
+                                            {32, 32, 128, 1, Remedy::split},
+                                            {32, 32, 512, 4},
+                                            {32, 16, 512, 4},
+                                            {32, 8, 512, 4, Remedy::split},
+                                            {16, 16, 512, 4},
+                                            {16, 8, 512, 4},
+                                            {16, 16, 1024, 8},
+                                            {16, 8, 1024, 8}});
 
 double multiply_adds_per_cycle(const Architecture& architecture, const Constants& kernel) {
   if (kernel.method == Method::float32) return architecture.float32_rate;
@@ -58,7 +71,7 @@ double multiply_adds_per_cycle(const Architecture& architecture, const Constants
 double overlapped(std::initializer_list<double> times) {
   double sum = 0;
   for (const double time : times) sum += time;
-  return 0.85 * std::max(times) + 0.15 * sum;
+  return (1 - unhidden_share) * std::max(times) + unhidden_share * sum;
 }
 
 // What one block's step takes of its SM, when `blocks` share it.
@@ -68,17 +81,20 @@ double step_cycles(const Task& task, const Constants& kernel, int blocks) {
   const double right_bytes = kernel.columns() * kernel.right.step_bytes;
   const double multiplying = kernel.rows() * kernel.columns() * depth /
                              multiply_adds_per_cycle(task.hardware.architecture(), kernel);
-  const double decoding =
-      kernel.method == Method::decoded ? kernel.column_warps * kernel.rows() * depth / 40 : 0;
+  const double decoding = kernel.method == Method::decoded
+                              ? kernel.column_warps * kernel.rows() * depth / weights_decoded_per_cycle
+                              : 0;
   const double reading = (left_bytes * (kernel.column_warps + 1) + right_bytes * (kernel.row_warps + 1)) /
                          shared_bytes_per_cycle;
   // A scheduler needs two warps to hide their latencies.
   const double starvation =
       std::sqrt(std::max(2.0 * device::warpgroup_threads / (kernel.threads() * blocks), 1.0));
-  const int steps_ahead = kernel.left_scales.slots + kernel.right_scales.slots > 0 ? 1 : kernel.stages - 1;
+  // Scales are loaded only one step ahead.
+  const bool has_scales = kernel.left_scales.slots + kernel.right_scales.slots > 0;
+  const double waiting = std::max(load_cycles / (kernel.stages - 1), has_scales ? scale_load_cycles : 0);
   return overlapped({starvation * overlapped({multiplying, decoding, reading}),
-                     (left_bytes + right_bytes) / l2_bytes_per_cycle,
-                     memory_latency_cycles / (steps_ahead * blocks)});
+                     (left_bytes + right_bytes) / l2_bytes_per_cycle, waiting / blocks}) +
+         barrier_cycles;
 }
 
 struct Choice {
@@ -97,7 +113,7 @@ Choice fit(const Task& task, const Tile& tile, bool swapped) {
                            .join_consumers = tile.depth_warps,
                            .splits = task.least_splits},
                 .blueprint = {}};
-  for (int bytes = tile.depth_bytes * (decodes ? 2 : 1);
+  for (int bytes = std::min(tile.depth_bytes * (decodes ? 2 : 1), 1024);
        bytes >= device::widest_swizzle_bytes * tile.depth_warps; bytes /= 2) {
     choice.config.depth = bytes / task.input_bytes();
     for (int blocks = task.limits_sms() ? 1 : 4; blocks >= 1; --blocks) {
@@ -109,6 +125,19 @@ Choice fit(const Task& task, const Tile& tile, bool swapped) {
   return choice;
 }
 
+// Returns whether there is any call for it.
+bool apply(Remedy remedy, const Task& task, KernelConfig& config) {
+  const std::int64_t resident = resident_clusters(task, config);
+  const std::int64_t count = tile_count(task, config, task.panel);
+  const std::int64_t most_splits = task.k / config.depth / 4;
+  if (remedy == Remedy::stream_k)
+    return config.stream_k = config.splits == 1 && most_splits > 1 && count % resident != 0;
+  const std::int64_t splits = std::min(resident / count, most_splits);
+  if (remedy == Remedy::none || splits <= config.splits) return false;
+  config.splits = static_cast<int>(splits);
+  return true;
+}
+
 }  // namespace
 
 double estimate_seconds(const Task& task, const KernelConfig& config, const Blueprint& blueprint) {
@@ -117,11 +146,15 @@ double estimate_seconds(const Task& task, const KernelConfig& config, const Blue
   const std::int64_t items = std::int64_t{dealt.work.whole_tiles} + dealt.work.shares;
   const std::int64_t rounds = std::max<std::int64_t>(divide_up(items, task.sms), 1);
   const auto blocks = static_cast<int>(std::min<std::int64_t>(rounds, config.blocks_per_sm));
-  const double steps = config.splits > 1 ? dealt.work.share_steps.value() : dealt.work.tile_steps;
-  const double between_tiles =
-      2 * memory_latency_cycles / blocks + 0.15 * config.rows * config.columns * config.join_consumers;
-  const double working = static_cast<double>(rounds) *
-                         (steps * step_cycles(task, kernel, blocks) + between_tiles) / cycles_per_second;
+  const std::int64_t whole_rounds = divide_up(std::int64_t{dealt.work.whole_tiles}, task.sms);
+  const auto steps = static_cast<double>(whole_rounds * dealt.work.tile_steps +
+                                         divide_up(std::int64_t{dealt.work.shares}, task.sms) *
+                                             dealt.work.share_steps.value());
+  const double between_tiles = first_load_cycles / blocks +
+                               cycles_per_stored_sum * config.rows * config.columns * config.join_consumers;
+  const double working =
+      (steps * step_cycles(task, kernel, blocks) + static_cast<double>(rounds) * between_tiles) /
+      cycles_per_second;
 
   double panels = 1;
   for (std::size_t axis = 0; axis < task.panel.size(); ++axis)
@@ -129,7 +162,7 @@ double estimate_seconds(const Task& task, const KernelConfig& config, const Blue
   const double bytes_per_second = task.hardware.memory_bytes_per_second;
   const double around =
       static_cast<double>(2 * repacked_bytes(task, task.panel) + 2 * dealt.partial_bytes) / bytes_per_second +
-      launch_seconds * (config.splits_k() ? 2 : 1);
+      launch_seconds + (config.splits_k() ? finish_seconds : 0);
   return overlapped({panels * working, problem_bytes(task) / bytes_per_second}) + panels * around;
 }
 
@@ -146,12 +179,8 @@ Ranking rank(const Task& task) {
     for (const bool swapped : {false, true}) {
       auto [config, blueprint] = fit(task, tile, swapped);
       offer(config, blueprint);
-      if (!tile.may_split || !blueprint.refusal.empty()) continue;
-      const std::int64_t splits = std::min(
-          resident_clusters(task, config) / tile_count(task, config, task.panel), task.k / config.depth / 4);
-      if (splits <= config.splits) continue;
-      config.splits = static_cast<int>(splits);
-      offer(config, sm80::derive(task, config));
+      if (blueprint.refusal.empty() && apply(tile.remedy, task, config))
+        offer(config, sm80::derive(task, config));
     }
   }
   std::ranges::stable_sort(ranking.candidates, {}, &Candidate::estimated_seconds);
