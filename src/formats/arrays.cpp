@@ -32,12 +32,13 @@ ArraySpec column_major(DType dtype, const Axes& shape) {
   return spec_of(dtype, shape, swap_last_two(contiguous_strides(swap_last_two(shape))), shape);
 }
 
-// The leading axes continue the rows, so that a multiply can take them all as M.
+// The leading axes continue the rows, so that a multiply can take them all as M. Each column starts on a
+// unit, which lets a GPU's copy engine load it.
 ArraySpec last_axis_outermost(DType dtype, const Axes& shape) {
   const int last = shape.size() - 1;
   Axes strides = contiguous_strides(formats::with_columns(shape, 1));
-  strides[last] = strides[0] * std::max<std::int64_t>(shape[0], 1);
-  return spec_of(dtype, shape, strides, shape);
+  strides[last] = round_up(strides[0] * std::max<std::int64_t>(shape[0], 1), unit_bytes / size_bytes(dtype));
+  return spec_of(dtype, shape, strides, {shape[last], strides[last]});
 }
 
 ArraySpec aligned_rows(DType dtype, const Axes& matrix, std::int64_t length) {

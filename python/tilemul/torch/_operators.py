@@ -113,13 +113,15 @@ def _fake_quantize(
     if offsets is not None:
         leading, counts[ragged_axis] = offsets.shape, torch.sym_max(counts[ragged_axis], 1)
     shape = (*leading, *counts)
-    order = list(range(len(shape)))  # From the outermost axis in memory.
-    if offsets is None and block[0] == 1:
-        order.insert(0, order.pop())
-    elif offsets is not None and ragged_axis == -1:
-        order = [0, 2, 1]
     data = x.new_empty(x.mT.shape, dtype=dtype).mT if ragged_axis == -2 else x.new_empty(x.shape, dtype=dtype)
-    return data, torch.empty_permuted(shape, order, dtype=scale_dtype, device=x.device)
+    scale = x.new_empty(shape, dtype=scale_dtype)
+    if offsets is None and block[0] == 1:
+        column, unit = x.new_empty(shape[:-1]), 16 // scale_dtype.itemsize
+        pitch = (torch.sym_max(column.numel(), 1) + unit - 1) // unit * unit
+        scale = scale.new_empty_strided(shape, (*column.stride(), pitch))
+    elif offsets is not None and ragged_axis == -1:
+        scale = scale.new_empty(scale.mT.shape).mT
+    return data, scale
 
 
 for _key in ("CPU", "CUDA"):
