@@ -106,15 +106,16 @@ void small_grouped(Exam& exam) {
                   });
 }
 
+Case named(const char* kernel, Case spec) {
+  spec.kernel = std::string("sm90_") + kernel;
+  spec.k = 907;
+  spec.max_sms = 3;
+  return spec;
+}
+
 // Named kernels: every kind of join, with several tiles for each cluster, and the loaders on short tiles and
 // rings.
 void small_named_formats(Exam& exam) {
-  const auto named = [](const char* kernel, Case spec) {
-    spec.kernel = std::string("sm90_") + kernel;
-    spec.k = 907;
-    spec.max_sms = 3;
-    return spec;
-  };
   const Case int4{.b_format = with_zeros(packed(PackedFormat::int4, 64))};
   check_all(exam, {
                       named("cooperative_64x16x256_swapped_join1x4", int4),
@@ -126,6 +127,22 @@ void small_named_formats(Exam& exam) {
                       named("pingpong_64x32x128_stages4", by_blocks({})),
                       named("cooperative_128x32x64_stages2_swapped", int4),
                       named("cooperative_128x32x64_cluster1x2_swapped", {.b_format = sparse()}),
+                  });
+}
+
+// Scales that lie side by side, on either side of the tile, with edges that the copy engine can and cannot
+// take.
+void small_bulk_scales(Exam& exam) {
+  const Format lines = scaled(e4m3, {1, 128}, float32, column_major);
+  check_all(exam, {
+                      named("cooperative_64x32x256_cluster2x1",
+                            with_formats({.m = 140}, lines, scaled(e4m3, {128, 128}))),
+                      named("cooperative_64x64x128",
+                            with_formats({.m = 141, .n = 144, .activation = swiglu}, lines, lines)),
+                      named("cooperative_128x32x128_swapped",
+                            with_formats({.m = 72, .n = 300, .activation = swiglu}, lines, lines)),
+                      grouped(named("cooperative_64x32x128", with_formats({}, lines, lines)), ragged_m,
+                              {68, 0, 71, 65}),
                   });
 }
 
@@ -143,6 +160,7 @@ std::vector<Test> small_format_tests() {
           {"small_sparse", small_sparse},
           {"small_grouped", small_grouped},
           {"small_named_formats", small_named_formats},
+          {"small_bulk_scales", small_bulk_scales},
           {"small_list", small_list}};
 }
 

@@ -77,9 +77,9 @@ std::vector<Family> dense_families() {
 // Promoted sums take twice the registers, and a lone consumer leaves the tensor cores idle as it adds.
 std::vector<Family> promoting_families() {
   return {
-      {.rows = 16, .slabs = 4, .alone = {8, 16, 24, 48}},
+      {.rows = 16, .slabs = 4, .alone = {8, 16, 24}},
       {.rows = 16, .slabs = 2, .alone = {80, 112}},
-      {.rows = 32, .slabs = 2, .alone = {48, 56, 64, 112}},
+      {.rows = 32, .slabs = 2, .alone = {64, 112}},
       {.rows = 64, .swapped = true, .slabs = 4, .alone = {16, 32}},
       {.rows = 64, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
       {.rows = 64, .swapped = true, .slabs = 2, .join_blocks = 2, .alone = {16, 32, 64}},
@@ -134,11 +134,16 @@ std::vector<Family> decoding_families() {
       {.rows = 128, .slabs = 4, .alone = {16, 32, 64}, .cluster_2x1 = {64}},
       {.rows = 128, .slabs = 4, .join_consumers = 2, .alone = {16, 32}},
       {.rows = 128, .slabs = 4, .join_blocks = 2, .join_consumers = 2, .alone = {16}},
+      {.rows = 192, .slabs = 4, .alone = {64}},
+      {.rows = 192, .slabs = 4, .join_blocks = 2, .alone = {16, 32}},
+      {.rows = 256, .slabs = 4, .alone = {16}},
       {.rows = 256, .slabs = 2, .alone = {16, 32, 64}},
+      {.rows = 64, .slabs = 4, .join_blocks = 2, .alone = {96}},
       {.rows = 64, .slabs = 2, .alone = {128, 160, 192, 256}},
       {.rows = 64, .slabs = 2, .join_consumers = 2, .alone = {96, 128}},
       {.rows = 64, .slabs = 2, .join_blocks = 2, .alone = {128}},
       {.rows = 128, .slabs = 2, .alone = {96, 128, 160, 192}, .cluster_2x1 = {128}},
+      {.rows = 128, .slabs = 2, .join_blocks = 2, .alone = {128}},
       {.rows = 192, .slabs = 2, .alone = {128, 192}},
       {.rows = 128, .slabs = 1, .alone = {64, 128, 256}},
       {.rows = 256, .slabs = 1, .alone = {64, 128}},

@@ -119,6 +119,7 @@ std::string print(const device::sm90::StagedScales& scales) {
                  {"entries", scales.entries},
                  {"run", scales.run},
                  {"element", print(scales.element)},
+                 {"may_be_bulk", scales.may_be_bulk},
                  {"offset_bytes", scales.offset_bytes},
                  {"stage_bytes", scales.stage_bytes}});
 }

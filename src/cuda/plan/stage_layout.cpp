@@ -95,9 +95,10 @@ class StageLayout {
                         .entries = input.halves * extent / run,
                         .run = run,
                         .element = scale.array.element,
+                        .may_be_bulk = run == 1 && may_be_bulk(input, extent),
                         .offset_bytes = 0,
                         .stage_bytes = 0};
-    scales.stage_bytes = round_up(scales.slots * scales.entries * (input.zeros ? 8 : 4), 8);
+    scales.stage_bytes = round_up(scales.slots * scales.entries * (input.zeros ? 8 : 4), device::unit_bytes);
     return scales;
   }
 
@@ -112,6 +113,13 @@ class StageLayout {
     plane.slice_lines = plane.layer_depth / sharers;
     operand.mma_bytes = operand.mma_bytes / 2 * plane.line_bytes;
     operand.descriptor = descriptor_of(plane.line_bytes, plane.box_bytes);
+  }
+
+  // The consumers must be able to use the scales as they are stored, and the tile's lines be consecutive.
+  [[nodiscard]] bool may_be_bulk(const Input& input, int extent) const {
+    return input.depth_scale->array.element == device::Element::float32 && !input.is_decoded() &&
+           !input.gathers_rows && !task_.has_ragged_k() &&
+           (input.halves == 1 || extent % device::warp_threads == 0);
   }
 
   // The longest runs of lines that start with the tile and never cross a block's edge.

@@ -137,10 +137,11 @@ int resident_clusters(const Task& task, const KernelConfig& config) {
   // Blocks spread over every SM there is, so under a limit there must be no more of them than that.
   if (config.blocks_per_sm > 1 && !task.limits_sms()) return task.sms * config.blocks_per_sm;
   // A cluster cannot span GPCs, and their sizes are uneven: only 120 of an H200's 132 SMs form groups of
-  // four.
-  const int sms =
-      config.cluster_blocks() > 2 ? std::min(task.sms, divide_up(task.hardware.sm_count * 10, 11)) : task.sms;
-  return sms / config.cluster_blocks();
+  // four, and fewer form groups of three.
+  const int blocks = config.cluster_blocks();
+  const int all = task.hardware.sm_count;
+  const int usable = blocks <= 2 ? all : blocks % 4 == 0 ? divide_up(all * 10, 11) : divide_up(all * 6, 7);
+  return std::min(task.sms, usable) / blocks;
 }
 
 std::int64_t tile_count(const Task& task, const KernelConfig& config, const ResultAxes& panel) {

@@ -45,7 +45,7 @@ struct Typical {
 // For each wgmma, as the disassembly shows.
 double decoding_instructions(const device::Decoding& decoding) {
   using device::Code;
-  if (decoding.code == Code::float8_e4m3fn || decoding.code == Code::float8_e5m2) return 29;
+  if (decoding.is_float8()) return 29;
   if (decoding.code == Code::float4_e2m1fn) return 19;
   return decoding.has_zeros || decoding.result == device::Element::float16 ? 15 : 11;
 }
@@ -72,7 +72,9 @@ void count_slab(const Task& task, const Constants& kernel, double slabs, Workloa
     if (!plane.mn_major && plane.line_bytes < slab_depth_bytes)
       work.short_lines += layers * plane.slice_lines;
   }
-  work.scales = (kernel.left_scales.stage_bytes + kernel.right_scales.stage_bytes) / 4.0 / slabs;
+  for (const device::sm90::StagedScales& scales : {kernel.left_scales, kernel.right_scales}) {
+    if (!scales.may_be_bulk || task.has_strips()) work.scales += scales.stage_bytes / 4.0 / slabs;
+  }
 
   work.promotes = kernel.scratch_sets > 0;
   if (work.promotes) {

@@ -18,7 +18,7 @@ struct Workload {
   double cold_lines = 0;
   double narrow_lines = 0;
   double short_lines = 0;  // Of codes, kept values or positions: less than 128 bytes.
-  double scales = 0;
+  double scales = 0;       // That go through the loaders' registers.
   // What one warp of every consumer does to decode and to promote, and how often each waits for its wgmmas.
   double instructions = 0;
   double exposed_instructions = 0;  // Of one consumer, with none of its own wgmmas in flight.

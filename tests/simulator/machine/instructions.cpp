@@ -230,6 +230,21 @@ void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, 
   multicast_box(destination, map, at, barrier, 1U << this_block().rank, l2_policy);
 }
 
+void load_bytes(uint32 destination, const void* source, uint32 bytes, uint32 barrier) {
+  const auto address = reinterpret_cast<std::uintptr_t>(source);
+  if ((address | destination | bytes) % chunk_bytes != 0) fault("a bulk copy is misaligned");
+  global_memory().check(address, bytes);
+  Block& block = this_block();
+  const uint32 first = local(destination);
+  for (uint32 offset = 0; offset < bytes; offset += chunk_bytes) block.shared.begin_load(first + offset);
+  block.cluster.loads.push_back({"a bulk copy", &block, [=, &block, at = local(barrier)] {
+                                   for (uint32 offset = 0; offset < bytes; offset += chunk_bytes)
+                                     std::memcpy(block.shared.finish_load(first + offset),
+                                                 static_cast<const std::byte*>(source) + offset, chunk_bytes);
+                                   block.shared.barrier(at).receive(bytes);
+                                 }});
+}
+
 // Each block's copy lands on its own.
 void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
                    uint32 ranks, uint64 /*l2_policy*/) {

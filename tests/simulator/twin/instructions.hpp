@@ -101,6 +101,7 @@ void store_matrices(uint32 address, const uint32* pairs, int count, bool transpo
 void check_map(const device::TensorMap& map);
 void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
               uint64 l2_policy = 0);
+void load_bytes(uint32 destination, const void* source, uint32 bytes, uint32 barrier);
 void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
                    uint32 ranks, uint64 l2_policy = 0);
 void store_box(const device::TensorMap& map, Coordinates at, uint32 source);

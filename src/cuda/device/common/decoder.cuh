@@ -5,10 +5,9 @@
 // the pace. So codes are converted by logic, two at a time:
 //
 // - The low byte of a bfloat16 counts multiples of 2^-133, so a masked code is already a number. The scale
-// makes up
-//   for all but 2^-32 of that, which keeps it finite, and the sums make up for the rest.
+//   makes up for all but 2^-32 of that, which keeps it finite, and the sums make up for the rest.
 // - float16 has too little range for that. There a code goes into the low bits of 1024, which is then taken
-// away.
+//   away.
 // - FP8 goes through float32, which keeps its NaN and the scale's precision.
 #pragma once
 
@@ -19,8 +18,7 @@ namespace tilemul::device {
 template <Decoding decoding>
 class Decoder {
   static constexpr Element result = decoding.result;
-  static constexpr bool is_float8 =
-      decoding.code == Code::float8_e4m3fn || decoding.code == Code::float8_e5m2;
+  static constexpr bool is_float8 = decoding.is_float8();
   static constexpr bool is_float4 = decoding.code == Code::float4_e2m1fn;
   static constexpr bool is_tiny = result == Element::bfloat16 && !is_float8;
 

@@ -57,6 +57,7 @@ struct Decoding {
   Element result;
 
   constexpr int bits() const { return code == Code::unsigned4 || code == Code::float4_e2m1fn ? 4 : 8; }
+  constexpr bool is_float8() const { return code == Code::float8_e4m3fn || code == Code::float8_e5m2; }
   constexpr bool operator==(const Decoding&) const = default;
 };
 

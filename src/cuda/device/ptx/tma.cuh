@@ -46,6 +46,15 @@ __forceinline__ void multicast_box(uint32 destination, const TensorMap& map, Coo
       : "memory");
 }
 
+// Takes no map. Both addresses and the size need only be multiples of 16 bytes.
+__forceinline__ void load_bytes(uint32 destination, const void* source, uint32 bytes, uint32 barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+          destination),
+      "l"(source), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
 // Each thread that wrote shared memory calls this before the barrier that precedes store_box().
 __forceinline__ void fence_shared_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

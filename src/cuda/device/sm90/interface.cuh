@@ -62,6 +62,7 @@ struct StagedScales {
   int entries;
   int run;  // How many lines share an entry.
   Element element;
+  bool may_be_bulk;  // Whether the copy engine could take them, if their strides allow.
   int offset_bytes;
   int stage_bytes;
 };

@@ -4,97 +4,9 @@
 // Each loader serves every third step, and so has three steps' time for its loads.
 #pragma once
 
-#include "cuda/device/common/decoder.cuh"
-#include "cuda/device/common/epilogue.cuh"
-#include "cuda/device/sm90/ring.cuh"
+#include "cuda/device/sm90/scale_copy.cuh"
 
 namespace tilemul::device::sm90 {
-
-template <StagedScales scales>
-__forceinline__ uint32 address_of_scale(uint32 stage, uint32 slot, uint32 entry, bool of_zero = false) {
-  return ptx::shared_base() + scales.offset_bytes + stage * scales.stage_bytes +
-         (((of_zero ? scales.slots : 0) + slot) * scales.entries + entry) * 4;
-}
-
-// One operand's scales for one tile, on their way from global to shared memory. Whatever a loader computes
-// holds up the consumer on its scheduler, so each line's address is worked out once for the tile.
-template <Constants kernel, bool is_right>
-class ScaleCopy {
- public:
-  // What lies beyond an edge gets the last scale, so that nothing outside the array is read.
-  __forceinline__ ScaleCopy(const Params& params, Position origin)
-      : source_(is_right ? params.right_scales : params.left_scales) {
-    constexpr int extent = is_right ? kernel.tiling().columns : kernel.tiling().rows;
-#pragma unroll
-    for (int i = 0; i < lane_entries; ++i) {
-      const int32 place =
-          least(i * warp_threads + static_cast<int32>(lane_index()), scales.entries - 1) * scales.run;
-      const bool up = scales.entries * scales.run > extent && place >= extent;
-      int32 line = least((is_right ? origin.column : origin.row) + place - (up ? extent : 0),
-                         (is_right ? origin.end_column : origin.end_row) - 1);
-      if constexpr (is_right == kernel.swapped) line = source_row<kernel.formula>(params.epilogue, line);
-      first_scales_[i] = ptx::opaque(factors_of<T>(source_.scales, origin, line, up));
-      if constexpr (has_zeros)
-        first_zeros_[i] = ptx::opaque(factors_of<uint8>(params.zeros, origin, line, up));
-    }
-  }
-
-  __forceinline__ void fetch(const Params& params, uint32 step) {
-#pragma unroll
-    for (int slot = 0; slot < scales.slots; ++slot) {
-      const uint32 k = step * kernel.dealing.step_depth + slot * scales.slot_depth;
-      const uint32 block = least(source_.block_depth.quotient(k), source_.last_block);
-      const int64 scale_bytes = ptx::opaque(block * (source_.scales.depth_stride * int64{sizeof(T)}));
-#pragma unroll
-      for (int i = 0; i < lane_entries; ++i) {
-        const auto* const scale = reinterpret_cast<const uint8*>(first_scales_[i]) + scale_bytes;
-        scales_[slot][i] = ptx::load_global(reinterpret_cast<const T*>(scale));
-        if constexpr (has_zeros)
-          zeros_[slot][i] = ptx::load_global(first_zeros_[i] + block * params.zeros.depth_stride);
-      }
-    }
-  }
-
-  // `depth` is what was left of K as the step began. Past a group's end, its scales may hold anything.
-  __forceinline__ void store(uint32 stage, int32 depth) const {
-#pragma unroll
-    for (int i = 0; i < lane_entries; ++i) {
-      const uint32 entry = i * warp_threads + lane_index();
-      if (scales.entries % warp_threads != 0 && entry >= scales.entries) break;
-#pragma unroll
-      for (int slot = 0; slot < scales.slots; ++slot) {
-        const bool unused = kernel.dealing.ragged == Ragged::depth && slot * scales.slot_depth >= depth;
-        ptx::store_shared(address_of_scale<scales>(stage, slot, entry),
-                          unused ? 0 : word_of(scales_[slot][i]));
-        if constexpr (has_zeros) {
-          ptx::store_shared(address_of_scale<scales>(stage, slot, entry, true),
-                            Decoder<kernel.decoding>::zero_word(zeros_[slot][i]));
-        }
-      }
-    }
-  }
-
- private:
-  static constexpr StagedScales scales = is_right ? kernel.right_scales : kernel.left_scales;
-  static constexpr bool has_zeros = !is_right && kernel.decoding.has_zeros;
-  static constexpr int lane_entries = (scales.entries + warp_threads - 1) / warp_threads;
-  using T = BitsOf<scales.element>;
-
-  static __forceinline__ uint32 word_of(T bits) {
-    const float scale = widen<scales.element, float>(bits);
-    if constexpr (kernel.feed == Feed::decoded) {
-      return Decoder<kernel.decoding>::scale_word(scale);
-    } else {
-      return ptx::bits_of(scale);
-    }
-  }
-
-  const DepthScales& source_;
-  const T* first_scales_[greatest(lane_entries, 1)];
-  const uint8* first_zeros_[greatest(lane_entries, 1)];
-  T scales_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
-  uint8 zeros_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
-};
 
 // The rows of `a` that a tile takes through the index. Eight neighbouring lanes copy each line.
 template <Constants kernel>
@@ -180,10 +92,11 @@ __forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loade
       ring.wait_until_empty();
       gather.copy(params, step, ring);
       const int32 depth = work.depth - static_cast<int32>(step) * kernel.dealing.step_depth;
-      left.store(ring.stage(), depth);
-      right.store(ring.stage(), depth);
+      left.store(ring, step, depth);
+      right.store(ring, step, depth);
       ptx::sync_warp();
-      if (lane_index() == 0) ptx::arrive(ring.full());
+      if (lane_index() == 0)
+        ptx::arrive_expecting(ring.full(), left.arriving_bytes() + right.arriving_bytes());
     }
   }
 }

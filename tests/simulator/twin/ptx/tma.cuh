@@ -8,6 +8,7 @@ namespace tilemul::device::ptx {
 using simulator::Coordinates;
 using simulator::instructions::commit_stores;
 using simulator::instructions::load_box;
+using simulator::instructions::load_bytes;
 using simulator::instructions::multicast_box;
 using simulator::instructions::store_box;
 
