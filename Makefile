@@ -4,6 +4,7 @@
 #   make test          the C++ and Python tests
 #   make gpu           build, test and run every benchmark on a GPU machine, each step under a time limit
 #   make test-aarch64  the NEON kernels' tests, cross-compiled and run under qemu
+#   make check-xe      the Intel GPU kernels, compiled with ocloc and checked for dpas and spills
 #   make lint          clang-format, ruff, mypy and clang-tidy
 #   make build         the library, the tests and the Python package, in build/release
 #   make clean         remove build/ and .venv/
@@ -25,7 +26,7 @@ ctest = $(in_environment) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-
 pytest = $(in_environment) python -m pytest -q
 tilemul = $(in_environment) python -m tilemul
 
-.PHONY: run test test-aarch64 gpu lint build configure install-for-run install-for-test install-for-lint clean
+.PHONY: run test test-aarch64 check-xe gpu lint build configure install-for-run install-for-test install-for-lint clean
 .NOTPARALLEL:
 
 run: install-for-run
@@ -40,6 +41,10 @@ test: build
 
 test-aarch64:
 	tests/unit/cpu/aarch64.sh
+
+check-xe: configure
+	$(compile) --target tilemul_xpu_programs
+	$(python) scripts/check_xe.py --jobs $(JOBS) $(BUILD)/tests/xpu/tilemul_xpu_programs
 
 # A step that fails does not keep the later ones from running.
 gpu: install-for-test

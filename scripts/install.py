@@ -20,6 +20,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
+POCL = ROOT / "build" / "opencl"  # Where tests/xpu looks for it.
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 GROUPS = PROJECT["dependency-groups"]
 COMPILER = os.environ.get("CXX", "c++").split()
@@ -103,6 +104,23 @@ def install_system_packages(packages: list[str]) -> None:
     run(*apt, "install", "--yes", "--no-install-recommends", *packages)
 
 
+def install_pocl(required: bool) -> None:
+    """The OpenCL runtime of the xpu tests. Debian 12's lacks sub-groups, so it comes from conda-forge."""
+    if (POCL / "etc/OpenCL/vendors/pocl.icd").exists():
+        return
+    problem = "there is no micromamba, mamba or conda to install PoCL with"
+    if conda := next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None):
+        command = [conda, "create", "--yes", "--quiet", "--prefix", str(POCL)]
+        command += ["--override-channels", "--channel", "conda-forge", "pocl-cpu>=7.1,<8"]
+        print("+", *command, flush=True)
+        if subprocess.run(command).returncode == 0:
+            return
+        problem = "PoCL could not be installed"
+    if required:
+        sys.exit(f"The xpu tests cannot run: {problem}")
+    print(f"The xpu tests that this machine's own OpenCL cannot run will be skipped: {problem}")
+
+
 def run(*command: str | Path) -> None:
     print("+", *command, flush=True)
     if status := subprocess.run(command).returncode:
@@ -126,7 +144,7 @@ def continue_in_venv() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("purposes", nargs="+", choices=["run", "blas-testers", *GROUPS])
+    parser.add_argument("purposes", nargs="+", choices=["run", "blas-testers", "opencl", *GROUPS])
     purposes = set(parser.parse_args().purposes)
     continue_in_venv()
     if packages := missing_system_packages(purposes):
@@ -136,6 +154,8 @@ def main() -> None:
             make_venv()
             continue_in_venv()
         run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
+    if purposes & {"test", "opencl"}:
+        install_pocl(required="opencl" in purposes)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,14 @@ struct Version {
   std::uint32_t minor;
 };
 
-enum class Memory : std::int32_t { unset = 0, host = 1, cuda = 2, cuda_pinned_host = 3, cuda_managed = 13 };
+enum class Memory : std::int32_t {
+  unset = 0,
+  host = 1,
+  cuda = 2,
+  cuda_pinned_host = 3,
+  cuda_managed = 13,
+  one_api = 14
+};
 enum class NumberKind : std::uint8_t {
   signed_integer = 0,
   unsigned_integer = 1,

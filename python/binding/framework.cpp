@@ -117,6 +117,11 @@ MutableView to_view(const dlpack::Tensor& tensor, Argument array, std::optional<
     fail(ErrorCode::invalid_type, array.name, " has dtype ", attribute_text(array.value, "dtype"),
          "; convert it to float64, float32, float16, bfloat16, float8_e4m3fn, float8_e5m2 or int8");
   }
+  if (tensor.memory == dlpack::Memory::one_api) {
+    fail(ErrorCode::unsupported, array.name,
+         " is a torch.xpu tensor or another oneAPI array, and tilemul reaches Intel GPUs only from C++; "
+         "move it to the CPU or an NVIDIA GPU");
+  }
   const std::optional<Device> device = dlpack::device_of(tensor);
   if (!device) {
     fail(ErrorCode::unsupported, array.name, " is on ", attribute_text(array.value, "device"),

@@ -2,7 +2,7 @@
 set(cases
   cases/epilogues.cpp cases/extremes.cpp cases/formats.cpp cases/grouped.cpp cases/kernels.cpp cases/lists.cpp
   cases/packed.cpp cases/random.cpp cases/reproducibility.cpp cases/scaled.cpp cases/shapes.cpp cases/small.cpp
-  cases/small_formats.cpp cases/small_portable.cpp cases/sparse.cpp cases/vendor.cpp)
+  cases/small_formats.cpp cases/small_portable.cpp cases/sparse.cpp cases/vendor.cpp cases/xe.cpp)
 add_library(tilemul_conformance_cases STATIC
   ${cases}
   harness/baseline.cpp

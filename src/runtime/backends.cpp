@@ -4,12 +4,14 @@
 
 #include <vector>
 
+#include "core/device_kinds.hpp"
 #include "core/text.hpp"
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
 #include "runtime/list.hpp"
 #include "runtime/plan_cache.hpp"
 #include "runtime/selection.hpp"
+#include "xpu/backend.hpp"
 
 namespace tilemul {
 namespace {
@@ -19,7 +21,10 @@ Backend*& slot_for(DeviceKind kind) {
     static Backend* gpu = cuda::make_backend().release();
     return gpu;
   }
-  if (kind != DeviceKind::cpu) fail(ErrorCode::unavailable, "there is no back end for ", name(Device{kind}));
+  if (kind == DeviceKind::xpu) {
+    static Backend* gpu = xpu::make_backend().release();
+    return gpu;
+  }
   static Backend* host = cpu::make_backend().release();
   return host;
 }
@@ -51,7 +56,7 @@ std::string model_name(Device device) { return runtime::backend_for(device.kind)
 
 std::vector<Device> available_devices() {
   std::vector<Device> devices;
-  for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::cpu}) {
+  for (const DeviceKind kind : device_kinds) {
     if (!runtime::is_allowed(kind, *current_settings(kind))) continue;
     for (const Device device : runtime::backend_for(kind).devices()) devices.push_back(device);
   }

@@ -1,5 +1,7 @@
 """A wrong argument raises an error that names it, before anything is written."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -96,6 +98,21 @@ def test_devices_do_not_mix(misplaced):
     }
     with pytest.raises(ValueError, match=f"{misplaced} is on device cpu but a is on cuda:0"):
         tm.matmul(**arguments)
+
+
+def test_intel_gpu_arrays_are_refused_by_name():
+    class OnIntelGpu(np.ndarray):
+        """Exports what a torch.xpu tensor does: DLPack's device type kDLOneAPI."""
+
+        def __dlpack__(self, **_):
+            capsule = super().__dlpack__()
+            contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            tensor = contents(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+            ctypes.c_int32.from_address(tensor + ctypes.sizeof(ctypes.c_void_p)).value = 14
+            return capsule
+
+    with pytest.raises(NotImplementedError, match=r"b is a torch\.xpu tensor.*only from C\+\+"):
+        tm.matmul(A, B.view(OnIntelGpu))
 
 
 @on("torch-cuda")

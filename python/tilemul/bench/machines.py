@@ -163,6 +163,10 @@ def open_machine(device: str | None, threads: int | None = None) -> Machine:
         device = next(iter(models)) if find_spec("torch") else "cpu"
     elif device == "cuda":
         device = "cuda:0"
+    if device.startswith("xpu"):
+        raise ValueError(
+            "the benchmark makes its arrays in Python, which cannot reach xpu; choose cpu or cuda"
+        )
     if device not in models:
         raise ValueError(f"tilemul cannot use the device {device!r} here; choose from {', '.join(models)}")
     if device == "cpu":

@@ -22,7 +22,7 @@ def _print_surroundings(device: str) -> None:
     print(f"tilemul {tm.__version__}, Python {platform.python_version()}, {platform.platform()}")
     print(f"{device}: {tm.devices()[device]}")
     driver = Path("/proc/driver/nvidia/version")
-    if device != "cpu" and driver.is_file():
+    if device.startswith("cuda") and driver.is_file():
         print(driver.read_text().partition("\n")[0])
     print(textwrap.indent(str(tm.config), "  "), end="\n\n", flush=True)
 
@@ -64,7 +64,7 @@ def _report(verification: _native.Verification, tests: list[str]) -> bool:
 
 
 def verify(
-    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the fastest.")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda[:N] or xpu[:N]. Default: the first.")] = None,
     only: Annotated[
         list[str] | None,
         typer.Option(help="A test's name, or a pattern such as 'packed_*'; may be repeated."),
@@ -76,7 +76,7 @@ def verify(
 ) -> None:
     """Check tilemul's results on this machine, and print a report to paste into a bug."""
     devices = list(tm.devices())
-    name = devices[0] if device is None else "cuda:0" if device == "cuda" else device
+    name = devices[0] if device is None else f"{device}:0" if device in ("cuda", "xpu") else device
     if name not in devices:
         raise typer.BadParameter(f"{device!r} is not one of {', '.join(devices)}", param_hint="--device")
     with tempfile.TemporaryDirectory() as cache, closing(_native.Verification(name, workers)) as verification:
@@ -86,10 +86,11 @@ def verify(
             return
         _print_surroundings(name)
         # The suite's kernels would crowd the user's out of the cache. A patch would miss its threads.
-        tm.config.cuda.cache_dir = cache
+        settings = tm.config.xpu if name.startswith("xpu") else tm.config.cuda
+        settings.cache_dir = cache
         try:
             succeeded = _report(verification, tests)
         finally:
-            del tm.config.cuda.cache_dir
+            del settings.cache_dir
     if not succeeded:
         raise typer.Exit(1)

@@ -232,7 +232,8 @@ void grouped_bad_indices(Exam& exam) {
       Call call = trial.call();
       if (spoil != nullptr) spoil(call);
       exam.expect_contained(trial, call);
-      const config::Patch checking("check_indices", !exam.on_cpu(), config::Scope::cuda);
+      const config::Patch checking(
+          {{"check_indices", true, config::Scope::cuda}, {"check_indices", true, config::Scope::xpu}});
       exam.expect_refused(trial, call,
                           spec.wild_indices       ? "rows"
                           : spec.has_form(masked) ? "counts"

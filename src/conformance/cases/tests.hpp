@@ -34,6 +34,7 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> list_tests();
 [[nodiscard]] std::vector<Test> random_tests();
 [[nodiscard]] std::vector<Test> vendor_tests();
+[[nodiscard]] std::vector<Test> xe_tests();
 
 // Every input dtype that the target serves.
 [[nodiscard]] inline std::vector<DType> all_dtypes(const Exam& exam) {

@@ -61,8 +61,10 @@ void Exam::spawn(std::function<void()> job) {
   });
 }
 
-// Where Hopper's kernels are absent or not allowed, a case that names one takes the planner's choice.
+// Where Hopper's kernels are absent or not allowed, a case that names one takes the planner's choice. So does
+// one that names any of NVIDIA's on another maker's GPU.
 Case Exam::without_foreign_kernel(Case spec) const {
+  if (target_.device.kind != DeviceKind::cuda && spec.kernel.starts_with("sm")) spec.kernel.clear();
   constexpr std::string_view hopper = "sm90_";
   if (spec.kernel.starts_with(hopper) && !candidates_for(target_, {}).front().starts_with(hopper))
     spec.kernel.clear();

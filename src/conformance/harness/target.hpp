@@ -18,6 +18,7 @@ struct Target {
   Device device;
   std::string isa = "auto";  // The `cpu.isa` setting.
   Effort effort = Effort::full;
+  bool denies_matrix_engine = false;  // On xpu: only the plain kernel is chosen.
   // Why this machine cannot run it, if so. Its tests are then left out, and counted aloud.
   std::string absence{};
 };

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <future>
 
+#include "core/device_kinds.hpp"
 #include "core/text.hpp"
 #include "reference/expand.hpp"
 
@@ -54,9 +55,11 @@ class Faults {
 
 std::vector<config::Change> settings_for(const Target& target, std::int64_t max_sms) {
   using config::Scope;
-  std::vector<config::Change> changes{{"isa", target.isa, Scope::cpu}, {"max_sms", max_sms, Scope::cuda}};
+  std::vector<config::Change> changes{{"isa", target.isa, Scope::cpu}};
+  for (const Scope scope : {Scope::cuda, Scope::xpu}) changes.push_back({"max_sms", max_sms, scope});
   // Tuning would take far longer than the cases, and fill the user's table with their shapes.
-  for (const Scope scope : {Scope::cpu, Scope::cuda}) changes.push_back({"autotune", false, scope});
+  changes.push_back({"autotune", false, scope_of(target.device.kind)});
+  if (target.denies_matrix_engine) changes.push_back({"deny", "xe_*", Scope::xpu});
   if (max_sms != 0) changes.push_back({"num_threads", max_sms, Scope::cpu});
   return changes;
 }

@@ -1,0 +1,14 @@
+tilemul_embed(xpu device/*.cl device/*.h)
+
+target_sources(
+  tilemul
+  PRIVATE backend.cpp
+          context.cpp
+          engine.cpp
+          executable.cpp
+          kernel_store.cpp
+          memory.cpp
+          opencl.cpp
+          planner.cpp
+          program.cpp
+          shape.cpp)

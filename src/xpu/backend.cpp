@@ -1,0 +1,72 @@
+// The xpu back end: joins the planner, the kernel store and the launch code.
+#include "xpu/backend.hpp"
+
+#include <algorithm>
+
+#include "xpu/engine.hpp"
+#include "xpu/executable.hpp"
+#include "xpu/memory.hpp"
+#include "xpu/planner.hpp"
+
+namespace tilemul::xpu {
+namespace {
+
+class XpuBackend final : public Backend {
+ public:
+  explicit XpuBackend(std::string built_ins) : built_ins_(std::move(built_ins)) {}
+
+  std::vector<Device> devices() override { return listed_devices(*current_settings(DeviceKind::xpu)); }
+  std::string model_name(Device device) override { return hardware_of(device).model; }
+
+  Ranking rank(const Request& request, Search /*search*/) override {
+    return rank_tilings(request, hardware(request.problem.device));
+  }
+
+  // The plain kernel is always built, for the runs whose pointers block loads refuse.
+  std::unique_ptr<Executable> build(const Request& request, std::string_view kernel) override {
+    const Tiling& tiling = *std::ranges::find(tilings, find(request, kernel).kernel, &Tiling::name);
+    const Device device = request.problem.device;
+    const Hardware gpu = hardware(device);
+    const EngineFit fit = fit_engine(request);
+    const auto launch = [&](const Tiling& tiles, std::optional<EngineInputs> inputs) {
+      const Program program = program_for(gpu, tiles, sums_of(fit.shape), inputs, built_ins_);
+      return Launch{&store_.get(device, program, request.settings),
+                    static_cast<std::size_t>(work_groups(request, gpu, tiles)),
+                    static_cast<std::size_t>(tiles.work_items())};
+    };
+    return make_executable(context_of(device), fit.shape, launch(plain_tiling, std::nullopt),
+                           tiling.uses_engine ? std::optional(launch(tiling, fit.inputs)) : std::nullopt);
+  }
+
+  void* allocate(Device device, std::size_t bytes, Stream /*stream*/) override {
+    return xpu::allocate(context_of(device), bytes);
+  }
+
+  void release(Device /*device*/, void* memory, Stream /*stream*/) noexcept override { xpu::release(memory); }
+
+  void copy(Device device, void* to, const void* from, std::size_t bytes) override {
+    xpu::copy(context_of(device), to, from, bytes);
+  }
+
+  void wait(Device device, Stream stream) override {
+    check(opencl().finish(context_of(device).queue_for(stream)), "waiting for a queue");
+  }
+
+ private:
+  [[nodiscard]] Hardware hardware(Device device) const {
+    Hardware found = hardware_of(device);
+    found.has_engine = found.has_engine || !built_ins_.empty();
+    return found;
+  }
+
+  std::string built_ins_;
+  KernelStore store_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(std::string built_ins) {
+  return std::make_unique<XpuBackend>(std::move(built_ins));
+}
+
+}  // namespace tilemul::xpu

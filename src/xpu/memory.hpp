@@ -1,0 +1,27 @@
+// Views hold addresses, but a cl_mem has none. So each buffer, ours or a user's, is given a range of the
+// process's addresses that nothing else can have, and a launch turns addresses back into buffers. Any other
+// address is taken for a USM or SVM pointer.
+#pragma once
+
+#include <cstddef>
+
+#include "xpu/context.hpp"
+
+namespace tilemul::xpu {
+
+struct Place {
+  Handle buffer = nullptr;  // Null if the address is in none.
+  std::size_t offset_bytes = 0;
+};
+
+[[nodiscard]] Place place_of(const void* address);
+
+[[nodiscard]] void* allocate(const Context& context, std::size_t bytes);
+
+// OpenCL keeps the memory until the commands that use it have finished.
+void release(void* address) noexcept;
+
+// Either side may be host memory. Returns when the copy is done.
+void copy(const Context& context, void* to, const void* from, std::size_t bytes);
+
+}  // namespace tilemul::xpu

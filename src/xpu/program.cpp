@@ -1,0 +1,65 @@
+// A program is a few constants, and then the files of device/. Only numbers are printed, never a user's text.
+#include "xpu/program.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "xpu/shape.hpp"
+
+namespace tilemul::xpu {
+namespace {
+
+std::string define(std::string_view macro, int value) { return concat("#define ", macro, ' ', value, '\n'); }
+
+// The directive makes a compiler's log name the file.
+std::string text_of(std::string_view file) {
+  const std::string name = concat("xpu/device/", file);
+  return concat("#line 1 \"", name, "\"\n",
+                std::ranges::find(device_sources(), name, &jit::SourceFile::name)->text);
+}
+
+// The engine has no FP8, and bfloat16 holds both kinds exactly.
+std::string engine_constants(const Tiling& tiling, const EngineInputs& inputs) {
+  const bool is_float8 = inputs.a == device::type_float8_e4m3fn || inputs.a == device::type_float8_e5m2;
+  const device::Type engine = is_float8 ? device::type_bfloat16 : inputs.a;
+  return concat(define("SUB_GROUP_ROWS", tiling.sub_group_rows()),
+                define("SUB_GROUP_COLUMNS", Tiling::sub_group_columns), define("ENGINE_TYPE", engine),
+                define("ENGINE_BITS", bits_in(engine)), define("A_TYPE", inputs.a),
+                define("A_BITS", bits_in(inputs.a)), define("B_TYPE", inputs.b),
+                define("B_BITS", bits_in(inputs.b)),
+                define("B_COLUMNS_ADJOIN", inputs.b_columns_adjoin ? 1 : 0));
+}
+
+}  // namespace
+
+int bits_in(device::Type type) {
+  return type >= device::type_uint4 ? 4 : 8 * size_bytes(static_cast<DType>(type));
+}
+
+Sums sums_of(const device::Shape& shape) {
+  if (shape.operands[device::side_a].type == device::type_float64) return Sums::float64;
+  const auto is_whole = [&](int side) {
+    return shape.operands[side].type == device::type_int8 && !has(shape, part_of(side, device::part_scale));
+  };
+  return is_whole(device::side_a) && is_whole(device::side_b) ? Sums::int64 : Sums::float32;
+}
+
+Program program_for(const Hardware& hardware, const Tiling& tiling, Sums sums,
+                    std::optional<EngineInputs> inputs, std::string_view built_ins) {
+  std::string source = concat(define("TILE_ROWS", tiling.rows), define("TILE_COLUMNS", tiling.columns),
+                              define("WORK_ITEMS", tiling.work_items()));
+  if (sums != Sums::float32) source += define(sums == Sums::float64 ? "SUMS_IN_FLOAT64" : "SUMS_IN_INT64", 1);
+  if (inputs) source += concat(engine_constants(tiling, *inputs), built_ins);
+  for (const char* file : {"interface.h", "numbers.cl", "arrays.cl", "operands.cl", "scheduler.cl"})
+    source += text_of(file);
+  source += inputs ? text_of("xe_fragments.cl") + text_of("xe.cl") : text_of("plain.cl");
+  source += text_of("epilogue.cl") + text_of("kernel.cl");
+
+  std::string options = inputs ? "-cl-std=CL3.0" : "-cl-std=CL1.2";
+  // Otherwise Intel's compiler takes every offset into a buffer to fit 32 bits.
+  if (hardware.is_intel_gpu) options += " -cl-intel-greater-than-4GB-buffer-required";
+  if (hardware.is_intel_gpu && hardware.has_engine) options += " -cl-intel-256-GRF-per-thread";
+  return {source, options};
+}
+
+}  // namespace tilemul::xpu

@@ -1,0 +1,62 @@
+// The kernels by name, and the source of each one's programs. Nothing here calls OpenCL.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "jit/source_file.hpp"
+#include "xpu/device/interface.h"
+#include "xpu/hardware.hpp"
+
+namespace tilemul::xpu {
+
+// Every file under src/xpu/device, embedded at build time.
+[[nodiscard]] std::span<const jit::SourceFile> device_sources();
+
+struct Tiling {
+  std::string_view name;
+  bool uses_engine;
+  int rows;
+  int columns;
+
+  // Of the matrix engine's method. Thirty-two rows by 32 columns need the large register file.
+  static constexpr int sub_group_columns = 32;
+  [[nodiscard]] constexpr int sub_group_rows() const { return rows < 32 ? rows : 32; }
+
+  [[nodiscard]] constexpr int work_items() const {
+    return uses_engine ? 16 * (rows / sub_group_rows()) * (columns / sub_group_columns) : 256;
+  }
+};
+
+// Within a method, the largest comes first.
+inline constexpr std::array tilings{Tiling{"xe_128x128", true, 128, 128}, Tiling{"xe_32x64", true, 32, 64},
+                                    Tiling{"xe_8x64", true, 8, 64}, Tiling{"plain_64x64", false, 64, 64}};
+inline constexpr const Tiling& plain_tiling = tilings.back();
+
+enum class Sums : std::uint8_t { float32, float64, int64 };
+
+[[nodiscard]] Sums sums_of(const device::Shape& shape);
+
+// What the matrix engine's method is compiled for.
+struct EngineInputs {
+  device::Type a;
+  device::Type b;
+  bool b_columns_adjoin;  // Otherwise its K is contiguous.
+};
+
+[[nodiscard]] int bits_in(device::Type type);
+
+struct Program {
+  std::string source;
+  std::string options;
+};
+
+// `inputs` are given for the matrix engine's method. `built_ins` is source that stands in for Intel's.
+[[nodiscard]] Program program_for(const Hardware& hardware, const Tiling& tiling, Sums sums,
+                                  std::optional<EngineInputs> inputs = {}, std::string_view built_ins = {});
+
+}  // namespace tilemul::xpu

@@ -1,0 +1,66 @@
+// Writes every program that an Intel GPU with a matrix engine can be given into a folder, as <name>.cl and
+// <name>.options, for scripts/check_xe.py.
+#include <cstdio>
+#include <fstream>
+#include <vector>
+
+#include "core/text.hpp"
+#include "xpu/program.hpp"
+
+namespace tilemul::xpu {
+namespace {
+
+using enum device::Type;
+
+std::string_view name_of(device::Type type) {
+  return type == type_uint4 ? "int4" : name(static_cast<DType>(type));
+}
+
+std::vector<EngineInputs> engine_inputs() {
+  std::vector<EngineInputs> all;
+  const auto add = [&](device::Type a, std::initializer_list<device::Type> choices) {
+    for (const device::Type b : choices) {
+      all.push_back({a, b, false});
+      if (b != type_uint4) all.push_back({a, b, true});
+    }
+  };
+  for (const device::Type a : {type_bfloat16, type_float16})
+    add(a, {a, type_float8_e4m3fn, type_float8_e5m2, type_int8, type_uint4});
+  for (const device::Type a : {type_float8_e4m3fn, type_float8_e5m2})
+    add(a, {type_float8_e4m3fn, type_float8_e5m2});
+  add(type_int8, {type_int8});
+  return all;
+}
+
+void write_programs(const std::string& folder) {
+  const auto write = [&](const std::string& name, const Tiling& tiling, Sums sums,
+                         std::optional<EngineInputs> inputs) {
+    const Program program = program_for({.is_intel_gpu = true, .has_engine = true}, tiling, sums, inputs);
+    const std::string path = concat(folder, '/', tiling.name, '_', name);
+    std::ofstream(path + ".cl") << program.source;
+    std::ofstream(path + ".options") << program.options;
+  };
+  write("float32", plain_tiling, Sums::float32, {});
+  write("float64", plain_tiling, Sums::float64, {});
+  write("int64", plain_tiling, Sums::int64, {});
+  for (const Tiling& tiling : tilings) {
+    if (!tiling.uses_engine) continue;
+    for (const EngineInputs& inputs : engine_inputs()) {
+      const std::string name =
+          concat(name_of(inputs.a), '_', name_of(inputs.b), inputs.b_columns_adjoin ? "_nn" : "_nt");
+      write(name, tiling, Sums::float32, inputs);
+      if (inputs.a == type_int8) write(name + "_exact", tiling, Sums::int64, inputs);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tilemul::xpu
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::fputs("usage: tilemul_xpu_programs FOLDER\n", stderr);
+    return 2;
+  }
+  tilemul::xpu::write_programs(argv[1]);
+}
