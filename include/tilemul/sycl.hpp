@@ -26,9 +26,9 @@ class SyclQueue {
       throw Error(ErrorCode::invalid_argument,
                   "queue runs its commands out of order; make it with sycl::property::queue::in_order");
     }
-    native_ = sycl::get_native<sycl::backend::opencl>(queue_);
-    clReleaseCommandQueue(native_);  // queue_ keeps it alive.
-    device_ = attach(native_);
+    cl_command_queue native = sycl::get_native<sycl::backend::opencl>(queue_);
+    clReleaseCommandQueue(native);  // queue_ keeps it alive.
+    device_ = attach(native);
   }
 
   // For views of USM memory in the queue's context.
@@ -42,16 +42,16 @@ class SyclQueue {
                                                    ", but the queue is on " + name(device_) +
                                                    "; give their views the queue's device()");
     }
-    const auto run = [plan = Plan::cached(call.problem, call.options, native_), arguments = call.arguments,
-                      stream = native_](const sycl::interop_handle&) {
-      plan.run_with_scratch(arguments, stream);
+    // DPC++ has no native commands on its OpenCL back end. A host task starts when what
+    // precedes it has finished, and the run, having no stream, returns when it has.
+    const auto run = [plan = Plan::cached(call.problem, call.options), arguments = call.arguments] {
+      plan.run_with_scratch(arguments);
     };
-    return queue_.submit([&](sycl::handler& handler) { handler.ext_codeplay_enqueue_native_command(run); });
+    return queue_.submit([&](sycl::handler& handler) { handler.host_task(run); });
   }
 
  private:
   sycl::queue queue_;
-  cl_command_queue native_ = nullptr;
   Device device_;
 };
 
