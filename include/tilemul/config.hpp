@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23,32 +22,8 @@ enum class Scope : std::uint8_t { shared, cpu, cuda, xpu };
 using Value = std::variant<std::monostate, bool, std::int64_t, std::string, std::vector<std::string>,
                            std::pair<bool, bool>>;
 
-// Each comment says what get() returns.
-enum class Type : std::uint8_t {
-  flag,                // bool
-  count,               // std::int64_t, never negative
-  path,                // std::string
-  patterns,            // std::vector<std::string>
-  choice,              // std::string, one of the row's choices
-  reduction,           // std::string, the name of a Reduction
-  optional_reduction,  // The same, or std::monostate.
-};
-
-struct Row {
-  std::string_view name;
-  Type type;
-  Value default_value;
-  std::vector<Scope> scopes;
-  std::string_view help;
-  std::vector<std::string_view> choices{};
-};
-
-[[nodiscard]] std::span<const Row> rows();
-
-// "TILEMUL_DENY" or "TILEMUL_CUDA_DENY".
-[[nodiscard]] std::string environment_variable(std::string_view setting, Scope scope = Scope::shared);
-
-// The value in effect on this thread. An unknown name is an error that offers the nearest one.
+// The value in effect on this thread: a bool, a count, a list of patterns, or else a string or "none". An
+// unknown name is an error that offers the nearest one.
 [[nodiscard]] Value get(std::string_view setting, Scope scope = Scope::shared);
 
 // For all threads, beneath their patches.

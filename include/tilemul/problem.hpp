@@ -1,5 +1,8 @@
 // A validated multiply, in two parts: the Problem, which a Plan is made for, and the Arguments, which may
 // change from run to run. describe() makes both from views.
+//
+// Description, Arguments, the functions, and a Problem's device, m, n and k are stable. The Problem's other
+// members, and their types, are here so that it can be a value, and may change in any release.
 #pragma once
 
 #include <array>
@@ -182,7 +185,6 @@ struct Description {
 
 // The usual dtype of `out`: the dense operand's; int32 for plain int8; bfloat16 for FP8, and for int8 with
 // scales.
-[[nodiscard]] DType result_dtype(DType a, DType b);
 [[nodiscard]] DType result_dtype(const Operand& a, const Operand& b);
 
 }  // namespace tilemul

@@ -32,9 +32,6 @@ Tuning tune(const Problem& problem, const PlanOptions& options = {});
 // What a Plan for this problem would run.
 [[nodiscard]] Explanation explain(const Problem& problem, const PlanOptions& options = {});
 
-// The greatest M that shares its entry in the tuning table with this one.
-[[nodiscard]] std::int64_t tuning_bucket(std::int64_t m);
-
 // A model of NVIDIA GPU, whether or not there is one here. The problems that it is given must be on a cuda
 // device, of any index. Thread-safe, and cheap to copy.
 class GpuModel {

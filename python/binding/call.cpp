@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "arguments.hpp"
+#include "core/shapes.hpp"
 #include "core/text.hpp"
 
 namespace tilemul::python {
@@ -14,20 +15,10 @@ Call::Call(Arrays& arrays, Verb verb, nb::handle left, nb::handle right, const K
       out_(keywords.out),
       out_dtype_(keywords.out_dtype),
       a_(arrays.borrow_operand({verb.left_name(), left})),
-      b_(verb.is_linear ? borrow_weight(right) : arrays.borrow_operand({"b", right})),
+      b_(verb.is_linear ? weight_as_b(a_, arrays.borrow_operand({"w", right}), verb.is_grouped)
+                        : arrays.borrow_operand({"b", right})),
       groups_(to_groups(verb, group_keywords)),
       options_(to_options(keywords)) {}
-
-Operand Call::borrow_weight(nb::handle weight) {
-  const Operand w = arrays_.borrow_operand({"w", weight});
-  const Axes x_shape = a_.shape();
-  const Axes w_shape = w.shape();
-  if (x_shape.size() == 0 || w_shape.size() == 0 || *(x_shape.end() - 1) != *(w_shape.end() - 1)) {
-    fail(ErrorCode::invalid_argument, "x has shape ", axes_text(x_shape), " and w has shape ",
-         axes_text(w_shape), ", but both must end in K; for a weight of shape [K, N], use matmul()");
-  }
-  return w_shape.size() > 1 ? w.transposed() : w;
-}
 
 std::optional<Groups> Call::to_groups(Verb verb, const GroupKeywords& keywords) {
   if (!verb.is_grouped && keywords.offsets.is_none() && keywords.counts.is_none() &&

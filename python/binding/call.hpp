@@ -62,7 +62,6 @@ class Call {
   [[nodiscard]] nb::object finish();
 
  private:
-  [[nodiscard]] Operand borrow_weight(nb::handle weight);
   [[nodiscard]] std::optional<Groups> to_groups(Verb verb, const GroupKeywords& keywords);
   [[nodiscard]] Scalar to_scalar(Argument argument);
   [[nodiscard]] Options to_options(const Keywords& keywords);

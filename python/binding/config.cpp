@@ -1,12 +1,10 @@
 // Carries settings between Python and C++. The library's table decides which values each one accepts.
-#include "config.hpp"
-
 #include <algorithm>
 
+#include "core/config/table.hpp"
 #include "core/device_kinds.hpp"
 #include "core/text.hpp"
-#include "framework.hpp"
-#include "tilemul/config.hpp"
+#include "module.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -74,11 +72,9 @@ config::Change to_change(nb::handle qualified_name, nb::handle value = nb::none(
 
 nb::list setting_names() {
   nb::list names;
-  for (const config::Row& row : config::rows()) {
-    for (const Scope scope : row.scopes) {
-      names.append(scope == Scope::shared ? to_str(row.name)
-                                          : to_str(concat(config::name(scope), '.', row.name)));
-    }
+  for (std::size_t row = 0; row < config::rows().size(); ++row) {
+    for (const Scope scope : config::rows()[row].scopes)
+      names.append(to_str(config::qualified_name({row, scope})));
   }
   return names;
 }

@@ -1,26 +1,19 @@
 // Each conversion allocates its results with the input's framework, queues the work on that framework's
 // stream, and returns bare arrays. _convert.py makes operands of them, and has the documentation.
-#include "convert.hpp"
-
 #include <utility>
 #include <vector>
 
 #include "arguments.hpp"
 #include "arrays.hpp"
-#include "core/check_operand.hpp"
+#include "core/describe_operand.hpp"
+#include "core/shapes.hpp"
 #include "core/storage.hpp"
 #include "core/text.hpp"
+#include "module.hpp"
 #include "tilemul/convert.hpp"
 
 namespace tilemul::python {
 namespace {
-
-Axes with_last(Axes shape, std::int64_t extent) {
-  shape[shape.size() - 1] = extent;
-  return shape;
-}
-
-std::int64_t last_of(const Axes& shape) { return shape[shape.size() - 1]; }
 
 // One input, and the results in the order in which they were added.
 class Conversion {
@@ -50,7 +43,7 @@ class Conversion {
 
   // The array has rows of whole units. The view leaves out their padding, which is zero.
   MutableView add_padded(const ArraySpec& spec) {
-    const Axes padded = with_last(spec.shape, padded_width(last_of(spec.shape), spec.dtype));
+    const Axes padded = with_columns(spec.shape, padded_width(columns_of(spec.shape), spec.dtype));
     if (padded == spec.shape) return add(spec.shape, spec.dtype);
     MutableView view = keep(arrays.allocate_zeros(padded, spec.dtype));
     view.shape = spec.shape;
@@ -138,7 +131,7 @@ nb::list pack_code_array(nb::handle codes, nb::handle format_name) {
   const View& matrix = conversion.matrix();
   const PackedFormat format = parse_packed_format(to_text({"format", format_name}));
   const MutableView packed =
-      conversion.add(with_last(matrix.shape, code_bytes(format, last_of(matrix.shape))), DType::uint8);
+      conversion.add(with_columns(matrix.shape, code_bytes(format, columns_of(matrix.shape))), DType::uint8);
   return conversion.run([&](Stream stream) { pack_codes(matrix, format, packed, stream); });
 }
 
@@ -146,7 +139,7 @@ nb::list unpack_code_array(nb::handle weights) {
   Conversion conversion({"operand", weights});
   check_operand("operand", conversion.operand);
   const auto& packed = std::get<Packed>(conversion.operand);
-  const MutableView codes = conversion.add(with_last(packed.codes.shape, packed.columns), DType::uint8);
+  const MutableView codes = conversion.add(with_columns(packed.codes.shape, packed.columns), DType::uint8);
   return conversion.run([&](Stream stream) { unpack_codes(packed.codes, packed.format, codes, stream); });
 }
 
@@ -169,7 +162,8 @@ nb::list prune_array(nb::handle w, nb::handle algorithm, nb::handle mask, bool d
   if (compressed) out.compressed = conversion.add_sparse(matrix.shape, matrix.dtype);
   if (transposed) out.transposed = conversion.add_sparse(swap_last_two(matrix.shape), matrix.dtype);
   if (new_mask) {
-    out.mask = conversion.add(with_last(matrix.shape, divide_up(last_of(matrix.shape), 8)), DType::uint8);
+    out.mask =
+        conversion.add(with_columns(matrix.shape, divide_up(columns_of(matrix.shape), 8)), DType::uint8);
   }
   return conversion.run([&](Stream stream) {
     saved ? apply_mask(matrix, *saved, out, stream) : prune(matrix, pruning, out, stream);

@@ -1,6 +1,4 @@
 // Turns a list of pairs into one call of the library, which checks them all before it runs any.
-#include "many.hpp"
-
 #include <array>
 #include <deque>
 #include <vector>
@@ -8,6 +6,7 @@
 #include "arguments.hpp"
 #include "call.hpp"
 #include "core/text.hpp"
+#include "module.hpp"
 
 namespace tilemul::python {
 namespace {

@@ -2,13 +2,9 @@
 #include <exception>
 
 #include "call.hpp"
-#include "config.hpp"
-#include "convert.hpp"
-#include "many.hpp"
+#include "module.hpp"
 #include "tilemul/error.hpp"
 #include "tilemul/version.hpp"
-#include "tuning.hpp"
-#include "verify.hpp"
 
 namespace tilemul::python {
 namespace {

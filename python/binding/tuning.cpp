@@ -1,14 +1,15 @@
 // The commands have shapes and no arrays, so a layer is described by views that have no memory behind them.
-#include "tuning.hpp"
-
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "core/settings.hpp"
+#include "core/shapes.hpp"
 #include "core/text.hpp"
 #include "formats/jobs.hpp"
 #include "jit/disk_store.hpp"
+#include "module.hpp"
+#include "runtime/tuning/table.hpp"
 #include "tilemul/convert.hpp"
 #include "tilemul/plan.hpp"
 #include "tilemul/tuning.hpp"
@@ -16,7 +17,6 @@
 namespace tilemul::python {
 namespace {
 
-namespace nb = nanobind;
 using namespace nb::literals;
 
 // A multiply, and the conversions that make its operands.
@@ -82,7 +82,7 @@ class Phantoms {
     const SparseArrays<ArraySpec> specs = sparse_arrays(w.shape, w.dtype);
     const SparseArrays<MutableView> out = {place(specs.values), place(specs.positions)};
     conversions.emplace_back([=] { compress(w, out); });
-    return {w.shape[w.shape.size() - 1], out.values, out.positions, scale, block};
+    return {columns_of(w.shape), out.values, out.positions, scale, block};
   }
 
   MutableView place(const ArraySpec& spec) { return spec.at(next_address(), device_); }
@@ -174,7 +174,7 @@ void define_tuning(nb::module_& module) {
       .def("compile", compile, Unlocked())
       .def("precompile", precompile, Unlocked())
       .def("explain", explain_layer, "model"_a.none());
-  module.def("tuning_bucket", tuning_bucket);
+  module.def("tuning_bucket", runtime::tuning_bucket);
   module.def("prune_cache", prune_cache);
   module.def("check_cache", [] { jit::require_usable_folder(cache_folder()); });
 }

@@ -1,6 +1,4 @@
 // The conformance suite, for `tilemul verify`. Its threads never touch Python.
-#include "verify.hpp"
-
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -9,11 +7,11 @@
 
 #include "conformance/runner.hpp"
 #include "core/text.hpp"
+#include "module.hpp"
 
 namespace tilemul::python {
 namespace {
 
-namespace nb = nanobind;
 using conformance::Outcome;
 
 conformance::Target target_named(const std::string& device_name) {

@@ -12,6 +12,7 @@ target_sources(tilemul PRIVATE
   config/values.cpp
   describe.cpp
   describe_operand.cpp
+  describe_view.cpp
   footprint.cpp
   fork_safe_mutex.cpp
   merge.cpp
@@ -20,7 +21,6 @@ target_sources(tilemul PRIVATE
   problem.cpp
   shapes.cpp
   text.cpp
-  view.cpp
-  views.cpp)
+  view.cpp)
 set_source_files_properties(names.cpp TARGET_DIRECTORY tilemul
   PROPERTIES COMPILE_DEFINITIONS TILEMUL_VERSION="${PROJECT_VERSION}")

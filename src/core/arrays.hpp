@@ -89,7 +89,4 @@ class ProblemArrays {
   std::array<Unset, max_vectors> vectors_;
 };
 
-// The part of problem_text() that gives the batches or groups, and the operands' formats.
-[[nodiscard]] std::string structure_text(const Problem& problem);
-
 }  // namespace tilemul

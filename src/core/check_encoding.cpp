@@ -1,6 +1,7 @@
 // The rules of each format that need no shape: which parts it has, their dtypes, and its blocks.
 #include "core/checks.hpp"
 #include "core/dtype_set.hpp"
+#include "core/storage.hpp"
 
 namespace tilemul {
 namespace {
@@ -18,7 +19,7 @@ void check_block(const char* subject, Block block) {
 }
 
 void check_group_size(const char* subject, PackedFormat format, std::int64_t size) {
-  const std::int64_t fixed = format == PackedFormat::mxfp4 ? 32 : format == PackedFormat::nvfp4 ? 16 : 0;
+  const std::int64_t fixed = fixed_group_size(format);
   const bool is_usual = size == 32 || size == 64 || size == 128 || size == 256 || size == whole_axis;
   if (fixed != 0 ? size == fixed : is_usual) return;
   fail(ErrorCode::invalid_argument, subject, ".group_size is ", size, ", but for ", name(format),
@@ -32,10 +33,8 @@ void check_packed(const char* subject, DType dtype, const Encoding& encoding, Bl
                       "is packed, so it needs a scale for each row, and no positions");
   check_group_size(subject, format, block.columns);
   require_dtype({subject, "codes"}, dtype, bytes);
-  require_dtype({subject, "scale"}, encoding.scale->dtype,
-                format == PackedFormat::mxfp4   ? DTypeSet{DType::float8_e8m0fnu}
-                : format == PackedFormat::nvfp4 ? DTypeSet{DType::float8_e4m3fn}
-                                                : floats);
+  const std::optional<DType> fixed = fixed_scale_dtype(format);
+  require_dtype({subject, "scale"}, encoding.scale->dtype, fixed ? DTypeSet{*fixed} : floats);
   const auto check_part = [&](const char* part, const Layout& layout, bool has_it, DTypeSet allowed) {
     if (!has_it) {
       fail(ErrorCode::invalid_argument, subject, '.', part, " is given, but the format ", format_name,

@@ -114,7 +114,6 @@ void check_integer_epilogue(const Problem& problem) {
 
 }  // namespace
 
-DType result_dtype(DType a, DType b) { return rule_for({a}, {b}).result; }
 DType result_dtype(const Operand& a, const Operand& b) { return rule_for(kind_of(a), kind_of(b)).result; }
 
 void check_types(const Problem& problem) {

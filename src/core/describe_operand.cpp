@@ -3,18 +3,12 @@
 
 #include <utility>
 
-#include "core/check_operand.hpp"
 #include "core/checks.hpp"
+#include "core/shapes.hpp"
 #include "core/storage.hpp"
 
 namespace tilemul {
 namespace {
-
-Axes with_last_two(Axes shape, std::int64_t rows, std::int64_t columns) {
-  shape[shape.size() - 2] = rows;
-  shape[shape.size() - 1] = columns;
-  return shape;
-}
 
 class Describer {
  public:
@@ -53,7 +47,7 @@ class Describer {
       fail(ErrorCode::invalid_argument, name_of("zeros"), " has shape ", axes_text(packed.zeros->shape),
            ", but must have the scale's, ", axes_text(packed.scale.shape));
     }
-    if (const Axes lines = with_last_two(matrix, matrix[matrix.size() - 2], 1);
+    if (const Axes lines = with_columns(matrix, 1);
         packed.row_scale && !broadcasts_to(packed.row_scale->shape, lines)) {
       fail(ErrorCode::invalid_argument, name_of("row_scale"), " has shape ",
            axes_text(packed.row_scale->shape), ", but must broadcast to ", axes_text(lines));
@@ -95,7 +89,7 @@ class Describer {
            max_span_bytes);
     }
     fields_.data = describe_part(part, view, fields_.layout);
-    return with_last_two(shape, shape[shape.size() - 2], columns);
+    return with_columns(shape, columns);
   }
 
   // Orients a Packed or a Sparse as it stands in the product, and checks its format.
@@ -113,15 +107,10 @@ class Describer {
   }
 
   void require_lines(const char* part, const Axes& shape, const Axes& matrix, std::int64_t length) const {
-    if (const Axes expected = with_last_two(matrix, matrix[matrix.size() - 2], length); shape != expected) {
+    if (const Axes expected = with_columns(matrix, length); shape != expected) {
       fail(ErrorCode::invalid_argument, name_of(part), " has shape ", axes_text(shape),
            ", but a matrix of shape ", axes_text(matrix), " in this format needs ", axes_text(expected));
     }
-  }
-
-  static Axes blocks_of(const Axes& matrix, Block block) {
-    return with_last_two(matrix, block_count(matrix[matrix.size() - 2], block.rows),
-                         block_count(matrix[matrix.size() - 1], block.columns));
   }
 
   // Only the leading axes may broadcast: a scale of (1, n) must not pass for one of (m, n).
@@ -176,8 +165,8 @@ class Describer {
   // Back ends may then add a block's extent to an index without overflow.
   void forget_huge_blocks(const Axes& matrix) {
     Block& block = encoding_.block;
-    if (block.rows > std::max(max_k, matrix[matrix.size() - 2])) block.rows = whole_axis;
-    if (block.columns > std::max(max_k, matrix[matrix.size() - 1])) block.columns = whole_axis;
+    if (block.rows > std::max(max_k, rows_of(matrix))) block.rows = whole_axis;
+    if (block.columns > std::max(max_k, columns_of(matrix))) block.columns = whole_axis;
   }
 
   const OperandPlace& place_;

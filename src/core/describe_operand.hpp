@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/views.hpp"
+#include "core/describe_view.hpp"
 
 namespace tilemul {
 
@@ -26,5 +26,10 @@ struct OperandFields {
 
 // Checks the parts' dtypes and shapes against each other. Their strides are check_problem()'s affair.
 void describe_encoded(const Operand& operand, const OperandPlace& place, const OperandFields& fields);
+
+// Checks an operand that stands in no product, by the rules of a multiply: its parts' devices, pointers,
+// dtypes, shapes, strides and alignment. Messages call it `subject`. A View may have any dtype and any number
+// of axes. Touches no element.
+void check_operand(const char* subject, const Operand& operand);
 
 }  // namespace tilemul

@@ -3,7 +3,7 @@
 
 #include "core/text.hpp"
 #include "tilemul/config.hpp"
-#include "tilemul/operand.hpp"
+#include "tilemul/convert.hpp"
 #include "tilemul/options.hpp"
 #include "tilemul/version.hpp"
 
@@ -36,6 +36,8 @@ constexpr auto reductions =
     std::to_array<std::string_view>({"reduced_precision", "deterministic", "batch_invariant"});
 constexpr auto packed_formats =
     std::to_array<std::string_view>({"int4", "int8", "float8_e4m3fn", "mxfp4", "nvfp4"});
+constexpr auto prunings = std::to_array<std::string_view>(
+    {"magnitude", "largest_values_greedy", "largest_abs_values_greedy", "causal1122"});
 constexpr auto kinds = std::to_array<std::string_view>({"cpu", "cuda", "xpu"});
 constexpr auto scopes = std::to_array<std::string_view>({"shared", "cpu", "cuda", "xpu"});
 
@@ -57,6 +59,7 @@ std::string_view name(Activation activation) { return entry(activations, activat
 std::string_view name(GateLayout layout) { return entry(gate_layouts, layout, "GateLayout"); }
 std::string_view name(Reduction reduction) { return entry(reductions, reduction, "Reduction"); }
 std::string_view name(PackedFormat format) { return entry(packed_formats, format, "PackedFormat"); }
+std::string_view name(Pruning algorithm) { return entry(prunings, algorithm, "Pruning"); }
 std::string_view config::name(Scope scope) { return entry(scopes, scope, "config::Scope"); }
 
 std::string name(Device device) {
@@ -84,6 +87,10 @@ Reduction parse_reduction(std::string_view text) {
 
 PackedFormat parse_packed_format(std::string_view text) {
   return static_cast<PackedFormat>(index_of(text, packed_formats, "format"));
+}
+
+Pruning parse_pruning(std::string_view text) {
+  return static_cast<Pruning>(index_of(text, prunings, "algorithm"));
 }
 
 Reduction reduction_from(bool allow_reduced_precision, bool allow_splitk) {

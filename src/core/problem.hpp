@@ -23,5 +23,7 @@ void merge_batch_axes(Problem& problem);
 
 // One line, for logs, errors and explain().
 [[nodiscard]] std::string problem_text(const Problem& problem);
+// The part of it that gives the batches or groups, and the operands' formats.
+[[nodiscard]] std::string structure_text(const Problem& problem);
 
 }  // namespace tilemul

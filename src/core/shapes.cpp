@@ -129,6 +129,22 @@ Axes ProductShape::axes(Activation activation) const {
   return shape;
 }
 
+Operand weight_as_b(const Operand& x, const Operand& w, bool is_grouped) {
+  const Axes x_shape = x.shape();
+  const Axes w_shape = w.shape();
+  if (is_grouped && w_shape.size() != 3) {
+    fail(ErrorCode::invalid_argument, "w has shape ", axes_text(w_shape),
+         ", but must be [G, N, K]; for a ragged N or K, use grouped_matmul()");
+  }
+  if (x_shape.size() == 0 || w_shape.size() == 0 || columns_of(x_shape) != columns_of(w_shape)) {
+    fail(ErrorCode::invalid_argument, "x has shape ", axes_text(x_shape), " and w has shape ",
+         axes_text(w_shape), ", but both must end in K; for ",
+         is_grouped ? "weights of shape [G, K, N], use grouped_matmul()"
+                    : "a weight of shape [K, N], use matmul()");
+  }
+  return w_shape.size() > 1 ? w.transposed() : w;
+}
+
 Axes result_shape(const Axes& a, const Axes& b, Activation activation) {
   return product_shape(a, b).axes(activation);
 }

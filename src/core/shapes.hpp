@@ -7,6 +7,14 @@
 
 namespace tilemul {
 
+// Of a shape that has those axes.
+[[nodiscard]] inline std::int64_t rows_of(const Axes& shape) { return shape[shape.size() - 2]; }
+[[nodiscard]] inline std::int64_t columns_of(const Axes& shape) { return shape[shape.size() - 1]; }
+[[nodiscard]] inline Axes with_columns(Axes shape, std::int64_t columns) {
+  shape[shape.size() - 1] = columns;
+  return shape;
+}
+
 struct ProductShape {
   Axes batch;
   std::int64_t m = 1;
@@ -22,5 +30,8 @@ struct ProductShape {
 
 [[nodiscard]] ProductShape product_shape(const Axes& a, const Axes& b);
 [[nodiscard]] ProductShape product_shape(const Axes& a, const Axes& b, const Groups& groups);
+
+// The b of linear() or of grouped_linear(), whose weights end in K as x does.
+[[nodiscard]] Operand weight_as_b(const Operand& x, const Operand& w, bool is_grouped);
 
 }  // namespace tilemul

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/arithmetic.hpp"
+#include "core/shapes.hpp"
 #include "tilemul/operand.hpp"
 
 namespace tilemul {
@@ -14,6 +15,24 @@ inline constexpr int unit_bytes = 16;
 [[nodiscard]] constexpr std::int64_t block_count(std::int64_t extent, std::int64_t block_extent) {
   if (block_extent == whole_axis) return 1;
   return extent / block_extent + (extent % block_extent != 0 ? 1 : 0);
+}
+
+// The shape of the scales of a matrix.
+[[nodiscard]] inline Axes blocks_of(const Axes& matrix, Block block) {
+  Axes blocks = with_columns(matrix, block_count(columns_of(matrix), block.columns));
+  blocks[blocks.size() - 2] = block_count(rows_of(matrix), block.rows);
+  return blocks;
+}
+
+// 0 where the caller chooses.
+[[nodiscard]] constexpr std::int64_t fixed_group_size(PackedFormat format) {
+  return format == PackedFormat::mxfp4 ? 32 : format == PackedFormat::nvfp4 ? 16 : 0;
+}
+
+[[nodiscard]] constexpr std::optional<DType> fixed_scale_dtype(PackedFormat format) {
+  if (format == PackedFormat::mxfp4) return DType::float8_e8m0fnu;
+  if (format == PackedFormat::nvfp4) return DType::float8_e4m3fn;
+  return std::nullopt;
 }
 
 [[nodiscard]] constexpr int code_bits(PackedFormat format) {

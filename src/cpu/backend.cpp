@@ -69,8 +69,7 @@ class CpuBackend final : public Backend {
       fail(ErrorCode::invalid_argument, "kernel \"", kernel, "\" is not one of the CPU's, which are cpu_",
            isa.name,
            "_packed, _rows, _dots and _columns, each also with _swapped, and for groups _per_group. The "
-           "setting cpu.isa "
-           "selects other instruction sets.");
+           "setting cpu.isa selects other instruction sets.");
     }
     const Recipe recipe = make_recipe(request.problem, isa, *method);
     if (const std::string_view reason = objection(request, isa, recipe); !reason.empty()) {

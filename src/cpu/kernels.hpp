@@ -144,8 +144,7 @@ struct KernelSet {
 
   Decoders decoders;
   // These stand in for dots.multiply, where A is float32. The second, which may be absent, is quicker for
-  // some
-  // operands, and gives the rest to the first.
+  // some operands, and gives the rest to the first.
   MultiplyDecoding multiply_decoding;
   void (*multiply_nibbles)(const DirectBlock&, const GroupScales&, MultiplyDecoding in_floats);
 

@@ -136,8 +136,8 @@ class alignas(64) Worker {
     }
   }
 
-  std::atomic<const Job::Seat*> state_ =
-      nullptr;  // Null when idle, then the seat on offer, `working` and `done`.
+  // Null when idle, then the seat on offer, `working` and `done`.
+  std::atomic<const Job::Seat*> state_ = nullptr;
   Bell offer_bell_;
   Bell done_bell_;
 };

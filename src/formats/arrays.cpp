@@ -11,9 +11,6 @@
 namespace tilemul {
 namespace {
 
-constexpr auto prunings = std::to_array<std::string_view>(
-    {"magnitude", "largest_values_greedy", "largest_abs_values_greedy", "causal1122"});
-
 ArraySpec spec_of(DType dtype, const Axes& shape, const Axes& strides, const Axes& padded_shape) {
   std::int64_t bytes = size_bytes(dtype);
   for (const std::int64_t extent : padded_shape) {
@@ -36,14 +33,14 @@ ArraySpec column_major(DType dtype, const Axes& shape) {
 // unit, which lets a GPU's copy engine load it.
 ArraySpec last_axis_outermost(DType dtype, const Axes& shape) {
   const int last = shape.size() - 1;
-  Axes strides = contiguous_strides(formats::with_columns(shape, 1));
+  Axes strides = contiguous_strides(with_columns(shape, 1));
   strides[last] = round_up(strides[0] * std::max<std::int64_t>(shape[0], 1), unit_bytes / size_bytes(dtype));
   return spec_of(dtype, shape, strides, {shape[last], strides[last]});
 }
 
 ArraySpec aligned_rows(DType dtype, const Axes& matrix, std::int64_t length) {
-  const Axes padded = formats::with_columns(matrix, round_up(length, unit_bytes / size_bytes(dtype)));
-  return spec_of(dtype, formats::with_columns(matrix, length), contiguous_strides(padded), padded);
+  const Axes padded = with_columns(matrix, round_up(length, unit_bytes / size_bytes(dtype)));
+  return spec_of(dtype, with_columns(matrix, length), contiguous_strides(padded), padded);
 }
 
 void check_ragged(const Axes& shape, const Quantization& quantization) {
@@ -66,8 +63,8 @@ void formats::check_matrix_shape(const char* subject, const Axes& shape) {
 }
 
 std::int64_t formats::group_size_of(const Packing& packing) {
-  if (packing.group_size) return *packing.group_size;
-  return packing.format == PackedFormat::mxfp4 ? 32 : packing.format == PackedFormat::nvfp4 ? 16 : 128;
+  const std::int64_t fixed = fixed_group_size(packing.format);
+  return packing.group_size.value_or(fixed != 0 ? fixed : 128);
 }
 
 ArraySpec scale_array(const Axes& shape, const Quantization& quantization, DType scale_dtype) {
@@ -82,8 +79,7 @@ ArraySpec scale_array(const Axes& shape, const Quantization& quantization, DType
          offsets ? ", but must be -1 or -2" : ", but there are no offsets; give them, or leave it out");
   }
 
-  Axes blocks = formats::with_columns(shape, block_count(shape[shape.size() - 1], block.columns));
-  blocks[shape.size() - 2] = block_count(shape[shape.size() - 2], block.rows);
+  Axes blocks = blocks_of(shape, block);
   if (!offsets) return (block.rows == 1 ? last_axis_outermost : row_major)(scale_dtype, blocks);
   check_ragged(shape, quantization);
   blocks[2 + ragged_axis] = std::max<std::int64_t>(blocks[2 + ragged_axis], 1);
@@ -103,38 +99,24 @@ PackedArrays<ArraySpec> packed_arrays(const Axes& shape, DType dtype, const Pack
   encoding.storage = Storage::packed;
   encoding.format = format;
   encoding.block = {1, formats::group_size_of(packing)};
-  encoding.scale = Layout{.dtype = format == PackedFormat::mxfp4   ? DType::float8_e8m0fnu
-                                   : format == PackedFormat::nvfp4 ? DType::float8_e4m3fn
-                                                                   : dtype};
+  encoding.scale = Layout{.dtype = fixed_scale_dtype(format).value_or(dtype)};
   check_encoding("result", DType::uint8, encoding);
 
-  const std::int64_t columns = shape[shape.size() - 1];
-  const Axes groups = formats::with_columns(shape, block_count(columns, encoding.block.columns));
+  const std::int64_t columns = columns_of(shape);
+  const Axes groups = blocks_of(shape, encoding.block);
   PackedArrays<ArraySpec> arrays{aligned_rows(DType::uint8, shape, code_bytes(format, columns)),
                                  column_major(encoding.scale->dtype, groups)};
   if (!packing.symmetric) arrays.zeros = column_major(DType::uint8, groups);
-  if (format == PackedFormat::nvfp4)
-    arrays.row_scale = row_major(DType::float32, formats::with_columns(shape, 1));
+  if (format == PackedFormat::nvfp4) arrays.row_scale = row_major(DType::float32, with_columns(shape, 1));
   return arrays;
 }
 
 SparseArrays<ArraySpec> sparse_arrays(const Axes& shape, DType dtype) {
   formats::check_matrix_shape("w", shape);
   require_dtype("w", dtype, floats | eight_bits);
-  const std::int64_t columns = shape[shape.size() - 1];
+  const std::int64_t columns = columns_of(shape);
   return {aligned_rows(dtype, shape, kept_columns(dtype, columns)),
           aligned_rows(DType::uint8, shape, position_bytes(dtype, columns))};
-}
-
-std::string_view name(Pruning algorithm) {
-  const auto index = static_cast<std::size_t>(algorithm);
-  if (index >= prunings.size())
-    fail(ErrorCode::invalid_argument, index, " is not a value of tilemul::Pruning");
-  return prunings[index];
-}
-
-Pruning parse_pruning(std::string_view text) {
-  return static_cast<Pruning>(index_of(text, prunings, "algorithm"));
 }
 
 }  // namespace tilemul

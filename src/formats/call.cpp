@@ -1,7 +1,6 @@
 // The checks themselves are those of a multiply.
 #include "formats/call.hpp"
 
-#include "core/check_operand.hpp"
 #include "core/checks.hpp"
 #include "core/describe_operand.hpp"
 #include "formats/arrays.hpp"

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/views.hpp"
+#include "core/describe_view.hpp"
 #include "formats/converter.hpp"
 
 namespace tilemul::formats {

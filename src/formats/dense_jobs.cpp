@@ -1,8 +1,8 @@
 // The jobs that make or expand a Scaled or a Packed.
 #include <utility>
 
-#include "core/check_operand.hpp"
 #include "core/checks.hpp"
+#include "core/describe_operand.hpp"
 #include "core/dtype_set.hpp"
 #include "core/storage.hpp"
 #include "formats/arrays.hpp"
@@ -82,7 +82,7 @@ Job codes_job(Call& call, PackedFormat format, const View& codes, const View& pa
 
 Axes packed_shape(const Axes& codes, PackedFormat format) {
   static_cast<void>(name(format));  // Refuses a number that is no enumerator.
-  return with_columns(codes, code_bytes(format, codes[codes.size() - 1]));
+  return with_columns(codes, code_bytes(format, columns_of(codes)));
 }
 
 }  // namespace
@@ -138,8 +138,8 @@ Job quantize_job(const View& x, const Quantization& quantization, const MutableV
   constants.matrix = {.element = type_of(data.dtype), .scale = type_of(scale.dtype)};
   constants.power_of_two = quantization.power_of_two;
 
-  std::int64_t row_scales = scale_shape[scale_shape.size() - 2];
-  std::int64_t column_scales = scale_shape[scale_shape.size() - 1];
+  std::int64_t row_scales = rows_of(scale_shape);
+  std::int64_t column_scales = columns_of(scale_shape);
   if (block.rows == 1 && !quantization.offsets) {
     merge_batches_into_rows(call.job);
     row_scales = matrix.rows;
@@ -169,9 +169,8 @@ Job quantize_job(const View& x, const Quantization& quantization, const MutableV
 }
 
 Packed packed_of(const View& w, const Packing& packing, const PackedArrays<MutableView>& out) {
-  return {
-      packing.format, w.shape[w.shape.size() - 1], group_size_of(packing), out.codes, out.scale, out.zeros,
-      out.row_scale};
+  return {packing.format, columns_of(w.shape), group_size_of(packing), out.codes,
+          out.scale,      out.zeros,           out.row_scale};
 }
 
 Job pack_job(const View& w, const Packing& packing, const PackedArrays<MutableView>& out) {
@@ -189,7 +188,7 @@ Job pack_job(const View& w, const Packing& packing, const PackedArrays<MutableVi
   add({"out", "zeros"}, out.zeros, specs.zeros);
   add({"out", "row_scale"}, out.row_scale, specs.row_scale);
   call.describe("out", packed_of(w, packing, out));
-  call.job.params.column_cut.scales = out.scale.shape[out.scale.shape.size() - 1];
+  call.job.params.column_cut.scales = columns_of(out.scale.shape);
   return call.job;
 }
 

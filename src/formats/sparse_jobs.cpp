@@ -1,5 +1,5 @@
 // The jobs that prune and compress.
-#include "core/check_operand.hpp"
+#include "core/describe_operand.hpp"
 #include "core/dtype_set.hpp"
 #include "core/storage.hpp"
 #include "formats/arrays.hpp"
@@ -10,7 +10,7 @@ namespace tilemul::formats {
 namespace {
 
 Axes mask_shape(const Axes& matrix) {
-  return with_columns(matrix, divide_up(matrix[matrix.size() - 1], run_length));
+  return with_columns(matrix, divide_up(columns_of(matrix), run_length));
 }
 
 void add_sparse(Call& call, const char* subject, const SparseArrays<MutableView>& arrays, const View& matrix,
@@ -19,7 +19,7 @@ void add_sparse(Call& call, const char* subject, const SparseArrays<MutableView>
   require_dtype({subject, "values"}, arrays.values.dtype, {matrix.dtype});
   values = call.result({subject, "values"}, arrays.values, specs.values.shape);
   positions = call.result({subject, "positions"}, arrays.positions, specs.positions.shape);
-  check_operand(subject, Sparse{matrix.shape[matrix.shape.size() - 1], arrays.values, arrays.positions});
+  check_operand(subject, Sparse{columns_of(matrix.shape), arrays.values, arrays.positions});
 }
 
 Job pruned_job(Call& call, const View& x, Rule rule, const Pruned& out) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/shapes.hpp"
 #include "core/text.hpp"
 #include "formats/jobs.hpp"
 #include "runtime/backends.hpp"
@@ -142,7 +143,7 @@ Sparse compress(const View& w, const SparseArrays<MutableView>& out, Stream stre
          axes_text(found->index), ": at most ", group_limit(w.dtype), " may be; prune it first");
   }
   run(job, stream);
-  return {w.shape[w.shape.size() - 1], out.values, out.positions};
+  return {columns_of(w.shape), out.values, out.positions};
 }
 
 void prune(const View& x, Pruning algorithm, const Pruned& out, Stream stream) {

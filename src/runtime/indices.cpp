@@ -73,8 +73,7 @@ void check_indices(Backend& backend, const Problem& problem, const Arguments& ar
   if (backend.is_capturing(device, stream)) {
     fail(ErrorCode::invalid_argument,
          "the setting check_indices is on, but the stream is being captured, so the indices cannot be read; "
-         "turn "
-         "it off while capturing a graph");
+         "turn it off while capturing a graph");
   }
   backend.wait(device, stream);
   const Grouping& grouping = *problem.grouping;

@@ -4,6 +4,7 @@
 #include "conformance/harness/planning.hpp"
 #include "conformance/older_gpu.hpp"
 #include "conformance/suite.hpp"
+#include "core/config/table.hpp"
 #include "cuda/backend.hpp"
 #include "runtime/backends.hpp"
 

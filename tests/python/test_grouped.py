@@ -96,6 +96,11 @@ def test_wrong_groups(keywords, error, message):
         tm.grouped_linear(integers(T, K), integers(G, N, K), **keywords)
 
 
+def test_grouped_linear_needs_a_weight_for_each_group():
+    with pytest.raises(ValueError, match=r"w has shape \(\d+, \d+\), but must be \[G, N, K\]"):
+        tm.grouped_linear(integers(K, T), integers(N, T), np.array(ENDS))
+
+
 @on()
 def test_many_of_different_sizes_and_formats(xp):
     values = [(integers(m, k), integers(k, n)) for m, n, k in [(1, 8, 64), (130, 7, 33), (0, 5, 9)]]

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <optional>
 
+#include "core/config/table.hpp"
 #include "core/settings.hpp"
 #include "core/text.hpp"
 #include "support.hpp"
@@ -224,8 +225,8 @@ TEST_F(Config, TheManualListsExactlyTheTable) {
     std::ranges::transform(row.scopes, scopes.begin(), name);
     expected += concat("| `", row.name, "` | ", join(scopes), " | ",
                        type_names.at(static_cast<std::size_t>(row.type)), join(row.choices), " | ",
-                       documented_default(row), " | `", environment_variable(row.name, row.scopes[0]), "` | ",
-                       row.help, " |\n");
+                       documented_default(row), " | `",
+                       environment_variable(find_slot(row.name, row.scopes[0])), "` | ", row.help, " |\n");
   }
   std::ifstream page(TILEMUL_TEST_SOURCE_DIR "/docs/settings.md");
   std::string listed;

@@ -1,5 +1,5 @@
 // What describe() makes of Scaled, Packed and Sparse operands, and what it refuses.
-#include "core/check_operand.hpp"
+#include "core/describe_operand.hpp"
 #include "core/problem.hpp"
 #include "views.hpp"
 

@@ -24,6 +24,11 @@ testing::AssertionResult mentions(std::string_view text, std::initializer_list<s
 // An address with no memory behind it, for calls that touch no element. Regions lie far apart.
 void* address(int region, std::int64_t offset_bytes = 0);
 
+// Of dense operands.
+inline DType result_dtype(DType a, DType b) {
+  return result_dtype(View(nullptr, a, {0}, Device::cpu()), View(nullptr, b, {0}, Device::cpu()));
+}
+
 // Whether `work` returns true in a forked child. A child that hangs is ended, and counts as false.
 bool succeeds_in_child(const std::function<bool()>& work);
 

@@ -270,7 +270,7 @@ TEST_F(Scripted, TheSettingBackendsHidesADevice) {
 TEST(TuningBucket, IsNeverMuchWiderThanAQuarter) {
   for (const auto& [m, bucket] :
        {std::pair{1, 1}, {3, 4}, {16, 16}, {17, 32}, {100, 112}, {129, 160}, {8000, 8192}}) {
-    EXPECT_EQ(tuning_bucket(m), bucket);
+    EXPECT_EQ(runtime::tuning_bucket(m), bucket);
   }
 }
 

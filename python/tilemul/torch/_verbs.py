@@ -120,7 +120,12 @@ def grouped_matmul(a: Any, b: Any, offsets: Tensor | None = None, **keywords: An
 
 
 def grouped_linear(x: Any, w: Any, offsets: Tensor | None = None, **keywords: Any) -> Tensor:
-    return grouped_matmul(x, _transposed_weight(x, w), offsets, **keywords)
+    b = _transposed_weight(x, w)
+    if b.ndim != 3:
+        raise ValueError(
+            f"w has shape {list(w.shape)}, but must be [G, N, K]; for a ragged N or K, use grouped_matmul()"
+        )
+    return grouped_matmul(x, b, offsets, **keywords)
 
 
 def matmul_many(pairs: Sequence[Sequence[Any]], **keywords: Any) -> list[Tensor]:

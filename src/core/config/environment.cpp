@@ -11,20 +11,11 @@ namespace {
 
 constexpr std::string_view prefix = "TILEMUL_";
 
-std::string variable_of(Slot slot) {
-  std::string variable = concat(prefix, qualified_name(slot));
-  for (char& letter : variable) {
-    if (letter == '.') letter = '_';
-    if (letter >= 'a' && letter <= 'z') letter = static_cast<char>(letter - 'a' + 'A');
-  }
-  return variable;
-}
-
 Slot slot_of(std::string_view variable) {
   std::vector<std::string> known;
   for (std::size_t row = 0; row < rows().size(); ++row) {
     for (const Scope scope : rows()[row].scopes) {
-      if (known.emplace_back(variable_of({row, scope})) == variable) return {row, scope};
+      if (known.emplace_back(environment_variable({row, scope})) == variable) return {row, scope};
     }
   }
   // A right name in a wrong scope is nearer than its spelling suggests.
@@ -39,8 +30,13 @@ Slot slot_of(std::string_view variable) {
 
 }  // namespace
 
-std::string environment_variable(std::string_view setting, Scope scope) {
-  return variable_of(find_slot(setting, scope));
+std::string environment_variable(Slot slot) {
+  std::string variable = concat(prefix, qualified_name(slot));
+  for (char& letter : variable) {
+    if (letter == '.') letter = '_';
+    if (letter >= 'a' && letter <= 'z') letter = static_cast<char>(letter - 'a' + 'A');
+  }
+  return variable;
 }
 
 Layer read_environment() {

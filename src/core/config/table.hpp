@@ -1,13 +1,36 @@
-// The table of settings, as the store uses it.
+// The table of settings.
 #pragma once
 
 #include <cstddef>
 #include <map>
+#include <span>
 
 #include "core/settings.hpp"
 #include "tilemul/config.hpp"
 
 namespace tilemul::config {
+
+// Each comment says what get() returns.
+enum class Type : std::uint8_t {
+  flag,                // bool
+  count,               // std::int64_t, never negative
+  path,                // std::string
+  patterns,            // std::vector<std::string>
+  choice,              // std::string, one of the row's choices
+  reduction,           // std::string, the name of a Reduction
+  optional_reduction,  // The same, or std::monostate.
+};
+
+struct Row {
+  std::string_view name;
+  Type type;
+  Value default_value;
+  std::vector<Scope> scopes;
+  std::string_view help;
+  std::vector<std::string_view> choices{};
+};
+
+[[nodiscard]] std::span<const Row> rows();
 
 // A setting in one of its scopes. The row is an index into rows().
 struct Slot {
@@ -25,6 +48,8 @@ using Layer = std::map<Slot, Value>;
 
 // "deny" or "cuda.deny".
 [[nodiscard]] std::string qualified_name(Slot slot);
+// "TILEMUL_DENY" or "TILEMUL_CUDA_DENY".
+[[nodiscard]] std::string environment_variable(Slot slot);
 
 // Any accepted spelling of a value, in the form that get() returns. Errors call the setting `subject`.
 [[nodiscard]] Value normalize(const Row& row, const Value& value, std::string_view subject);

@@ -8,7 +8,6 @@
 #include "core/text.hpp"
 #include "runtime/selection.hpp"
 #include "runtime/tuning/table.hpp"
-#include "tilemul/tuning.hpp"
 
 namespace tilemul {
 namespace {
@@ -44,7 +43,7 @@ std::string limits_text(const Request& request) {
 }  // namespace
 
 // Powers of two up to 16, then steps of 16 up to 128, then four steps for each doubling.
-std::int64_t tuning_bucket(std::int64_t m) {
+std::int64_t runtime::tuning_bucket(std::int64_t m) {
   if (m <= 1 || m > max_span_bytes) return m;
   const auto power = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(m)));
   return power <= 16 ? power : round_up(m, std::max<std::int64_t>(power / 8, 16));

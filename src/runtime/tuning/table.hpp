@@ -18,6 +18,9 @@ namespace tilemul::runtime {
 // In place of a kernel: nothing beat the cost model's choice, which may differ for other M of the bucket.
 inline constexpr std::string_view default_kernel = "default";
 
+// The greatest M that shares its entry with this one.
+[[nodiscard]] std::int64_t tuning_bucket(std::int64_t m);
+
 // A line's first two fields. It holds no path, user or host, and no stride, since those grow with M.
 [[nodiscard]] std::string tuning_key(Backend& backend, const Request& request);
 

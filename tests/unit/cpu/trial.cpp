@@ -8,6 +8,7 @@
 #include <random>
 
 #include "core/arithmetic.hpp"
+#include "core/config/table.hpp"
 #include "cpu/processor.hpp"
 #include "reference/encoding.hpp"
 

@@ -3,6 +3,7 @@
 
 #include "core/backend.hpp"
 #include "cuda/plan/hardware.hpp"
+#include "support.hpp"
 
 namespace tilemul::test {
 

@@ -1,5 +1,5 @@
 // The checks of a view that stands alone.
-#include "core/views.hpp"
+#include "core/describe_view.hpp"
 
 #include "core/checks.hpp"
 

@@ -1,0 +1,16 @@
+// The parts of the extension module that have files of their own.
+#pragma once
+
+#include "framework.hpp"
+
+namespace tilemul::python {
+
+void define_config(nb::module_& module);        // For _config.py.
+void define_conversions(nb::module_& module);   // For _convert.py and _operands.py.
+void define_tuning(nb::module_& module);        // For the commands tune, precompile, explain and cache.
+void define_verification(nb::module_& module);  // For the command verify.
+
+// Each of `pairs` is (a, b), or (a, b, keywords) with a dict that adds to and overrides the shared keywords.
+[[nodiscard]] nb::list matmul_many(nb::handle pairs, const nb::kwargs& shared);
+
+}  // namespace tilemul::python
