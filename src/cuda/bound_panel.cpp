@@ -107,7 +107,7 @@ device::EpilogueParams BoundPanel::epilogue(bool swapped) const {
   };
   const auto scalar = [](ScalarArgument argument, ScalarForm form) {
     return device::Scalar{
-        .array = argument.array, .element = element_of(form.dtype), .number = argument.number};
+        .array = argument.array, .element = formats::type_of(form.dtype), .number = argument.number};
   };
   const auto line_scale = [this](const Input& input) {
     const EncodingArguments& given = encoding(input);

@@ -13,7 +13,7 @@ static_assert(leading_axes == max_batch_axes);
 
 Type type_of(DType dtype) {
   using enum Type;
-  constexpr std::array types{none,          float32,     float16,        bfloat16, int8, int32,
+  constexpr std::array types{float64,       float32,     float16,        bfloat16, int8, int32,
                              float8_e4m3fn, float8_e5m2, float8_e8m0fnu, uint8,    int64};
   return types.at(static_cast<std::size_t>(dtype));
 }

@@ -3,6 +3,7 @@
 
 #include "core/text.hpp"
 #include "cuda/convert/plan.hpp"
+#include "cuda/plan/program.hpp"
 #include "formats/matrix.hpp"
 
 namespace tilemul::cuda {
@@ -10,7 +11,7 @@ namespace {
 
 template <class Enum>
 std::string enumerator(const char* type, Enum value) {
-  return concat("formats::", type, '{', static_cast<int>(value), '}');
+  return concat("tilemul::formats::", type, '{', static_cast<int>(value), '}');
 }
 
 template <class... Members>
@@ -39,18 +40,17 @@ Program conversion_program(const device::convert::Kernel& kernel, const Architec
        "choose_group_scales", "encode_units", "find_wide_code", "find_overfull_group", "keep_cells",
        "quantize_blocks"});
   const std::string entry = concat("tilemul_", steps.at(static_cast<std::size_t>(kernel.constants.step)));
-  const int threads = kernel.block_threads();
   const std::string constants = braces(source_of(kernel.constants), source_of(kernel.rows),
                                        source_of(kernel.columns), kernel.cluster_blocks, kernel.run_step);
-  return {.entry = entry,
-          .source = concat("#include \"cuda/device/convert/kernel.cuh\"\nusing namespace tilemul;\n",
-                           "constexpr device::convert::Kernel constants", constants, ";\n",
-                           "extern \"C\" __global__ void __launch_bounds__(", threads, ", ",
-                           blocks_per_sm(kernel, architecture), ") ", entry,
-                           "(const __grid_constant__ device::convert::KernelParams params) {\n",
-                           "  device::convert::run_block<constants>(params);\n}\n"),
-          .assembly = {},
-          .target = std::string(architecture.target)};
+  Program program = program_of({.name = entry,
+                                .header = "convert/kernel.cuh",
+                                .constants = concat("convert::Kernel constants", constants),
+                                .function = "convert::run_block",
+                                .params = "convert::KernelParams",
+                                .threads = kernel.block_threads(),
+                                .blocks_per_sm = blocks_per_sm(kernel, architecture)});
+  program.target = architecture.target;
+  return program;
 }
 
 }  // namespace tilemul::cuda

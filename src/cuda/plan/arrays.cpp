@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/text.hpp"
-
 namespace tilemul::cuda {
 namespace {
 
@@ -29,35 +27,6 @@ ResultAxes on_batch_axes(const Problem& problem, const std::array<std::int64_t, 
 
 }  // namespace
 
-device::Element element_of(DType dtype) {
-  using enum device::Element;
-  switch (dtype) {
-    case DType::float32:
-      return float32;
-    case DType::float16:
-      return float16;
-    case DType::bfloat16:
-      return bfloat16;
-    case DType::int8:
-      return int8;
-    case DType::int32:
-      return int32;
-    case DType::float8_e4m3fn:
-      return float8_e4m3fn;
-    case DType::float8_e5m2:
-      return float8_e5m2;
-    case DType::float8_e8m0fnu:
-      return float8_e8m0fnu;
-    case DType::uint8:
-      return uint8;
-    case DType::int64:
-      return int64;
-    case DType::float64:
-      return float64;
-  }
-  fail(ErrorCode::unsupported, "there is no GPU kernel for ", name(dtype));
-}
-
 ResultAxes extents_of(const Problem& problem) {
   ResultAxes extents = on_batch_axes(problem, problem.batch_shape, 1);
   extents[m_axis] = problem.m;
@@ -66,7 +35,7 @@ ResultAxes extents_of(const Problem& problem) {
 }
 
 Array array_of(const Problem& problem, const Layout& layout) {
-  Array array{.element = element_of(layout.dtype),
+  Array array{.element = formats::type_of(layout.dtype),
               .strides = on_batch_axes(problem, layout.batch_strides, 0),
               .up_offset = layout.up_offset,
               .alignment_bytes = layout.alignment_bytes};

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "cuda/device/common/interface.cuh"
+#include "formats/matrix.hpp"
 #include "tilemul/problem.hpp"
 
 namespace tilemul::cuda {
@@ -38,8 +39,6 @@ struct FactorArray {
 
   bool operator==(const FactorArray&) const = default;
 };
-
-[[nodiscard]] device::Element element_of(DType dtype);
 
 [[nodiscard]] ResultAxes extents_of(const Problem& problem);
 

@@ -75,7 +75,7 @@ Input plain_input(const Task& task, const Source& source) {
       .halves = is_b && is_gated(source.problem.activation) ? 2 : 1,
       .differs_by_batch = {source.differs_along(outer_batch_axis), source.differs_along(inner_batch_axis)},
       .gathers_rows = !is_b && source.problem.grouping && source.problem.grouping->rows,
-      .element = element_of(source.layout.dtype),
+      .element = formats::type_of(source.layout.dtype),
       .depth = task.k};
 }
 

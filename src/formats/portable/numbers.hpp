@@ -43,6 +43,9 @@ constexpr float largest_value(Type type) {
   return static_cast<float>(sign_bit(type) - 1);
 }
 
+TILEMUL_INLINE float float_from_bits(uint32 bits) { return __builtin_bit_cast(float, bits); }
+TILEMUL_INLINE uint32 bits_of(float value) { return __builtin_bit_cast(uint32, value); }
+
 TILEMUL_INLINE bool is_nan(float x) { return (bits_of(x) & float_magnitude_bits) > float_infinity_bits; }
 TILEMUL_INLINE bool is_finite(float x) { return (bits_of(x) & float_magnitude_bits) < float_infinity_bits; }
 

@@ -19,21 +19,22 @@
 
 namespace tilemul::formats {
 
-// Of an element in memory, or of a Packed's code.
+// Of an element in memory, or of a Packed's code. The multiplies' kernels call it Element.
 enum class Type : unsigned char {
-  none,
   float32,
   float16,
   bfloat16,
+  int8,
+  int32,
   float8_e4m3fn,
   float8_e5m2,
   float8_e8m0fnu,
-  float4_e2m1fn,
-  int8,
   uint8,
+  int64,
+  float64,
+  float4_e2m1fn,
   uint4,
-  int32,
-  int64
+  none
 };
 
 using int8 = signed char;
@@ -45,7 +46,7 @@ using int64 = long long;
 using uint64 = unsigned long long;
 
 constexpr int bits_in(Type type) {
-  if (type == Type::int64) return 64;
+  if (type == Type::int64 || type == Type::float64) return 64;
   if (type == Type::float32 || type == Type::int32) return 32;
   if (type == Type::float16 || type == Type::bfloat16) return 16;
   return type == Type::float4_e2m1fn || type == Type::uint4 ? 4 : 8;
@@ -67,8 +68,5 @@ template <class T>
 constexpr T clamped(T value, T least, T most) {
   return smaller(larger(value, least), most);
 }
-
-TILEMUL_INLINE float float_from_bits(uint32 bits) { return __builtin_bit_cast(float, bits); }
-TILEMUL_INLINE uint32 bits_of(float value) { return __builtin_bit_cast(uint32, value); }
 
 }  // namespace tilemul::formats

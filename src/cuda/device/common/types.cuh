@@ -1,40 +1,21 @@
 // The vocabulary that device code shares with the host. Device code includes no standard or toolkit header.
 #pragma once
 
+#include "formats/portable/types.hpp"
+
 namespace tilemul::device {
 
 // As an input of the tensor cores, float32 means tf32.
-enum class Element : unsigned char {
-  float32,
-  float16,
-  bfloat16,
-  int8,
-  int32,
-  float8_e4m3fn,
-  float8_e5m2,
-  float8_e8m0fnu,
-  uint8,
-  int64,
-  float64
-};
+using Element = formats::Type;
 
-using int8 = signed char;
-using uint8 = unsigned char;
-using uint16 = unsigned short;
-using int32 = int;
-using uint32 = unsigned int;
-using int64 = long long;
-using uint64 = unsigned long long;
+using formats::int8, formats::int32, formats::int64;
+using formats::uint8, formats::uint16, formats::uint32, formats::uint64;
 
 inline constexpr int warp_threads = 32;
 inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_threads = warp_threads * warpgroup_warps;
 
-constexpr int size_of(Element element) {
-  if (element == Element::int64 || element == Element::float64) return 8;
-  if (element == Element::float32 || element == Element::int32) return 4;
-  return element == Element::float16 || element == Element::bfloat16 ? 2 : 1;
-}
+constexpr int size_of(Element element) { return formats::bits_in(element) / 8; }
 
 constexpr bool is_integer(Element element) {
   return element == Element::int8 || element == Element::int32 || element == Element::uint8 ||

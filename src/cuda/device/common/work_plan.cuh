@@ -102,9 +102,8 @@ struct WorkPlan {
 // The part of the dealing that is compiled in.
 struct Dealing {
   Tiling tiling;
-  int32 step_depth;  // In elements of K.
-  int32
-      join_blocks;  // The blocks of a cluster that share one tile's steps. With these there is no multicast.
+  int32 step_depth;   // In elements of K.
+  int32 join_blocks;  // The blocks of a cluster that share one tile's steps. They then have no multicast.
   bool splits;
   Ragged ragged;
 };
