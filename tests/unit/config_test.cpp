@@ -135,6 +135,8 @@ TEST_F(Config, EveryRowReachesItsField) {
   intel.max_sms = 7;
   intel.opencl_devices = "all";
   Settings host = shared;
+  host.cache_dir = "";
+  host.cache_limit_mib = 0;
   host.num_threads = 3;
   host.isa = "neon";
   EXPECT_EQ(*current_settings(DeviceKind::cuda), gpu);

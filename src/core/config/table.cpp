@@ -45,9 +45,9 @@ struct Table {
     add(store<&Settings::deny>,
         {"deny", Type::patterns, Patterns{}, everywhere,
          "Kernels whose names match one of these are never chosen, even if allowed."});
-    add(store<&Settings::cache_dir>, {"cache_dir", Type::path, default_cache_dir(), everywhere,
+    add(store<&Settings::cache_dir>, {"cache_dir", Type::path, default_cache_dir(), gpus,
                                       "The folder for compiled kernels. Empty keeps them in memory only."});
-    add(store<&Settings::cache_limit_mib>, {"cache_limit_mib", Type::count, 1024, everywhere,
+    add(store<&Settings::cache_limit_mib>, {"cache_limit_mib", Type::count, 1024, gpus,
                                             "The most that compiled kernels take on disk. Those used least "
                                             "recently go first. 0 means no limit."});
     add(store<&Settings::debug_info>, {"debug_info",
