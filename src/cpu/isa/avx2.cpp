@@ -6,24 +6,13 @@
 namespace tilemul::cpu::avx2 {
 namespace {
 
-// The instruction that multiplies bytes saturates its sums, so int8 is widened to int16, which is exact.
-struct PairArithmetic {
-  using Word = std::int32_t;
-  static Integers accumulate(Integers sums, Integers a, Integers b) {
-    // Left to itself, GCC adds into a new register and copies that back.
-    asm("vpaddd %1, %0, %0"
-        : "+v"(sums)
-        : "v"(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b))));
-    return sums;
-  }
-};
-
 constexpr Tuning reals{.rows = 6, .vectors = 2, .direct_vectors = 2, .depth_words = 256};
+// The instruction that multiplies bytes saturates its sums, so int8 is widened to int16, which is exact.
 constexpr Tuning int8{
     .rows = 6, .vectors = 2, .direct_vectors = 2, .depth_words = 256, .instructions_per_cycle = 1};
 
 }  // namespace
 
-KernelSet kernels(DType input) { return kernels_for<reals, Int16Pairs<PairArithmetic>, int8>(input); }
+KernelSet kernels(DType input) { return kernels_for<reals, Int16Pairs<Int16Arithmetic>, int8>(input); }
 
 }  // namespace tilemul::cpu::avx2

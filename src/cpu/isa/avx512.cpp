@@ -6,23 +6,12 @@
 namespace tilemul::cpu::avx512 {
 namespace {
 
-struct PairArithmetic {
-  using Word = std::int32_t;
-  static Integers accumulate(Integers sums, Integers a, Integers b) {
-    // Left to itself, GCC adds into a new register and copies that back.
-    asm("vpaddd %1, %0, %0"
-        : "+v"(sums)
-        : "v"(_mm512_madd_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b))));
-    return sums;
-  }
-};
-
 constexpr Tuning reals{.rows = 12, .vectors = 2, .direct_vectors = 4, .depth_words = 384};
 constexpr Tuning int8{
     .rows = 12, .vectors = 2, .direct_vectors = 4, .depth_words = 384, .instructions_per_cycle = 1};
 
 }  // namespace
 
-KernelSet kernels(DType input) { return kernels_for<reals, Int16Pairs<PairArithmetic>, int8>(input); }
+KernelSet kernels(DType input) { return kernels_for<reals, Int16Pairs<Int16Arithmetic>, int8>(input); }
 
 }  // namespace tilemul::cpu::avx512

@@ -39,6 +39,7 @@ class RunDecoder {
   }
 
  private:
+  using Pairs = Vector<std::uint64_t>;
   static constexpr std::int64_t step = lanes<float>;
   static constexpr std::int64_t piece_positions = 256;
 
@@ -89,23 +90,37 @@ class RunDecoder {
       read_elements(values_ + (first_ + begin) / 2 * size, from_.values.dtype, size, groups * Group / 2,
                     kept);
       std::memcpy(codes, all_codes + (first_ + begin) / Group / 2, steps_in(groups, 2));
+      std::byte* const to = at(begin);
       for (std::uint32_t group = 0; group < groups; group += step / Group) {
         const auto word = load<std::uint32_t>(codes + group / 2) >> group % 2 * 4;
-        store(at(begin + std::int64_t{group} * Group),
-              place<Group>(load<Floats>(kept + std::int64_t{group} * Group / 2 * bytes_of<float>), word,
+        store(to + std::int64_t{group} * Group * bytes_of<float>,
+              place<Group>(kept + std::int64_t{group} * Group / 2 * bytes_of<float>, word,
                            std::make_integer_sequence<int, step>{}));
       }
     }
   }
 
+  template <int... Lane>
+  static Pairs each_twice(Pairs pairs, std::integer_sequence<int, Lane...> /*lanes*/) {
+    return __builtin_shufflevector(pairs, pairs, (Lane / 2)...);
+  }
+
+  // Each 16 bytes of the result take two kept values. So only one shuffle moves them between those parts of a
+  // vector, and no lane shifts its code: both are slow on the first Zens.
   template <int Group, int... Lane>
-  static Floats place(Floats kept, std::uint32_t word, std::integer_sequence<int, Lane...> /*lanes*/) {
-    const Bits codes = broadcast(word) >> lane_numbers() / Group * 4;
+  static Bits place(const std::byte* kept, std::uint32_t word,
+                    std::integer_sequence<int, Lane...> /*lanes*/) {
+    const auto pairs =
+        bit_cast<Bits>(each_twice(load<Pairs>(kept), std::make_integer_sequence<int, step / 2>{}));
+    const Bits shifts = lane_numbers() / Group * 4;
     const Bits column = lane_numbers() % Group * (4 / Group);
-    const Floats firsts = __builtin_shufflevector(kept, kept, (Lane / Group * Group / 2)...);
-    const Floats seconds = __builtin_shufflevector(kept, kept, (Lane / Group * Group / 2 + 1)...);
-    const Floats rest = Group == 2 ? Floats{} : (codes >> 2U & 3U) == column ? seconds : Floats{};
-    return (codes & 3U) == column ? firsts : rest;
+    const auto names_it = [&](unsigned bit) {
+      return bit_cast<Bits>((word & 3U << (shifts + bit)) == column << (shifts + bit));
+    };
+    const Bits firsts =
+        __builtin_shufflevector(pairs, pairs, (Lane / 4 * 4 + Lane % 4 / Group)...) & names_it(0);
+    if constexpr (Group == 2) return firsts;
+    return firsts | (__builtin_shufflevector(pairs, pairs, (Lane / 4 * 4 + 1)...) & names_it(2));
   }
 
   void scale() const {

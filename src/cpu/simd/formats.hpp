@@ -20,6 +20,27 @@ struct RealArithmetic {
   }
 };
 
+#if TILEMUL_VECTOR_BYTES > 16
+// x86's products of two int16 a word. Left to itself, GCC adds into a new register and copies that back.
+struct Int16Arithmetic {
+  using Word = std::int32_t;
+  static Integers accumulate(Integers sums, Integers a, Integers b) {
+#ifdef __AVX512VNNI__
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#elif TILEMUL_VECTOR_BYTES == 64
+    asm("vpaddd %1, %0, %0"
+        : "+v"(sums)
+        : "v"(_mm512_madd_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b))));
+#else
+    asm("vpaddd %1, %0, %0"
+        : "+v"(sums)
+        : "v"(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b))));
+#endif
+    return sums;
+  }
+};
+#endif
+
 // For an instruction that takes B as unsigned bytes. B is raised by 128 as it is read, and the packer stores
 // what cancels that just before each row of A, for the sums to start from.
 template <class Arithmetic>

@@ -7,29 +7,22 @@
 #pragma once
 
 #include "cpu/simd/codes.hpp"
+#include "cpu/simd/formats.hpp"
 
 namespace tilemul::cpu::TILEMUL_ISA {
 
+inline Bits pick_bytes(Bits bytes, Bits picks) {
 #if TILEMUL_VECTOR_BYTES == 64
-inline Bits pick_bytes(Bits bytes, Bits picks) {
   return bit_cast<Bits>(_mm512_shuffle_epi8(bit_cast<__m512i>(bytes), bit_cast<__m512i>(picks)));
-}
-inline Bits add_pair_products(Bits sums, Bits a, Bits b) {
-#ifdef __AVX512VNNI__
-  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-  return sums;
 #else
-  return in_register(sums + bit_cast<Bits>(_mm512_madd_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b))));
-#endif
-}
-#else
-inline Bits pick_bytes(Bits bytes, Bits picks) {
   return bit_cast<Bits>(_mm256_shuffle_epi8(bit_cast<__m256i>(bytes), bit_cast<__m256i>(picks)));
-}
-inline Bits add_pair_products(Bits sums, Bits a, Bits b) {
-  return in_register(sums + bit_cast<Bits>(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b))));
-}
 #endif
+}
+
+inline Bits add_pair_products(Bits sums, Bits a, Bits b) {
+  return bit_cast<Bits>(
+      Int16Arithmetic::accumulate(bit_cast<Integers>(sums), bit_cast<Integers>(a), bit_cast<Integers>(b)));
+}
 
 // A stretch of a row of A. Each 16 bytes of a vector meet one unit of codes. Sums wrap, but end in range.
 struct WholeStretch {
