@@ -145,8 +145,9 @@ void Input::spoil_uncovered(const Case& spec) {
     if (groups.form == Form::masked && side_ == Side::a) {
       set_tail_to_nan(slice(stored, 0, group, 1), -2, size);
       if (block.rows == 1) set_tail_to_nan(slice(scale_->values.mutable_view(), 0, group, 1), -2, size);
-    } else if (groups.form == Form::ragged_k && block.columns != whole_axis) {
-      set_tail_to_nan(slice(scale_->values.mutable_view(), 0, group, 1), -1, divide_up(size, block.columns));
+    } else if (groups.form == Form::ragged_k && has_scales) {
+      set_tail_to_nan(slice(scale_->values.mutable_view(), 0, group, 1), -1,
+                      divide_up(size, block.columns == whole_axis ? size + 1 : block.columns));
     }
   }
   if (groups.form == Form::ragged_k) set_tail_to_nan(stored, -1, end);

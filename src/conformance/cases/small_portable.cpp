@@ -130,6 +130,7 @@ void small_portable_groups(Exam& exam) {
                          .b_format = scaled(e4m3, {16, 32}),
                          .kernel = "32x32x128_stages3"},
                         ragged_k, sizes),
+                grouped(by_rows({.m = 43, .kernel = "32x32x128_stages3"}), ragged_k, sizes),
                 grouped({.b_format = packed(PackedFormat::mxfp4),
                          .bias = per_group,
                          .kernel = "64x16x128_stages3_swapped"},

@@ -29,11 +29,11 @@ __forceinline__ float load_factor(const Factors& factors, Position at, int32 lin
 }
 
 // `totals` has the gates and then the ups, if there are any. Places beyond an edge are moved back to it, so
-// that no load waits on a branch.
+// that no load waits on a branch. The scales of an empty group along a ragged K may hold anything.
 template <Formula formula, class Chunk, int halves>
 __forceinline__ OutChunk<formula> finish_chunk(const EpilogueParams& arrays,
                                                const Epilogue<formula>& epilogue, Position first,
-                                               const Chunk (&totals)[halves]) {
+                                               const Chunk (&totals)[halves], bool is_empty_group = false) {
   using Number = typename Epilogue<formula>::Number;
   Position at = first;
   at.row = least(at.row, at.end_row - 1);
@@ -48,10 +48,11 @@ __forceinline__ OutChunk<formula> finish_chunk(const EpilogueParams& arrays,
 #pragma unroll
     for (int half = 0; half < halves; ++half) {
       const bool up = half == 1;
-      values[half] = epilogue.before_activation(
-          totals[half].values[i], a_scale, load_factor<formula.b_scale>(arrays.b_scale, at, at.column, up),
-          load_addend<formula.bias, Number>(arrays.bias, at, up),
-          load_addend<formula.c, Number>(arrays.c, at, up));
+      const float b_scale = load_factor<formula.b_scale>(arrays.b_scale, at, at.column, up);
+      values[half] = epilogue.before_activation(totals[half].values[i], is_empty_group ? 0 : a_scale,
+                                                is_empty_group ? 0 : b_scale,
+                                                load_addend<formula.bias, Number>(arrays.bias, at, up),
+                                                load_addend<formula.c, Number>(arrays.c, at, up));
     }
     chunk.values[i] = narrow<formula.out>(epilogue.result(values[0], values[halves - 1], row_weight));
   }

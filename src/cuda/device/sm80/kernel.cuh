@@ -27,7 +27,8 @@ __forceinline__ void run_block(const Params& params) {
     if (kernel.dealing.splits && work.partial) {
       Output::store_partial(params.partials, work.slot, corner);
     } else {
-      Output::store(params.epilogue, Epilogue<kernel.formula>(params.epilogue), corner);
+      Output::store(params.epilogue, Epilogue<kernel.formula>(params.epilogue), corner,
+                    kernel.dealing.ragged == Ragged::depth && work.depth == 0);
     }
     ptx::sync_block();
   }

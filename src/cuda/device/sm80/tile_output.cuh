@@ -33,7 +33,7 @@ class TileOutput {
 
   // `origin` is in the result's own orientation.
   static __forceinline__ void store(const EpilogueParams& params, const Epilogue<kernel.formula>& epilogue,
-                                    Position origin) {
+                                    Position origin, bool is_empty_group) {
     constexpr uint32 row_chunks = half_columns / finish_chunk_columns;
     constexpr uint32 chunks = kernel.tile_m() * row_chunks;
     // All of a batch's loads come before its stores, so that they overlap even though `c` may be `out`.
@@ -55,7 +55,7 @@ class TileOutput {
         Chunk totals[halves];
 #pragma unroll
         for (int half = 0; half < halves; ++half) totals[half] = total(m, n + half * half_columns);
-        results[i] = finish_chunk(params, epilogue, places[i], totals);
+        results[i] = finish_chunk(params, epilogue, places[i], totals, is_empty_group);
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i) store_chunk(params.out, places[i], results[i]);
