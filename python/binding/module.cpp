@@ -173,6 +173,7 @@ void define_module(nb::module_& module) {
   define_with_groups(module, "explain", {}, explain, explain_doc);
   define_with_groups(module, "prepare", {}, prepare, prepare_doc);
   module.def("matmul_many", matmul_many, "pairs"_a.none(), "keywords"_a, matmul_many_doc);
+  module.def("needs_dispatcher", needs_dispatcher);
   module.def("devices", devices, devices_doc);
   define_config(module);
   define_tuning(module);

@@ -13,4 +13,8 @@ void define_verification(nb::module_& module);  // For the command verify.
 // Each of `pairs` is (a, b), or (a, b, keywords) with a dict that adds to and overrides the shared keywords.
 [[nodiscard]] nb::list matmul_many(nb::handle pairs, const nb::kwargs& shared);
 
+// Whether a call on PyTorch's tensors has a gradient to record, an autocast or a dispatch mode to obey, a
+// subclass, or a tensor with no memory.
+[[nodiscard]] bool needs_dispatcher(nb::handle arguments, nb::handle keywords);
+
 }  // namespace tilemul::python

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/text.hpp"
-#include "framework.hpp"
+#include "module.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -124,7 +124,57 @@ class Torch final : public Framework {
   mutable std::vector<nb::object> dtypes_;
 };
 
+// Looks through a call's arguments for what PyTorch must see.
+class Survey {
+ public:
+  [[nodiscard]] bool needs_dispatcher(nb::handle arguments, nb::handle keywords) const {
+    return has_special(arguments, 0) || has_special(keywords, 0) || is_true(is_autocasting_()) ||
+           nb::cast<int>(dispatch_mode_count_()) > 0;
+  }
+
+ private:
+  static constexpr int deepest_tensor = 5;  // Arguments, pairs, one pair, its keywords, a Scaled.
+
+  // NOLINTNEXTLINE(misc-no-recursion): the depth is bounded.
+  bool has_special(nb::handle value, int depth) const {
+    const nb::handle type = value.type();
+    if (type.is(tensor_) || type.is(parameter_)) {
+      return (is_true(nb::getattr(value, requires_grad_)) && is_true(is_grad_enabled_())) ||
+             is_true(nb::getattr(value, is_meta_));
+    }
+    if (depth == deepest_tensor) return false;
+    if (type.is(scaled_)) return has_special(nb::getattr(value, data_), depth + 1);
+    if (PyTuple_CheckExact(value.ptr()) || PyList_CheckExact(value.ptr())) {
+      for (const nb::handle item : value) {
+        if (has_special(item, depth + 1)) return true;
+      }
+    } else if (PyDict_CheckExact(value.ptr())) {
+      for (const auto [key, item] : nb::borrow<nb::dict>(value)) {
+        if (has_special(item, depth + 1)) return true;
+      }
+    }
+    return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_.ptr())) != 0;
+  }
+
+  nb::object torch_ = nb::module_::import_("torch");
+  nb::object tensor_ = torch_.attr("Tensor");
+  nb::object parameter_ = torch_.attr("nn").attr("Parameter");
+  nb::object scaled_ = nb::module_::import_("tilemul._operands").attr("Scaled");
+  nb::object data_ = interned("data");
+  nb::object requires_grad_ = interned("requires_grad");
+  nb::object is_meta_ = interned("is_meta");
+  nb::object is_grad_enabled_ = torch_.attr("is_grad_enabled");
+  nb::object is_autocasting_ = private_function(torch_, {"_is_any_autocast_enabled"});
+  nb::object dispatch_mode_count_ = private_function(torch_, {"_len_torch_dispatch_stack"});
+};
+
 }  // namespace
+
+bool needs_dispatcher(nb::handle arguments, nb::handle keywords) {
+  static const Survey* survey = nullptr;  // Not initialised in place: an import may let another thread in.
+  if (survey == nullptr) survey = new Survey;
+  return survey->needs_dispatcher(arguments, keywords);
+}
 
 std::unique_ptr<Framework> make_torch_framework() { return std::make_unique<Torch>(); }
 
