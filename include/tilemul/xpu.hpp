@@ -15,7 +15,8 @@ namespace tilemul::xpu {
 [[nodiscard]] Device attach(Stream queue);
 
 // Gives a cl_mem buffer an address, for views and their offsets, and keeps the buffer alive. The host cannot
-// read or write there. Make one for each buffer: between two of them no overlap is noticed.
+// read or write there. Make one for each buffer: an overlap between two of them, or with a sub-buffer, is not
+// noticed.
 class Buffer {
  public:
   explicit Buffer(void* cl_mem);

@@ -23,13 +23,13 @@ std::string refuse_formats(const Shape& shape) {
   const device::Operand& a = shape.operands[side_a];
   const device::Operand& b = shape.operands[side_b];
   const int a_bits = bits_in(static_cast<Type>(a.type));
+  const int b_bits = bits_in(static_cast<Type>(b.type));
   const bool b_is_int4 =
       b.type == type_uint4 && b.lies_across_k == 0 && !has(shape, part_of(side_b, part_order));
   if (a.storage != storage_plain || (b.storage != storage_plain && !b_is_int4))
     return "of the Packed and Sparse operands it decodes only int4 in b, along K and without an order";
-  if (a_bits > 16 || bits_in(static_cast<Type>(b.type)) > 16)
-    return "the matrix engine has no float32 or float64";
-  if (bits_in(static_cast<Type>(b.type)) > a_bits) return "it decodes weights only in b";
+  if (a_bits > 16 || b_bits > 16) return "the matrix engine has no float32 or float64";
+  if (b_bits > a_bits) return "it decodes weights only in b";
   if (a.block_columns < shape.k || (b.block_columns < shape.k && !b_is_int4))
     return "it takes only scales that span K, unless they are int4's";
   if (a.type == type_int8 && shape.k > largest_int8_depth)

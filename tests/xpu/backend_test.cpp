@@ -187,6 +187,35 @@ TEST_F(Xpu, TheTunerTimesEveryKernelAndItsChoiceIsUsed) {
   EXPECT_TRUE(test::mentions(explain(problem).problem, {"tuned"}));
 }
 
+// A matrix engine that adds nothing shows which kernel a run took.
+TEST_F(Xpu, OnlyAlignedRunsTakeTheMatrixEngine) {
+  if (const std::string reason = why_no_emulation(); !reason.empty()) GTEST_SKIP() << reason;
+  const std::unique_ptr<Backend> backend = make_backend(
+      emulated_built_ins() + "#define intel_sub_group_bf16_bf16_matrix_mad_k16(a, b, sums) sums\n");
+  const auto array = [](int region, DType dtype, const Axes& shape) {
+    return MutableView(test::address(region), dtype, shape, Device::xpu());
+  };
+  const auto executable = backend->build(
+      {.problem = describe(array(0, bfloat16, {32}), array(1, bfloat16, {32}), array(2, float32, {})).problem,
+       .settings = *current_settings(DeviceKind::xpu)},
+      "xe_8x64");
+  const std::vector<std::uint16_t> ones(64, 0x3f80);
+  const runtime::Scratch input(*backend, Device::xpu(), 2 * ones.size(), {});
+  const runtime::Scratch out(*backend, Device::xpu(), sizeof(float), {});
+  backend->copy(Device::xpu(), input.data(), ones.data(), 2 * ones.size());
+  const auto dot = [&](int a_offset_bytes, int b_offset_bytes) {
+    const char* const bytes = static_cast<const char*>(input.data());
+    executable->run({.a = bytes + a_offset_bytes, .b = bytes + b_offset_bytes, .out = out.data()}, nullptr,
+                    {});
+    float sum = -1;
+    backend->copy(Device::xpu(), &sum, out.data(), sizeof sum);
+    return sum;
+  };
+  EXPECT_EQ(dot(0, 64), 0);
+  EXPECT_EQ(dot(16, 0), 32);
+  EXPECT_EQ(dot(0, 32), 32);
+}
+
 TEST(XpuConversions, AreRefusedWithARemedy) {
   const auto array = [](int region, DType dtype) {
     return MutableView(test::address(region), dtype, {1, 1}, Device::xpu());

@@ -102,8 +102,8 @@ static inline Sum sum_at(Job job, Tile tile, local const Scratch* scratch, int r
   const long b_line = line_of_slot(job, tile, slot);
   Sum sum = scratch->sums[row][slot];
 #ifndef SUMS_IN_INT64
-  if (A_BITS == 8) sum *= factors_at(job, side_a, a_line, 0).scale;
-  if (B_BITS == 8) sum *= factors_at(job, side_b, b_line, 0).scale;
+  // The scales meet first, since a huge one and a tiny one may cancel.
+  if (B_BITS == 8) sum *= factors_at(job, side_a, a_line, 0).scale * factors_at(job, side_b, b_line, 0).scale;
 #endif
   for (int k = job.shape->engine_depth; k < tile.end_k; ++k)
     sum = add_product(sum, read_term(job, side_a, a_line, k, 0), read_term(job, side_b, b_line, k, 0));
