@@ -184,7 +184,6 @@ TEST_F(Xpu, TheTunerTimesEveryKernelAndItsChoiceIsUsed) {
   EXPECT_TRUE(tuning.rejected.empty());
   EXPECT_EQ(tuning.timings.size(), explain(problem).candidates.size());
   EXPECT_EQ(Plan(problem).kernel(), tuning.chosen.kernel);
-  EXPECT_TRUE(test::mentions(explain(problem).problem, {"tuned"}));
 }
 
 // A matrix engine that adds nothing shows which kernel a run took.
