@@ -245,6 +245,15 @@ def test_compiling_may_be_the_first_use():
     assert run_python(code) == "tensor(3.)"
 
 
+def test_a_list_with_a_bad_entry_writes_nothing():
+    x, out = torch.ones(2, 2, requires_grad=True), torch.zeros(2, 2)
+    with pytest.raises(ValueError, match="out is"):
+        tm.matmul_many([(x, x, {"out": out}), (x, x, {"out": torch.zeros(3, 3)})])
+    assert not out.any()
+    assert tm.matmul_many([(x, x, {"out": out})])[0] is out
+    assert (out == 2).all()
+
+
 def test_meta_tensors_give_shapes():
     y = tm.linear(torch.empty(2, 5, 8, device="meta"), torch.empty(6, 8, device="meta"), activation="geglu")
     assert (y.shape, y.is_meta) == ((2, 5, 3), True)

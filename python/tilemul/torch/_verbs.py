@@ -53,7 +53,8 @@ def _check_operands(**operands: Any) -> None:
             raise ValueError(f"{name} has no axes, but must be a vector or a matrix; to scale, use alpha")
 
 
-def _multiply(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Tensor:
+def _product(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Tensor:
+    """A new tensor, which fits `out` if there is one."""
     _check_operands(a=a, b=b)
     out = keywords.pop("out", None)
     for name in keywords:
@@ -77,14 +78,22 @@ def _multiply(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) 
     result = _operators.multiply(a, b, **keywords, **groups)
     if added_axes:
         result = result.squeeze(added_axes)
-    if out is None:
-        return result
-    if out.shape != result.shape or out.dtype != result.dtype or out.device != result.device:
+    if out is not None and (
+        out.shape != result.shape or out.dtype != result.dtype or out.device != result.device
+    ):
         raise ValueError(
             f"out is {out.dtype} {list(out.shape)} on {out.device}, but the result is "
             f"{result.dtype} {list(result.shape)} on {result.device}"
         )
-    return out.copy_(result)
+    return result
+
+
+def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None else out.copy_(result)
+
+
+def _multiply(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Tensor:
+    return _delivered(_product(a, b, dict(keywords), groups), keywords.get("out"))
 
 
 def _transposed_weight(x: Any, w: Any) -> Any:
@@ -129,7 +138,10 @@ def grouped_linear(x: Any, w: Any, offsets: Tensor | None = None, **keywords: An
 
 
 def matmul_many(pairs: Sequence[Sequence[Any]], **keywords: Any) -> list[Tensor]:
-    return [matmul(a, b, **{**keywords, **(own[0] if own else {})}) for a, b, *own in pairs]
+    """No `out` is written until every entry has passed its checks."""
+    entries = [(a, b, {**keywords, **(own[0] if own else {})}) for a, b, *own in pairs]
+    results = [_product(a, b, dict(own), {}) for a, b, own in entries]
+    return [_delivered(result, own.get("out")) for result, (_, _, own) in zip(results, entries, strict=True)]
 
 
 def quantize(
