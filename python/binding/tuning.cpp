@@ -3,6 +3,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
+#include "core/device_kinds.hpp"
 #include "core/settings.hpp"
 #include "core/shapes.hpp"
 #include "core/text.hpp"
@@ -95,9 +98,15 @@ class Phantoms {
   std::uintptr_t count_ = 0;
 };
 
-// `shape` is a tilemul.cli.shapes.Shape. A negative `gpu` is the CPU.
+DeviceKind parse_device_kind(std::string_view text) {
+  std::array<std::string_view, device_kinds.size()> names;
+  std::ranges::transform(device_kinds, names.begin(), [](DeviceKind kind) { return name(scope_of(kind)); });
+  return device_kinds.at(index_of(text, names, "device"));
+}
+
+// `shape` is a tilemul.cli.shapes.Shape.
 Layer describe_layer(nb::handle shape, nb::handle x_recipe, nb::handle w_recipe, const std::string& dtype,
-                     int gpu) {
+                     const std::string& kind, int index) {
   const auto extent = [shape](const char* field) { return nb::cast<std::int64_t>(shape.attr(field)); };
   const auto text = [shape](const char* field) { return nb::cast<std::string>(shape.attr(field)); };
   const std::int64_t groups = extent("groups");
@@ -107,7 +116,7 @@ Layer describe_layer(nb::handle shape, nb::handle x_recipe, nb::handle w_recipe,
   Axes w_shape = lines;
   w_shape.push_back(extent("k"));
 
-  Phantoms phantoms(gpu < 0 ? Device::cpu() : Device::cuda(gpu), parse_dtype(dtype));
+  Phantoms phantoms({parse_device_kind(kind), index}, parse_dtype(dtype));
   const Operand a = phantoms.operand({extent("m"), extent("k")}, x_recipe);
   const Operand b = phantoms.operand(w_shape, w_recipe).transposed();
   const DType out_dtype = result_dtype(a, b);

@@ -25,11 +25,12 @@ def command(line, status=0):
 
 
 @pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"dense"}))
-def test_a_format_stands_for_what_the_conversions_make(name):
-    x, w = (integers(rows, 328).astype(np.float16) for rows in (5, 136))
+def test_a_format_stands_for_what_the_conversions_make(name, torch):
+    """In PyTorch, since the other frameworks cannot allocate the scales' padding."""
+    x, w = (torch.from_numpy(integers(rows, 328)).half() for rows in (5, 136))
     of_x, of_w = FORMATS[name]
     real = tm.explain(of_x.convert(x), of_w.convert(w).mT)
-    text, _ = Variant(name, "fp16", None, False, -1).layer(Shape(5, 136, 328)).explain(None)
+    text, _ = Variant(name, "fp16", None, False, "cpu").layer(Shape(5, 136, 328)).explain(None)
     assert text == repr(real)
 
 
@@ -71,7 +72,7 @@ def test_autotune_leaves_an_accumulating_call_its_one_result(tmp_path):
         ("explain --shape 1x2x3 --arch sm_12", "not a known GPU"),
         ("explain --shape 1x2x3 --arch h200 --device cpu", "not both"),
         ("explain --shape 1x2x3 --format int4-weights --dtype f64 --device cpu", "float64"),
-        ("precompile --shape 1x2x3 --device cpu", "need no compiling"),
+        ("precompile --shape 1x2x3 --device cpu", "only NVIDIA"),
         ("cache --clear --keep-mib 1", "not both"),
     ],
 )

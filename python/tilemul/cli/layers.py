@@ -1,5 +1,7 @@
 """What `tune`, `precompile` and `explain` share: from shapes and options to the library's problems."""
 
+import functools
+import inspect
 import os
 import random
 import re
@@ -17,14 +19,10 @@ from rich.progress import MofNCompleteColumn, Progress
 import tilemul as tm
 from tilemul import _native
 from tilemul._recipes import DTYPES, FORMATS, REDUCTIONS
+from tilemul.cli import problems
 from tilemul.cli.options import choice
 from tilemul.cli.shapes import Shape
 
-FormatOption = Annotated[str, choice("--format", FORMATS, "How the operands are stored. Default: dense.")]
-DTypeOption = Annotated[str, choice("--dtype", DTYPES, "Of what is not quantised. Default: bf16.")]
-ReductionOption = Annotated[str | None, choice("--reduction", REDUCTIONS, "Default: the setting.")]
-FastAccumOption = Annotated[bool, typer.Option("--fast-accum", help="Permit short FP8 sums.")]
-DeviceOption = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the fastest.")]
 ArchOption = Annotated[
     str | None,
     typer.Option(
@@ -32,6 +30,7 @@ ArchOption = Annotated[
     ),
 ]
 
+Command = Callable[..., None]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_IN_A_TASK = 64
@@ -45,30 +44,74 @@ class Variant:
     dtype: str
     reduction: str | None
     fast_accum: bool
-    gpu: int  # Negative for the CPU.
+    device_kind: str
+    device_index: int = 0
 
     def layer(self, shape: Shape) -> _native.Layer:
-        return _native.Layer(shape, *FORMATS[self.format], DTYPES[self.dtype], self.gpu)
+        return _native.Layer(
+            shape, *FORMATS[self.format], DTYPES[self.dtype], self.device_kind, self.device_index
+        )
+
+    def setting(self, name: str) -> Any:
+        return getattr(getattr(tm.config, self.device_kind), name)
 
     def settings(self, **others: Any) -> Any:
         """A context for this thread, in which the options beat the environment."""
         values = {"fast_accum": self.fast_accum or None, "tf32": self.dtype == "tf32" or None, **others}
         values |= dict.fromkeys(("reduction", "reduction_float16", "reduction_bfloat16"), self.reduction)
-        scope = "cpu" if self.gpu < 0 else "cuda"
-        return tm.config.patch(
-            **{f"{scope}.{key}": value for key, value in values.items() if value is not None}
-        )
+        scope = getattr(tm.config, self.device_kind)
+        return scope.patch({key: value for key, value in values.items() if value is not None})
 
 
-def gpu_index(device: str | None, arch: str | None = None) -> int:
-    if arch is not None:
-        if device is not None:
+@dataclass(frozen=True)
+class Selection:
+    """The options that the three commands have in common."""
+
+    shapes: problems.ShapeOption = None
+    listing: problems.ListOption = None
+    model: problems.ModelOption = None
+    tokens: problems.TokensOption = None
+    fusion: problems.LayersOption = problems.Layers.FUSED
+    format: Annotated[str, choice("--format", FORMATS, "How the operands are stored. Default: dense.")] = (
+        "dense"
+    )
+    dtype: Annotated[str, choice("--dtype", DTYPES, "Of what is not quantised. Default: bf16.")] = "bf16"
+    reduction: Annotated[str | None, choice("--reduction", REDUCTIONS, "Default: the setting.")] = None
+    fast_accum: Annotated[bool, typer.Option("--fast-accum", help="Permit short FP8 sums.")] = False
+    device: Annotated[str | None, typer.Option(help="cpu, cuda[:N] or xpu[:N]. Default: the first.")] = None
+
+    def read(self, default_tokens: str) -> list[Shape]:
+        sources = (self.shapes, self.listing, self.model, self.tokens, self.fusion)
+        if shapes := problems.read_problems(*sources, default_tokens=default_tokens):
+            return shapes
+        raise typer.BadParameter("name some problems with --shape, --list or --model")
+
+    def variant(self, arch: str | None = None) -> Variant:
+        if arch is not None and self.device is not None:
             raise typer.BadParameter("give it or --device, not both", param_hint="--arch")
-        return 0
-    found = re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", device or next(iter(tm.devices()), "cpu"))
-    if not found:
-        raise typer.BadParameter(f"{device!r} is not cpu, cuda or cuda:N", param_hint="--device")
-    return -1 if found[0] == "cpu" else int(found[1] or 0)
+        device = "cuda" if arch is not None else self.device or next(iter(tm.devices()), "cpu")
+        if not re.fullmatch(r"cpu|(cuda|xpu)(:[0-9]{1,4})?", device):
+            raise typer.BadParameter(f"{device!r} is not cpu, cuda[:N] or xpu[:N]", param_hint="--device")
+        kind, _, index = device.partition(":")
+        return Variant(self.format, self.dtype, self.reduction, self.fast_accum, kind, int(index or 0))
+
+
+def with_selection(**defaults: Any) -> Callable[[Command], Command]:
+    """Shows Typer the fields of a Selection in place of a command's first parameter."""
+    fields = inspect.signature(Selection).parameters
+    shared = [each.replace(default=defaults.get(name, each.default)) for name, each in fields.items()]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            command(Selection(**{name: values.pop(name) for name in fields}), **values)
+
+        parameters = [*shared, *list(inspect.signature(command).parameters.values())[1:]]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
 
 
 def gpu_models(arch: str) -> list[_native.GpuModel]:
@@ -76,12 +119,6 @@ def gpu_models(arch: str) -> list[_native.GpuModel]:
         return _native.GpuModel.find(arch)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--arch") from None
-
-
-def require(problems: list[Shape]) -> list[Shape]:
-    if not problems:
-        raise typer.BadParameter("name some problems with --shape, --list or --model")
-    return problems
 
 
 def title(shape: Shape) -> str:

@@ -5,41 +5,24 @@ import typer
 from tilemul import _native
 from tilemul.cli import layers
 from tilemul.cli.cache import summary
-from tilemul.cli.problems import (
-    Layers,
-    LayersOption,
-    ListOption,
-    ModelOption,
-    ShapeOption,
-    TokensOption,
-    read_problems,
-)
+from tilemul.cli.problems import Layers
 from tilemul.cli.shapes import Shape
 
 
-def precompile(
-    shapes: ShapeOption = None,
-    listing: ListOption = None,
-    model: ModelOption = None,
-    tokens: TokensOption = None,
-    fusion: LayersOption = Layers.BOTH,
-    format_name: layers.FormatOption = "dense",
-    dtype: layers.DTypeOption = "bf16",
-    reduction: layers.ReductionOption = None,
-    fast_accum: layers.FastAccumOption = False,
-    device: layers.DeviceOption = None,
-    arch: layers.ArchOption = None,
-) -> None:
+@layers.with_selection(fusion=Layers.BOTH)
+def precompile(selection: layers.Selection, arch: layers.ArchOption = None) -> None:
     """Put in the cache every GPU kernel that the problems need, those that quantise and pack included.
 
     With --arch it needs no GPU. A model is covered for 1 to 8192 tokens unless --tokens is given.
     """
-    problems = layers.require(read_problems(shapes, listing, model, tokens, fusion, default_tokens="1-8192"))
+    problems = selection.read(default_tokens="1-8192")
     with layers.reporting_errors():
-        variant = layers.Variant(format_name, dtype, reduction, fast_accum, layers.gpu_index(device, arch))
-        if variant.gpu < 0:
-            raise typer.BadParameter("the CPU's kernels need no compiling; name a GPU, as in --arch sm_90")
-        gpus = [_native.GpuModel.of(variant.gpu)] if arch is None else layers.gpu_models(arch)
+        variant = selection.variant(arch)
+        if variant.device_kind != "cuda":
+            raise typer.BadParameter(
+                "only NVIDIA GPUs' kernels are compiled ahead; name one, as in --arch sm_90"
+            )
+        gpus = [_native.GpuModel.of(variant.device_index)] if arch is None else layers.gpu_models(arch)
 
     def compile_all(some: list[Shape]) -> set[str]:
         with variant.settings(autotune=False):

@@ -9,18 +9,8 @@ from typing import Annotated
 
 import typer
 
-import tilemul as tm
 from tilemul import _native
 from tilemul.cli import layers
-from tilemul.cli.problems import (
-    Layers,
-    LayersOption,
-    ListOption,
-    ModelOption,
-    ShapeOption,
-    TokensOption,
-    read_problems,
-)
 from tilemul.cli.shapes import Shape
 
 DEFAULT_TABLE = "tilemul.tuning"
@@ -44,7 +34,7 @@ def _compile_candidates(variant: layers.Variant, shapes: list[Shape]) -> None:
                 with suppress(RuntimeError):  # The tuner meets the failure again, and reports it.
                     layer.compile(kernel)
 
-    most = tm.config.cuda.tune_candidates or None
+    most = variant.setting("tune_candidates") or None
     with variant.settings(tuning_table=""):  # The table may not exist yet.
         pairs = [(each, kernel) for each in map(variant.layer, shapes) for kernel in each.candidates()[:most]]
     layers.compile_on_every_core(compile_some, pairs)
@@ -66,17 +56,9 @@ def _tune_one(variant: layers.Variant, shape: Shape) -> tuple[float | None, bool
     return speedup, not tuning.rejected
 
 
+@layers.with_selection()
 def tune(
-    shapes: ShapeOption = None,
-    listing: ListOption = None,
-    model: ModelOption = None,
-    tokens: TokensOption = None,
-    fusion: LayersOption = Layers.FUSED,
-    format_name: layers.FormatOption = "dense",
-    dtype: layers.DTypeOption = "bf16",
-    reduction: layers.ReductionOption = None,
-    fast_accum: layers.FastAccumOption = False,
-    device: layers.DeviceOption = None,
+    selection: layers.Selection,
     table: Annotated[
         Path | None,
         typer.Option(dir_okay=False, help=f"Default: the setting tuning_table, else {DEFAULT_TABLE}."),
@@ -86,13 +68,12 @@ def tune(
 
     A model is tuned for 1 to 8192 tokens unless --tokens is given.
     """
-    problems = layers.require(read_problems(shapes, listing, model, tokens, fusion, default_tokens="1-8192"))
+    problems = selection.read(default_tokens="1-8192")
     with layers.reporting_errors():
-        variant = layers.Variant(format_name, dtype, reduction, fast_accum, layers.gpu_index(device))
-        scope = tm.config.cpu if variant.gpu < 0 else tm.config.cuda
-        path = str(table or scope.tuning_table or DEFAULT_TABLE)
+        variant = selection.variant()
+        path = str(table or variant.setting("tuning_table") or DEFAULT_TABLE)
         buckets = _largest_of_each_bucket(problems)
-        if variant.gpu >= 0:
+        if variant.device_kind != "cpu":
             _compile_candidates(variant, buckets)
         with variant.settings(tuning_table=path), layers.progress_bar() as bar:
             outcomes = [_tune_one(variant, shape) for shape in bar.track(buckets, description="Tuning")]
