@@ -12,11 +12,15 @@ import site
 import subprocess
 import sys
 import sysconfig
-import tomllib
 from ctypes.util import find_library
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
+
+if sys.hexversion < 0x030B0000:
+    sys.exit(f"tilemul needs Python 3.11 or later, and {sys.executable} is older; name another with PYTHON=")
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
@@ -70,6 +74,12 @@ def missing_system_packages(purposes: set[str]) -> list[str]:
     }
     if "test" in purposes:
         present["libgtest-dev"] = has_header("gtest/gtest.h")
+    if "distributions" in purposes:
+        present |= {
+            "git": shutil.which("git"),
+            "ccache": shutil.which("ccache"),
+            "python3-venv": find_spec("ensurepip"),
+        }
     if "blas-testers" in purposes:
         present["libblas-test"] = any(Path("/usr/lib").glob("*/blas/xblat3s"))
     return [package for package, found in present.items() if not found]
@@ -144,12 +154,14 @@ def continue_in_venv() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("purposes", nargs="+", choices=["run", "blas-testers", "opencl", *GROUPS])
+    parser.add_argument(
+        "purposes", nargs="+", choices=["run", "blas-testers", "distributions", "opencl", *GROUPS]
+    )
     purposes = set(parser.parse_args().purposes)
     continue_in_venv()
     if packages := missing_system_packages(purposes):
         install_system_packages(packages)
-    if requirements := missing_python_packages(purposes):
+    if purposes != {"distributions"} and (requirements := missing_python_packages(purposes)):
         if not (VENV / "bin" / "python").exists():
             make_venv()
             continue_in_venv()
