@@ -1,4 +1,4 @@
-# Tests of the project as a whole: how its parts include each other, and its installed form.
+# Tests of the project as a whole: how its parts include each other, its manual, and its installed form.
 add_test(NAME layering COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake)
 
@@ -8,6 +8,13 @@ target_link_libraries(tilemul_example PRIVATE tilemul::tilemul)
 add_executable(tilemul_experts_example ${PROJECT_SOURCE_DIR}/examples/experts.cpp)
 target_link_libraries(tilemul_experts_example PRIVATE tilemul::tilemul)
 add_test(NAME experts_example COMMAND tilemul_experts_example)
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+add_custom_command(OUTPUT samples.cpp DEPENDS ${pages} samples.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-DPAGES=${pages}" -DOUTPUT=samples.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/samples.cmake)
+add_executable(tilemul_samples samples.cpp)
+target_link_libraries(tilemul_samples PRIVATE tilemul::tilemul)
+add_test(NAME samples COMMAND tilemul_samples)
 
 if(TILEMUL_INSTALL)
   add_test(NAME install COMMAND ${CMAKE_COMMAND}
