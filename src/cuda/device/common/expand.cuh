@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda/device/common/expand_interface.cuh"
+#include "cuda/device/common/gpu.cuh"
 #include "cuda/device/common/repack.cuh"
-#include "cuda/device/convert/gpu.cuh"
 
 namespace tilemul::device {
 

@@ -2,7 +2,7 @@
 // work together, each holding its patch in registers meanwhile, so that a matrix is read once.
 #pragma once
 
-#include "cuda/device/convert/gpu.cuh"
+#include "cuda/device/common/gpu.cuh"
 #include "cuda/device/convert/maxima.cuh"
 #include "formats/portable/steps.hpp"
 
