@@ -34,8 +34,6 @@ constexpr Architecture unlisted_newer{90, "compute_90", small_shared_bytes, mma_
 
 }  // namespace
 
-std::span<const Architecture> architectures() { return listed; }
-
 const Architecture* find_architecture(int compute_capability) {
   const auto* const found = std::ranges::find(listed, compute_capability, &Architecture::compute_capability);
   if (found != listed.end()) return found;

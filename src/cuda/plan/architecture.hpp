@@ -1,7 +1,6 @@
 // What each generation of NVIDIA GPUs can do. Nothing else on the host looks at a compute capability.
 #pragma once
 
-#include <span>
 #include <string_view>
 
 namespace tilemul::cuda {
@@ -23,9 +22,6 @@ struct Architecture {
   int float32_rate = 0;
   int float64_rate = 0;
 };
-
-// In ascending order.
-[[nodiscard]] std::span<const Architecture> architectures();
 
 // Null before Ampere. A GPU that is not listed gets PTX, and the least that any of its elders has.
 [[nodiscard]] const Architecture* find_architecture(int compute_capability);
