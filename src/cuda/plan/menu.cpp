@@ -74,7 +74,7 @@ std::vector<Family> dense_families() {
   };
 }
 
-// Promoted sums take twice the registers, and a lone consumer leaves the tensor cores idle as it adds.
+// Promoted sums take two or three times the registers.
 std::vector<Family> promoting_families() {
   return {
       {.rows = 16, .slabs = 4, .alone = {8, 16, 24}},

@@ -245,6 +245,7 @@ std::string print(const device::sm90::Constants& kernel) {
                  {"step_mmas", kernel.step_mmas},
                  {"batch_mmas", kernel.batch_mmas},
                  {"scratch_sets", kernel.scratch_sets},
+                 {"run_steps", kernel.run_steps},
                  {"formula", print(kernel.formula)},
                  {"store", print(kernel.store)},
                  {"staged_offsets_bytes", list(kernel.staged_offsets_bytes, device::sm90::staged_kinds)},

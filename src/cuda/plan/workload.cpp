@@ -86,8 +86,9 @@ void count_slab(const Task& task, const Constants& kernel, double slabs, Workloa
                                                                                       : 1;
     work.instructions =
         batches * (kernel.mma_columns / 2.0 * per_sum + (per_column ? 0 : 3 * kernel.right_scales.entries));
-    work.exposed_instructions = work.instructions / kernel.scratch_sets / work.consumers;
-    work.waits = batches / kernel.scratch_sets / work.consumers;
+    const int turns_between_waits = kernel.scratch_sets > 1 ? kernel.run_steps * kernel.step_turns() : 1;
+    work.exposed_instructions = work.instructions / turns_between_waits / work.consumers;
+    work.waits = batches / turns_between_waits / work.consumers;
   } else if (kernel.feed != Feed::shared) {
     work.waits = depth_mmas / kernel.batch_mmas / kernel.join_consumers;
   }

@@ -122,6 +122,7 @@ struct Constants {
   int step_mmas;     // How many wgmmas deep a consumer's part of a stage is.
   int batch_mmas;    // How many of those are prepared, or promoted, together.
   int scratch_sets;  // 0, or how many such batches of one block can await their promotion to float32.
+  int run_steps;     // How many steps the promoting loop unrolls.
 
   Formula formula;
   StoreConstants store;
@@ -131,6 +132,7 @@ struct Constants {
 
   constexpr Tiling tiling() const { return dealing.tiling; }
   constexpr int row_consumers() const { return consumers / join_consumers; }
+  constexpr int step_turns() const { return step_mmas / batch_mmas * row_blocks; }
   constexpr int row_halves() const { return swapped && is_gated(formula.activation) ? 2 : 1; }
   constexpr int column_halves() const { return mma_columns / dealing.tiling.columns; }
 };

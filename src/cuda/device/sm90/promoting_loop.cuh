@@ -1,7 +1,9 @@
 // The K loop that adds each batch's sums into float32 registers, times the scales of that part of K. Hopper's
 // FP8 accumulator keeps only about 14 bits, so FP8 needs this even without such scales.
 //
-// A consumer's tensor work stops while it adds. The other consumers' wgmmas fill the gap.
+// A turn is one batch of one block. With two sets of scratch registers or more, a turn is promoted while
+// later ones run. ptxas lets no wgmma be in flight at the end of such a loop, so several steps are unrolled
+// into a run, and only the run's end leaves the tensor cores to the other consumers.
 #pragma once
 
 #include "cuda/device/sm90/batch.cuh"
@@ -71,78 +73,72 @@ class BatchScales {
   uint32 right_address_ = 0;
 };
 
-// Has the interface of KLoop.
-template <Constants kernel>
-class PromotingLoop {
+// A few consecutive steps.
+template <Constants kernel, int steps>
+class Run {
  public:
-  __forceinline__ PromotingLoop(Sums<kernel>& sums, Ring<kernel>& ring, Seat<kernel> seat, const Work& work)
+  __forceinline__ Run(Sums<kernel>& sums, Ring<kernel>& ring, Seat<kernel> seat, const Work& work)
       : sums_(sums), ring_(ring), seat_(seat), work_(work) {}
 
-  __forceinline__ void start() {
-#pragma unroll
-    for (int i = 0; i < kernel.row_blocks * count; ++i) sums_[i / count][i % count] = 0;
-  }
-
-  __forceinline__ void issue_rest() {
-#pragma unroll 1
-    for (uint32 step = 0; step < work_.steps; ++step) {
-      const Stage<kernel> stage(ring_, seat_, work_, step);
-#pragma unroll
-      for (int first = 0; first < turns; first += sets) {
-        issue(stage, first);
-        promote(stage, first);
-      }
+  template <int turn = 0>
+  __forceinline__ void multiply(uint32 step) {
+    promote<turn - sets>();
+    if constexpr (turn < turns) {
+      issue<turn>(Stage<kernel>(ring_, seat_, work_, step));
+      multiply<turn + step_turns>(step + 1);
+    } else if constexpr (turn + 1 < turns + sets) {
+      multiply<turn + 1>(step);
     }
   }
-
-  __forceinline__ void finish() {}
 
  private:
   static constexpr int count = kernel.mma_columns / 2;
   static constexpr int sets = kernel.scratch_sets;
-  // A turn is one batch of one block.
-  static constexpr int turns = kernel.step_mmas / kernel.batch_mmas * kernel.row_blocks;
+  static constexpr int step_turns = kernel.step_turns();
+  static constexpr int turns = steps * step_turns;
 
   static constexpr int block_of(int turn) { return turn % kernel.row_blocks; }
-  static constexpr int first_mma_of(int turn) { return turn / kernel.row_blocks * kernel.batch_mmas; }
 
-  __forceinline__ void issue(const Stage<kernel>& stage, int first) {
-#pragma unroll
-    for (int set = 0; set < sets; ++set)
-      batches_[set].prepare(stage, first_mma_of(first + set), block_of(first + set));
+  // This turn and the rest of its step.
+  template <int turn>
+  __forceinline__ void issue(const Stage<kernel>& stage) {
+    constexpr int set = turn % sets;
+    constexpr int first_mma = turn % step_turns / kernel.row_blocks * kernel.batch_mmas;
+    batches_[set].prepare(stage, first_mma, block_of(turn));
     ptx::wgmma_fence();
 #pragma unroll
-    for (int set = 0; set < sets; ++set) {
-#pragma unroll
-      for (int mma = 0; mma < kernel.batch_mmas; ++mma) {
-        batches_[set].issue(stage, first_mma_of(first + set) + mma, block_of(first + set), scratch_[set],
-                            mma > 0);
-      }
-      ptx::wgmma_commit();
+    for (int mma = 0; mma < kernel.batch_mmas; ++mma)
+      batches_[set].issue(stage, first_mma + mma, block_of(turn), scratch_[set], mma > 0);
+    ptx::wgmma_commit();
+    scales_[set].fetch(stage, first_mma, block_of(turn));
+    stages_[set] = stage.index;
+    if constexpr ((turn + 1) % step_turns != 0) {
+      promote<turn + 1 - sets>();
+      issue<turn + 1>(stage);
     }
-#pragma unroll
-    for (int set = 0; set < sets; ++set)
-      scales_[set].fetch(stage, first_mma_of(first + set), block_of(first + set));
   }
 
-  template <int set = 0>
-  __forceinline__ void promote(const Stage<kernel>& stage, int first) {
-    const bool is_last = first + set + 1 == turns;
-    ptx::wgmma_wait<sets - 1 - set>();
-    batches_[set].retire();
-    pin_all(scratch_[set]);
-    scales_[set].follow(scratch_[set][0], static_cast<uint32>(work_.depth) >> 31);
-    if (is_last && !BatchScales<kernel>::reads_late) release(stage);
+  template <int turn>
+  __forceinline__ void promote() {
+    if constexpr (turn >= 0) {
+      constexpr int set = turn % sets;
+      constexpr bool ends_step = (turn + 1) % step_turns == 0;
+      ptx::wgmma_wait<least(sets, turns - turn) - 1>();
+      batches_[set].retire();
+      pin_all(scratch_[set]);
+      scales_[set].follow(scratch_[set][0], static_cast<uint32>(work_.depth) >> 31);
+      if (ends_step && !BatchScales<kernel>::reads_late) release(stages_[set]);
 #pragma unroll
-    for (int i = 0; i < count; i += 2) scales_[set].add(sums_[block_of(first + set)], scratch_[set], i);
-    if (is_last && BatchScales<kernel>::reads_late) release(stage);
-    if constexpr (set + 1 < sets) promote<set + 1>(stage, first);
+      for (int i = 0; i < count; i += 2) scales_[set].add(sums_[block_of(turn)], scratch_[set], i);
+      pin_all(sums_[block_of(turn)]);
+      if (ends_step && BatchScales<kernel>::reads_late) release(stages_[set]);
+    }
   }
 
   // One lane arrives for the warp, so the others must have read their scales by then.
-  static __forceinline__ void release(const Stage<kernel>& stage) {
+  static __forceinline__ void release(uint32 stage) {
     if constexpr (kernel.has_loaders) ptx::sync_warp();
-    Ring<kernel>::release(stage.index);
+    Ring<kernel>::release(stage);
   }
 
   Sums<kernel>& sums_;
@@ -152,6 +148,42 @@ class PromotingLoop {
   Choose<is_integer(kernel.right_input), int32, float> scratch_[sets][count];
   Batch<kernel> batches_[sets];
   BatchScales<kernel> scales_[sets];
+  uint32 stages_[sets] = {};
+};
+
+// Has the interface of KLoop.
+template <Constants kernel>
+class PromotingLoop {
+ public:
+  __forceinline__ PromotingLoop(Sums<kernel>& sums, Ring<kernel>& ring, Seat<kernel> seat, const Work& work)
+      : sums_(sums), ring_(ring), seat_(seat), work_(work) {}
+
+  __forceinline__ void start() {
+    constexpr int count = kernel.mma_columns / 2;
+#pragma unroll
+    for (int i = 0; i < kernel.row_blocks * count; ++i) sums_[i / count][i % count] = 0;
+  }
+
+  __forceinline__ void issue_rest() {
+    if constexpr (kernel.run_steps > 1) issue_runs<kernel.run_steps>();
+    issue_runs<1>();
+  }
+
+  __forceinline__ void finish() {}
+
+ private:
+  template <int steps>
+  __forceinline__ void issue_runs() {
+#pragma unroll 1
+    for (; step_ + steps <= work_.steps; step_ += steps)
+      Run<kernel, steps>(sums_, ring_, seat_, work_).multiply(step_);
+  }
+
+  Sums<kernel>& sums_;
+  Ring<kernel>& ring_;
+  Seat<kernel> seat_;
+  const Work& work_;
+  uint32 step_ = 0;
 };
 
 }  // namespace tilemul::device::sm90
