@@ -73,6 +73,20 @@ void check_runs(const ProblemArray& array) {
        " bytes; copy it into an array whose rows are padded to that");
 }
 
+// Strides that overlap can make an array far larger than its span. This bound leaves the back ends room to
+// work out sizes in 64 bits.
+void check_count(const Problem& problem, const ProblemArray& array) {
+  constexpr double most_elements = 0x1p48;
+  double elements = static_cast<double>(array.rows) * static_cast<double>(array.columns);
+  for (int axis = 0; axis < problem.batch_axes; ++axis) {
+    if (array.layout->batch_strides[axis] != 0) elements *= static_cast<double>(problem.batch_shape[axis]);
+  }
+  if (elements > most_elements) {
+    fail(ErrorCode::invalid_argument, array.name, " has ", elements,
+         " elements, above the limit of 2^48; multiply it in parts");
+  }
+}
+
 }  // namespace
 
 void refuse_malformed(ArrayName subject, const char* rule) {
@@ -109,6 +123,7 @@ void check_distinct(ArrayName result, const Footprint& footprint) {
 
 void check_addresses(const Problem& problem, const ProblemArray& array) {
   check_span(array.name, array.footprint);
+  check_count(problem, array);
   if (array.run != ProblemArray::Run::none) check_runs(array);
   if (array.layout == &problem.out) check_distinct(array.name, array.footprint);
 }

@@ -8,8 +8,12 @@ namespace tilemul::cuda {
 namespace {
 
 std::size_t workspace_bytes_of(const Loaded& loaded) {
+  // There may be millions of panels, but along each axis only the last differs from the first.
+  Task ends = loaded.task;
+  for (std::size_t axis = 0; axis < ends.panel.size(); ++axis)
+    ends.extents[axis] = ends.panel[axis] + ends.extents[axis] % ends.panel[axis];
   std::size_t bytes = 0;
-  for_each_panel(loaded.task, [&](const Panel& panel) {
+  for_each_panel(ends, [&](const Panel& panel) {
     bytes = std::max(bytes, panel_workspace_bytes(loaded, panel.extents));
   });
   return bytes;

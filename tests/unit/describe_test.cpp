@@ -92,6 +92,10 @@ TEST(Describe, ChecksSizesIn64Bits) {
     call.out = dense(2, {2, 2});
     EXPECT_REFUSED(call({.activation = Activation::swiglu}), invalid_argument, "of b span more than");
   }
+  Call repeated({big, 1 << 16}, {1 << 16, 2});
+  repeated.a.strides = {0, 1};
+  EXPECT_REFUSED(repeated(), invalid_argument, "a has", "above the limit of 2^48");
+
   Call call;
   call.a = strided(0, {big, big, 0, 3}, {0, 0, 0, 0});
   call.out = strided(2, {big, big, 0, 4}, {0, 0, 0, 0});

@@ -122,6 +122,9 @@ std::vector<const MenuItem*> draw_up_shortlist(const Task& layer) {
 std::vector<const MenuItem*> Planner::shortlist(const Task& task) {
   // Their menu is short already, and M is not all that changes between calls.
   if (task.grouping) return whole_menu(task);
+  // At the largest sample of M, the tiles of so wide a panel could not be counted in 32 bits.
+  const std::int64_t batches = task.panel[outer_batch_axis] * task.panel[inner_batch_axis];
+  if (batches * (task.panel[n_axis] / 8 + 1) > (1 << 20)) return whole_menu(task);
   const Task layer = layer_of(task);
   std::unique_lock lock(mutex_);
   if (const auto found = std::ranges::find(recent_, layer, &Shortlist::layer); found != recent_.end()) {
