@@ -1,11 +1,10 @@
 // Puts the simulator beneath the public interface, and runs the conformance suite's small tier beside the
 // simulator's own tests. It reads the SIMULATOR_* variables of docs/testing.md.
-#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 
+#include "conformance/harness/dice.hpp"
 #include "conformance/suite.hpp"
-#include "core/text.hpp"
 #include "cuda/backend.hpp"
 #include "runtime/backends.hpp"
 #include "simulator.hpp"
@@ -14,25 +13,15 @@
 namespace tilemul::simulator {
 namespace {
 
-template <class Number>
-Number from_environment(const char* variable, Number fallback, Number least) {
-  const char* const text = std::getenv(variable);
-  if (text == nullptr) return fallback;
-  const std::string_view digits = text;
-  Number value{};
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
-  if (error != std::errc() || end != digits.end() || value < least) {
-    fail(ErrorCode::invalid_argument, variable, " is '", digits, "'; give a whole number from ", least);
-  }
-  return value;
-}
+using conformance::from_environment;
 
 int run(int argc, char** argv) {
   Gpu gpu;
-  gpu.sm_count = from_environment("SIMULATOR_SMS", gpu.sm_count, 1);
-  gpu.seed = from_environment<std::uint64_t>("SIMULATOR_SEED", gpu.seed, 0);
-  gpu.compute_capability = from_environment("SIMULATOR_CAPABILITY", gpu.compute_capability, 80);
-  const bool full = from_environment("SIMULATOR_FULL", 0, 0) != 0;
+  gpu.sm_count = static_cast<int>(from_environment("SIMULATOR_SMS", gpu.sm_count, 1));
+  gpu.seed = static_cast<std::uint64_t>(from_environment("SIMULATOR_SEED", 0));
+  gpu.compute_capability =
+      static_cast<int>(from_environment("SIMULATOR_CAPABILITY", gpu.compute_capability, 80));
+  const bool full = from_environment("SIMULATOR_FULL", 0) != 0;
   config::set("cache_dir", std::string(SIMULATOR_BUILD_DIR "/cache"), config::Scope::cuda);
   runtime::replace_backend(DeviceKind::cuda, cuda::make_backend(make_driver(gpu), make_compiler()));
   return conformance::run_suite(argc, argv,

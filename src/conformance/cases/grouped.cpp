@@ -69,6 +69,7 @@ void grouped_sizes(Exam& exam) {
   exam.check(grouped({.n = 256, .k = 0}, ragged_m, {0, 0, 0, 0}, 224));
   exam.check(grouped({.m = 40, .k = 0, .bias = per_group}, ragged_n, {5, 0, 9}, 3));
   exam.check(grouped(by_blocks({.m = 40, .n = 40}), ragged_k, {0, 0, 0}));
+  exam.check(grouped(by_blocks({.m = 40, .n = 40}), ragged_k, Sizes(128, 9)));
   if (!exam.on_cpu()) exam.check(grouped({.n = 1040, .k = 136}, ragged_m, {700, 3, 0, 1301, 256, 77}, 300));
 }
 

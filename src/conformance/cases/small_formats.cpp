@@ -80,13 +80,14 @@ void small_sparse(Exam& exam) {
                   });
 }
 
+Case experts(Form form, Case spec = {}) {
+  if (spec.m == 1) spec.m = 77;
+  if (spec.n == 1) spec.n = 86;
+  if (spec.k == 1) spec.k = 139;
+  return grouped(spec, form, {0, 139, 1, 0, 21}, 11);
+}
+
 void small_grouped(Exam& exam) {
-  const auto experts = [](Form form, Case spec = {}) {
-    if (spec.m == 1) spec.m = 77;
-    if (spec.n == 1) spec.n = 86;
-    if (spec.k == 1) spec.k = 139;
-    return grouped(spec, form, {0, 139, 1, 0, 21}, 11);
-  };
   check_all(exam, {
                       weighted(experts(ragged_m, {.bias = per_group, .activation = swiglu})),
                       experts(ragged_m, by_blocks({.b = row_major, .out = column_major})),
@@ -99,9 +100,6 @@ void small_grouped(Exam& exam) {
                       experts(ragged_k, by_blocks()),
                       experts(ragged_k, {.dtype = float32, .a = column_major, .b = row_major}),
                       weighted(experts(masked, by_rows())),
-                      gathered(experts(ragged_m), 83),
-                      gathered(experts(ragged_m, by_blocks({.a = off_by_one})), 83, {int64}),
-                      gathered(experts(ragged_m, {.b_format = packed(PackedFormat::mxfp4)}), 83),
                       experts(ragged_m, {.k = 0, .bias = per_group}),
                   });
 }
@@ -111,6 +109,14 @@ Case named(const char* kernel, Case spec) {
   spec.k = 907;
   spec.max_sms = 3;
   return spec;
+}
+
+void small_gathers(Exam& exam) {
+  check_all(exam, {
+                      gathered(experts(ragged_m), 83),
+                      gathered(experts(ragged_m, by_blocks({.a = off_by_one})), 83, {int64}),
+                      gathered(experts(ragged_m, {.b_format = packed(PackedFormat::mxfp4)}), 83),
+                  });
 }
 
 // Named kernels: every kind of join, with several tiles for each cluster, and the loaders on short tiles and
@@ -124,7 +130,7 @@ void small_named_formats(Exam& exam) {
                       named("cooperative_128x32x64_join2x1", {.bias = Addend{}}),
                       named("cooperative_64x32x256_cluster2x1_join1x2", by_blocks({})),
                       named("cooperative_16x64x512", by_blocks({.m = 13})),
-                      named("pingpong_64x32x128_stages4", by_blocks({})),
+                      named("pingpong_64x32x128_stages4_band2", by_blocks({})),
                       named("cooperative_128x32x64_stages2_swapped", int4),
                       named("cooperative_128x32x64_cluster1x2_swapped", {.b_format = sparse()}),
                   });
@@ -155,13 +161,10 @@ void small_list(Exam& exam) {
 }  // namespace
 
 std::vector<Test> small_format_tests() {
-  return {{"small_scaled", small_scaled},
-          {"small_packed", small_packed},
-          {"small_sparse", small_sparse},
-          {"small_grouped", small_grouped},
-          {"small_named_formats", small_named_formats},
-          {"small_bulk_scales", small_bulk_scales},
-          {"small_list", small_list}};
+  return {{"small_scaled", small_scaled},           {"small_packed", small_packed},
+          {"small_sparse", small_sparse},           {"small_grouped", small_grouped},
+          {"small_gathers", small_gathers},         {"small_named_formats", small_named_formats},
+          {"small_bulk_scales", small_bulk_scales}, {"small_list", small_list}};
 }
 
 }  // namespace tilemul::conformance

@@ -72,7 +72,7 @@ void small_portable_scaled(Exam& exam) {
       {
           by_tensors({.fast_accum = true, .kernel = "64x32x128_stages3"}),
           by_rows({.bias = Addend{}, .activation = swiglu, .kernel = "32x16x256_stages3_swapped_join1x2"}),
-          by_blocks({.n = 150, .out_dtype = e4m3, .out_scale = {0.25}, .kernel = "64x64x128_stages3"}),
+          by_blocks({.n = 150, .out_dtype = e4m3, .out_scale = {0.25}, .kernel = "64x64x128_stages3_band1"}),
           {.a_format = scaled(e5m2, {1, 32}, e8m0),
            .b_format = scaled(e4m3, {1, 32}, e8m0),
            .activation = geglu,

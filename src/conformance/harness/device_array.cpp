@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "conformance/harness/dice.hpp"
 #include "core/arithmetic.hpp"
 #include "runtime/backends.hpp"
 
@@ -107,8 +108,9 @@ void DeviceArray::lay_out(const Storage& storage, Access access) {
 
 void DeviceArray::upload() {
   Backend& backend = runtime::backend_for(device_.kind);
+  static const auto unit_bytes = static_cast<std::size_t>(from_environment("TILEMUL_TEST_UNIT_BYTES", 1, 1));
   const auto bytes = static_cast<std::size_t>((slabs_ - 1) * slab_pitch_bytes_ + slab_bytes_);
-  memory_.reset(static_cast<std::byte*>(backend.allocate(device_, bytes, {})));
+  memory_.reset(static_cast<std::byte*>(backend.allocate(device_, round_up(bytes, unit_bytes), {})));
   for (std::int64_t slab = 0; slab < slabs_; ++slab) {
     backend.copy(device_, memory_.get() + slab * slab_pitch_bytes_, image_.data() + slab * slab_bytes_,
                  static_cast<std::size_t>(slab_bytes_));

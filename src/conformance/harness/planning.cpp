@@ -47,10 +47,14 @@ std::vector<std::string> candidates_for(const Target& target, const Case& spec) 
   return names;
 }
 
+Description description_for(Device device, const Case& spec) {
+  const Addresses at = addresses_for(device, spec);
+  return describe(at.call, at.out);
+}
+
 Plan plan_for(const Target& target, const Case& spec) {
-  const Addresses at = addresses_for(target.device, spec);
   const config::Patch settings(settings_for(target, spec.max_sms));
-  const Description description = describe(at.call, at.out);
+  const Description description = description_for(target.device, spec);
   return Plan(description.problem, description.options);
 }
 

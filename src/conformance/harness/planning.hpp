@@ -14,6 +14,7 @@ namespace tilemul::conformance {
 // The names that explain() lists, the planner's choice first. Never empty.
 [[nodiscard]] std::vector<std::string> candidates_for(const Target& target, const Case& spec);
 
+[[nodiscard]] Description description_for(Device device, const Case& spec);
 [[nodiscard]] Plan plan_for(const Target& target, const Case& spec);
 
 // About `count` names, evenly spread. Each `turn` starts one name further on.
