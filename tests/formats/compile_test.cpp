@@ -1,5 +1,5 @@
-// The kernels whose speed matters compile through NVRTC, for Hopper and for Ampere, with all that they hold
-// in registers. No GPU is needed.
+// The kernels whose speed matters compile through NVRTC, with all that they hold in registers: each
+// for Hopper, and one of each kind for the other architectures. No GPU is needed.
 #include "cuda/convert/plan.hpp"
 #include "formats/jobs.hpp"
 #include "formats/workbench.hpp"
@@ -45,7 +45,9 @@ struct Variant {
   int compute_capability = 90;
 };
 
-void PrintTo(const Variant& variant, std::ostream* stream) { *stream << variant.name; }
+void PrintTo(const Variant& variant, std::ostream* stream) {
+  *stream << variant.name << "_sm" << variant.compute_capability;
+}
 
 class Conversion : public testing::TestWithParam<Variant> {};
 
@@ -86,16 +88,28 @@ INSTANTIATE_TEST_SUITE_P(
                             [] {
                               return quantize_job({128, 1}, false, float32);
                             }},
-                    Variant{"128x128_on_ampere",
+                    Variant{"128x128",
                             [] {
                               return quantize_job({128, 128}, false);
-                            },
-                            80},
+                            }},
                     Variant{"magnitude", [] { return prune_job(Pruning::magnitude); }},
                     Variant{"greedy", [] { return prune_job(Pruning::largest_values_greedy); }},
-                    Variant{"pack_on_ampere", [] { return pack_job(Step::encode_units); }, 80},
+                    Variant{"pack", [] { return pack_job(Step::encode_units); }},
                     Variant{"unpack", [] { return pack_job(Step::expand); }}),
     testing::PrintToStringParamName());
+
+std::vector<Variant> portable_variants() {
+  std::vector<Variant> variants;
+  for (const int capability : {80, 86, 89, 100, 110, 120}) {
+    variants.push_back({"quantize", [] { return quantize_job({128, 128}, false); }, capability});
+    variants.push_back({"pack", [] { return pack_job(Step::encode_units); }, capability});
+    variants.push_back({"prune", [] { return prune_job(Pruning::magnitude); }, capability});
+  }
+  return variants;
+}
+
+INSTANTIATE_TEST_SUITE_P(Portable, Conversion, testing::ValuesIn(portable_variants()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace tilemul::test

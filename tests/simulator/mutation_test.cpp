@@ -30,9 +30,8 @@ float element(std::int64_t index, std::int64_t salt) {
 // One bfloat16 multiply, on a simulated GPU of its own.
 class Multiply {
  public:
-  Multiply(std::int64_t columns, std::vector<Mutation> mutations)
-      : columns_(columns),
-        backend_(cuda::make_backend(memory_.driver(), make_compiler(std::move(mutations)))) {}
+  Multiply(std::int64_t columns, std::shared_ptr<cuda::Compiler> compiler)
+      : columns_(columns), backend_(cuda::make_backend(memory_.driver(), std::move(compiler))) {}
 
   // A fault's message, "wrong answer" or "right answer". Each run has another order of events.
   std::string verdict(const char* kernel, int runs) {
@@ -180,10 +179,10 @@ class PlantedFault : public testing::TestWithParam<Plant> {};
 
 TEST_P(PlantedFault, IsCaught) {
   const Plant& plant = GetParam();
-  ASSERT_EQ(Multiply(plant.columns, {}).verdict(plant.kernel, 2), "right answer");
+  ASSERT_EQ(Multiply(plant.columns, make_compiler()).verdict(plant.kernel, 2), "right answer");
   const Mutation mutation{concat("cuda/device/", plant.kernel == portable ? "sm80/" : "sm90/", plant.file),
                           plant.from, plant.to};
-  const std::string verdict = Multiply(plant.columns, {mutation}).verdict(plant.kernel, 32);
+  const std::string verdict = Multiply(plant.columns, make_compiler({mutation})).verdict(plant.kernel, 32);
   const auto matches = [&](const char* part) { return verdict.find(part) != std::string::npos; };
   EXPECT_TRUE(std::ranges::any_of(plant.verdicts, matches)) << verdict;
 }
@@ -192,7 +191,7 @@ INSTANTIATE_TEST_SUITE_P(Kernel, PlantedFault, testing::ValuesIn(plants()),
                          testing::PrintToStringParamName());
 
 TEST(Mutation, ThatDoesNotApplyIsRefused) {
-  Multiply multiply(aligned_columns, {{"cuda/device/sm90/ring.cuh", "no such text", ""}});
+  Multiply multiply(aligned_columns, make_compiler({{"cuda/device/sm90/ring.cuh", "no such text", ""}}));
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "holds no `no such text`",
                       fault_of([&] { multiply.verdict(cooperative, 1); }));
 }

@@ -77,6 +77,8 @@ TEST(Grouped, MistakesAreNamed) {
                  "with row_weights");
 
   EXPECT_REFUSED(grouped({3, 5, 4}, {3, 4, 6}, {.offsets = three}), invalid_argument, "with offsets");
+  EXPECT_REFUSED(grouped({3, 5, 4}, {3, 4, 6}, {.counts = on_gpu(dense(5, {3}, int32))}), invalid_argument,
+                 "counts is on device");
   EXPECT_REFUSED(grouped({3, 5, 4}, {1, 4, 6}, {}), invalid_argument, "1 groups, but a has 3");
   EXPECT_REFUSED(grouped({5, 9}, {9, 6}, {.offsets = three, .rows = three}), invalid_argument,
                  "rows is given");

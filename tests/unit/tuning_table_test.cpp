@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "core/text.hpp"
+#include "runtime/backends.hpp"
 #include "runtime/tuning/table.hpp"
 #include "support.hpp"
 
@@ -73,6 +74,20 @@ TEST_F(TuningTable, AWriterThatDiesAnywhereInALineLosesOnlyThatLine) {
     EXPECT_EQ(kernel_for("GPU | M<=16"), "next");
     EXPECT_TRUE(test::mentions(testing::internal::GetCapturedStderr(), {"line 3 is skipped"}));
   }
+}
+
+TEST(TuningKey, TellsApartScalesOfOneShapeThatCoverDifferentBlocks) {
+  const auto key_for = [](Block block) {
+    const auto array = [](int region, DType dtype, const Axes& shape) {
+      return MutableView(test::address(region), dtype, shape, Device::cpu());
+    };
+    const Scaled a{array(0, DType::int8, {64, 96}), array(1, DType::float32, {2, 2}), block};
+    const Problem problem =
+        describe(a, array(2, DType::int8, {96, 8}), array(3, DType::float32, {64, 8})).problem;
+    return tuning_key(backend_for(DeviceKind::cpu), {.problem = problem});
+  };
+  EXPECT_NE(key_for({32, 64}), key_for({32, 48}));
+  EXPECT_NE(key_for({32, 64}), key_for({48, 64}));
 }
 
 TEST_F(TuningTable, SixteenProcessesLoseNoEntry) {

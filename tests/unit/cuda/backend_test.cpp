@@ -2,50 +2,46 @@
 #include "cuda/backend.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "requests.hpp"
+#include "stand_ins.hpp"
 #include "support.hpp"
 
 namespace tilemul::cuda {
 namespace {
 
+using test::EchoCompiler;
 using test::linear_request;
 
-struct NotingDriver final : Driver {
-  int device_count() override { return 1; }
-  Hardware hardware(int /*device*/) override { return gpu; }
-  KernelHandle load(int /*device*/, const std::string& /*image*/, const std::string& /*entry*/,
+struct NotingDriver final : test::IdleDriver {
+  Hardware hardware(int device) override {
+    devices.insert(device);
+    return gpu;
+  }
+  KernelHandle load(int device, const std::string& /*image*/, const std::string& /*entry*/,
                     unsigned /*bytes*/) override {
+    devices.insert(device);
     ++kernels;
     return this;
   }
-  void encode(int /*device*/, const TensorMapSpec& spec, void* /*map*/) override {
+  void encode(int device, const TensorMapSpec& spec, void* /*map*/) override {
+    devices.insert(device);
     longest_axis = std::max(longest_axis, std::ranges::max(spec.extents));
   }
-  void launch(int /*device*/, KernelHandle /*kernel*/, const LaunchShape& shape, const void* /*parameters*/,
+  void launch(int device, KernelHandle /*kernel*/, const LaunchShape& shape, const void* /*parameters*/,
               std::size_t /*bytes*/, Stream /*stream*/) override {
+    devices.insert(device);
     grids.push_back(shape.blocks);
     starts_early = starts_early || shape.dependent;
   }
-  void* allocate(int /*device*/, std::size_t /*bytes*/, Stream /*stream*/) override {
-    throw std::bad_alloc();
-  }
-  void release(int /*device*/, void* /*memory*/, Stream /*stream*/) noexcept override {}
-  void copy(int /*device*/, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override {}
 
   Hardware gpu = test::h200();
+  std::set<int> devices;
   int kernels = 0;
   bool starts_early = false;
   std::uint64_t longest_axis = 0;
   std::vector<unsigned> grids;
-};
-
-struct EchoCompiler final : Compiler {
-  std::string identity(const Settings& /*settings*/) override { return "echo"; }
-  std::vector<std::string> options() override { return {}; }
-  Compiled compile(const Program& program, const Settings& /*settings*/) override {
-    return {program.source, ""};
-  }
 };
 
 class CudaBackend : public testing::Test {
@@ -158,6 +154,22 @@ TEST_F(CudaBackend, CutsAnAxisTooLongForTma) {
   EXPECT_EQ(driver_->longest_axis, 625'000'000U);
 }
 
+TEST_F(CudaBackend, PlansAResultOfAnyWidth) {
+  for (const std::int64_t m : {1, 256}) {
+    for (int power = 20; power < 36; power += 3) {
+      const Request request = linear_request(m, std::int64_t{1} << power, 8);
+      EXPECT_EQ(plan(request)->workspace_bytes(), 0U) << m << " by 2^" << power;
+    }
+  }
+}
+
+TEST_F(CudaBackend, WorksOnTheOperandsDeviceAlone) {
+  Request request = linear_request(3001, 3001, 3001);
+  request.problem.device = Device::cuda(1);
+  run(*plan(request));
+  EXPECT_EQ(driver_->devices, std::set{1});
+}
+
 TEST_F(CudaBackend, RefusesWithTheRemedy) {
   Request request = linear_request(8, 8, 8, DType::float32);
   request.tf32 = false;
@@ -178,6 +190,13 @@ TEST_F(CudaBackend, MissingNvrtcIsAnErrorWithTheRemedy) {
   Request request = linear_request(8, 8, 8);
   request.settings.nvrtc_path = "/nowhere/libnvrtc.so";
   EXPECT_REFUSED(plan(request), unavailable, "NVRTC", "/nowhere/libnvrtc.so", "pip install");
+}
+
+TEST(Nvrtc, GivesItsLogWhenAKernelDoesNotCompile) {
+  const Program program{
+      .entry = "broken", .source = "int x = undeclared;", .assembly = {}, .target = "sm_80"};
+  EXPECT_REFUSED(make_nvrtc_compiler()->compile(program, {}), compile_failed, "broken",
+                 "\"undeclared\" is undefined");
 }
 
 TEST(SystemDriver, MissingDriverOrDeviceIsAnError) {

@@ -1,9 +1,9 @@
 // Requests for a GPU that need not be there.
 #pragma once
 
+#include "../support.hpp"
 #include "core/backend.hpp"
 #include "cuda/plan/hardware.hpp"
-#include "support.hpp"
 
 namespace tilemul::test {
 
@@ -14,6 +14,14 @@ inline cuda::Hardware h200() {
           .shared_bytes_per_block = 232448,
           .l2_bytes = 60 << 20,
           .memory_bytes_per_second = 4.8e12};
+}
+
+// An H200 in all but its architecture.
+inline cuda::Hardware described(int compute_capability) {
+  cuda::Hardware gpu = h200();
+  gpu.compute_capability = compute_capability;
+  gpu.shared_bytes_per_block = gpu.architecture().shared_bytes_per_block;
+  return gpu;
 }
 
 // x @ w.T, all of it dense and aligned.
