@@ -120,7 +120,7 @@ def load(path: PathLike, *, framework: str | None = None, device: Any = None) ->
         entries = _entries(file)
         values = {name: _read_entry(file, name, entry) for name, entry in entries.items()}
         origins = {name: str(entry["framework"]) for name, entry in entries.items()}
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         cause = f"its description fails at {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{file.path} is damaged: {cause}; save or copy it again") from None
     for name, value in values.items():
