@@ -4,6 +4,7 @@
 #   make test          the C++ and Python tests
 #   make gpu           build, test and run every benchmark on a GPU machine, each step under a time limit
 #   make test-install  a wheel, an sdist, pip from git and find_package, each in a clean environment
+#   make sanitize-gpu  the GPU's kernels under compute-sanitizer
 #   make test-aarch64  the NEON kernels' tests, cross-compiled and run under qemu
 #   make check-xe      the Intel GPU kernels, compiled with ocloc and checked for dpas and spills
 #   make lint          clang-format, ruff, mypy and clang-tidy
@@ -27,7 +28,7 @@ ctest = $(in_environment) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-
 pytest = $(in_environment) python -m pytest -q
 tilemul = $(in_environment) python -m tilemul
 
-.PHONY: run test test-install test-aarch64 check-xe gpu lint build configure install-for-run install-for-test install-for-lint clean
+.PHONY: run test sanitize-gpu test-install test-aarch64 check-xe gpu lint build configure install-for-run install-for-test install-for-lint clean
 .NOTPARALLEL:
 
 run: install-for-run
@@ -43,6 +44,9 @@ test: build
 test-install:
 	@$(install) distributions
 	PYTHON=$(PYTHON) tests/package/distributions.sh
+
+sanitize-gpu: build
+	$(in_environment) tests/conformance/sanitize_gpu.sh $(BUILD)
 
 test-aarch64:
 	tests/unit/cpu/aarch64.sh

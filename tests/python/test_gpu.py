@@ -99,6 +99,7 @@ def test_graph_outlives_its_plan_its_thread_and_its_sibling(torch, product):
     graph, y = in_new_thread(capture, torch, lambda: tm.linear(x, w, **keywords))
     sibling = capture(torch, lambda: tm.linear(x, w, **keywords))
     del sibling
+    tm.linear(whole_numbers(torch, 4096, 4097)[:, 1:], w)  # It takes a larger workspace.
     row = np.ones((1, 20_000), np.float32)
     for k in range(1, row.size):  # More problems than the plan cache holds.
         tm.linear(row[:, :k], row[:, :k])
@@ -149,6 +150,67 @@ def test_two_streams_share_a_plan_beside_a_kernel_that_holds_the_sms(torch, prod
             results.append((alpha, tm.linear(x, w, alpha=alpha, **keywords)))
     await_streams(hog_stream, *streams.values())
     assert all(torch.equal(result, expected[alpha]) for alpha, result in results)
+
+
+def test_groups_are_written_whole_beside_a_kernel_that_holds_the_sms(torch):
+    x, w, hog = (
+        whole_numbers(torch, 2048, 512),
+        whole_numbers(torch, 8, 512, 512),
+        whole_numbers(torch, 8192, 8192),
+    )
+    offsets = torch.arange(256, 2049, 256, dtype=torch.int32, device="cuda")
+    expected = torch.cat([*map(exact, x.split(256), w)])
+    tm.grouped_linear(x, w, offsets)
+    results = [torch.full_like(expected, torch.nan) for _ in range(50)]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(hog_stream := torch.cuda.Stream()):
+        for _ in range(10):
+            hog @ hog
+    for out in results:
+        tm.grouped_linear(x, w, offsets, out=out)
+    await_streams(hog_stream, torch.cuda.current_stream())
+    assert all(torch.equal(out, expected) for out in results)
+
+
+def test_a_layer_runs_in_two_green_contexts_at_once(torch, product):
+    """Each has a few of the SMs, so most of a grid is not resident."""
+    x, w, keywords = product
+    contexts = [torch.cuda.green_contexts.GreenContext.create(16, 0) for _ in range(2)]
+    streams = [context.Stream() for context in contexts]
+    tm.linear(x, w, **keywords)
+    torch.cuda.synchronize()
+    results = []
+    for stream in streams * 50:
+        with torch.cuda.stream(stream):
+            results.append(tm.linear(x, w, **keywords))
+    await_streams(*streams)
+    assert all(torch.equal(result, exact(x, w)) for result in results)
+
+
+@pytest.mark.parametrize("family", ["sm90_*", "sm80_*"])
+def test_a_kernel_waits_for_the_scales_and_offsets_that_the_one_before_writes(torch, family):
+    """A launch may start before the one ahead of it ends, and one long sum in one block ends late."""
+    depth, float8 = 1 << 16, torch.float8_e4m3fn
+    x, w = whole_numbers(torch, 64, 256), whole_numbers(torch, 2, 128, 256)
+    x8, w8 = x.to(float8), w[0].to(float8)
+    ones = torch.ones(2, depth, dtype=torch.int8, device="cuda")
+    marks = torch.zeros_like(ones)
+    ones16, marks16 = ones.half(), marks.half()
+
+    def layers():
+        offsets = tm.linear(ones[0], marks)
+        grouped = tm.grouped_linear(x, w, offsets)
+        scale = tm.linear(ones16[:1], marks16, out_dtype="float32")
+        return grouped, tm.linear(tm.Scaled(x8, scale, (-1, 128)), w8, out_dtype="float32")
+
+    with tm.config.patch(allow=family, reduction="batch_invariant"):
+        graph, (grouped, scaled) = capture(torch, layers)
+    for cut in (8, 32, 2):
+        marks.copy_(torch.arange(depth, device="cuda") < torch.tensor([[cut], [64]], device="cuda"))
+        marks16.copy_(marks)
+        graph.replay()
+        assert torch.equal(grouped, torch.cat([exact(x[:cut], w[0]), exact(x[cut:], w[1])]))
+        assert torch.equal(scaled, exact(x.float() * marks.sum(1).repeat_interleave(128), w[0]))
 
 
 def test_conversions_and_their_multiplies_can_be_captured(torch):
