@@ -58,7 +58,7 @@ Program program_for(const Hardware& hardware, const Tiling& tiling, Sums sums,
   std::string options = inputs ? "-cl-std=CL3.0" : "-cl-std=CL1.2";
   // Otherwise Intel's compiler takes every offset into a buffer to fit 32 bits.
   if (hardware.is_intel_gpu) options += " -cl-intel-greater-than-4GB-buffer-required";
-  if (hardware.is_intel_gpu && inputs) options += " -cl-intel-256-GRF-per-thread";
+  if (hardware.is_intel_gpu && hardware.has_engine) options += " -cl-intel-256-GRF-per-thread";
   return {source, options};
 }
 

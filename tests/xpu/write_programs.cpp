@@ -35,7 +35,7 @@ std::vector<EngineInputs> engine_inputs() {
 void write_programs(const std::string& folder) {
   const auto write = [&](const std::string& name, const Tiling& tiling, Sums sums,
                          std::optional<EngineInputs> inputs) {
-    const Program program = program_for({.is_intel_gpu = true}, tiling, sums, inputs);
+    const Program program = program_for({.is_intel_gpu = true, .has_engine = true}, tiling, sums, inputs);
     const std::string path = concat(folder, '/', tiling.name, '_', name);
     std::ofstream(path + ".cl") << program.source;
     std::ofstream(path + ".options") << program.options;
