@@ -39,8 +39,8 @@ wait
 groups=('cuda.small_schedules:cuda.small_clusters:cuda.small_splits:cuda.small_list'
   'cuda.small_scaled:cuda.small_packed:cuda.small_sparse'
   'cuda.small_grouped:cuda.small_named_formats'
-  'cuda.small_portable_*'
-  'cuda.small_layouts:cuda.small_dtypes:cuda.small_batches:cuda.small_epilogues:cuda.small_defaults')
+  'cuda.small_portable_*')
+groups+=("cuda.small_*:-cuda.small_gathers:$(IFS=: && echo "${groups[*]}")")
 for tool in "${tools[@]}"; do
   printf '%s\0' "$tool" "$formats" "$conversions"
   for group in "${groups[@]}"; do printf '%s\0' "$tool" "$conformance" "$group"; done

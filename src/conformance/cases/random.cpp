@@ -90,7 +90,7 @@ void check_design(Exam& exam, Dice dice, std::int64_t sizes, Chooser choose) {
   }
 }
 
-// A design costs a GPU two or three compiles, so a long run gives each more sizes.
+// A design costs a GPU about two compiles, so a long run gives each more sizes.
 void check_designs(Exam& exam, std::int64_t cases, Chooser choose) {
   constexpr std::int64_t most_gpu_designs = 400;
   const std::int64_t sizes =
