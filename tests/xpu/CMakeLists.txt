@@ -15,6 +15,9 @@ endif()
 add_test(NAME xpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with_pocl.sh ${pocl} $<TARGET_FILE:tilemul_xpu_tests>)
 # A prefetch that breaks a rule spoils no result, so only its message shows it.
 set_tests_properties(xpu PROPERTIES SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "broke rule")
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")  # An OpenCL driver's threads and compiler are not instrumented.
+  set_tests_properties(xpu PROPERTIES DISABLED ON)
+endif()
 
 # For `make check-xe`.
 add_executable(tilemul_xpu_programs write_programs.cpp)

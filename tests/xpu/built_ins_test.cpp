@@ -15,11 +15,11 @@ __attribute__((intel_reqd_sub_group_size(16), reqd_work_group_size(16, 1, 1)))
 kernel void multiply(global char* memory, int8 call, global uint4* seen) {
   global char* base = memory + call.s0;
   ushort rows[16];
-  uint transposed_words[8], transformed_words[8];
+  uint columns[8], pairs[8];
   intel_sub_group_2d_block_read_16b_8r16x2c(base, call.s1, call.s2, call.s3, call.s45, rows);
-  intel_sub_group_2d_block_read_transpose_32b_16r8x1c(base, call.s1, call.s2, call.s3, call.s45, transposed_words);
-  intel_sub_group_2d_block_read_transform_16b_16r16x1c(base, call.s1, call.s2, call.s3, call.s45, transformed_words);
-  seen[get_local_id(0)] = (uint4)(rows[1], rows[9], transposed_words[1], transformed_words[1]);
+  intel_sub_group_2d_block_read_transpose_32b_16r8x1c(base, call.s1, call.s2, call.s3, call.s45, columns);
+  intel_sub_group_2d_block_read_transform_16b_16r16x1c(base, call.s1, call.s2, call.s3, call.s45, pairs);
+  seen[get_local_id(0)] = (uint4)(rows[1], rows[9], columns[1], pairs[1]);
 })";
 
 struct BlockCall {
