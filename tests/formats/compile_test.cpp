@@ -101,7 +101,8 @@ INSTANTIATE_TEST_SUITE_P(
 std::vector<Variant> portable_variants() {
   std::vector<Variant> variants;
   for (const int capability : {80, 86, 89, 100, 110, 120}) {
-    variants.push_back({"quantize", [] { return quantize_job({128, 128}, false); }, capability});
+    variants.push_back({"quantize_128x128", [] { return quantize_job({128, 128}, false); }, capability});
+    variants.push_back({"quantize_1x128", [] { return quantize_job({1, 128}, false); }, capability});
     variants.push_back({"pack", [] { return pack_job(Step::encode_units); }, capability});
     variants.push_back({"prune", [] { return prune_job(Pruning::magnitude); }, capability});
   }

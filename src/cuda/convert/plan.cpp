@@ -165,9 +165,11 @@ std::optional<ConversionPlan> plan_one_pass(const Job& job, const Architecture& 
   return planned(kernel, job);
 }
 
-// Rounding to FP8 without an instruction for it takes many more registers.
+// The counts are Hopper's. Rounding to FP8 without an instruction for it takes many more registers, and so
+// does the code that ptxas makes for Blackwell.
 int blocks_per_sm(const Kernel& kernel, const Architecture& architecture) {
-  const int registers = thread_registers(kernel.constants) * (architecture.has_float8 ? 1 : 2);
+  const int registers =
+      thread_registers(kernel.constants) * (architecture.tensor_cores == TensorCores::wgmma ? 1 : 2);
   return std::max(sm_registers / registers / kernel.block_threads(), 1);
 }
 
