@@ -1,6 +1,7 @@
 // Seeded damage to valid text, for the parsers.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
