@@ -108,6 +108,7 @@ void small_portable_weights(Exam& exam) {
            .b_format = sparse(),
            .kernel = "32x16x256_stages3_swapped_join1x2"},
           {.k = 139, .dtype = float32, .a_format = sparse(), .tf32 = true, .kernel = "64x32x32_stages3"},
+          {.dtype = e4m3, .b_format = sparse(), .kernel = "32x16x128_stages3_swapped"},
           {.a_format = scaled(e4m3, {1, 128}),
            .b_format = sparse(scaled(e4m3, per_row)),
            .kernel = "32x16x128_stages3_swapped"},

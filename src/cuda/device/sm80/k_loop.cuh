@@ -76,6 +76,7 @@ class KLoop {
   static constexpr int last_slice = kernel.warp_depth() / kernel.slice_depth() - 1;
   static constexpr bool is_sparse = kernel.method == Method::sparse;
   static_assert(last_slice % 2 == 1 && kernel.stages >= 3);
+  static_assert(kernel.warp_depth() % greatest(kernel.promoted_depth, 1) == 0);
 
   using Reader = Slicer<kernel>;
   using Slice = typename Reader::Slice;

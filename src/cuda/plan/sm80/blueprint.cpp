@@ -171,7 +171,9 @@ Blueprint derive(const Task& task, const KernelConfig& config) {
   kernel.depth_warps = config.join_consumers;
   // As float16, FP8 is summed in float32 anyway.
   const bool needless = kernel.method == Method::widened && !left.depth_scale && !right.depth_scale;
-  kernel.promoted_depth = needless ? 0 : task.promotion_depth;
+  // A run must end within a warp's part of a stage, and for the same bits it must not depend on the tile.
+  const int longest_run = device::widest_swizzle_bytes / task.input_bytes();
+  kernel.promoted_depth = needless ? 0 : std::min(task.promotion_depth, longest_run);
   kernel.formula = task.formula;
   kernel.out_m_major = task.out_m_major;
   lay_out_stage(task, left, right, kernel);
