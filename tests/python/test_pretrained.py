@@ -15,6 +15,7 @@ RECIPES = {
     "int8": 1.02,
     "fp8_weights": 1.05,
     "fp8": 1.05,
+    "fp8_training": 1.05,
     "int4": 1.6,
     "nvfp4": 1.6,
     "mxfp4": 2.5,
