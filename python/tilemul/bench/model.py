@@ -24,8 +24,8 @@ LLAMA_3_8B = {
 }
 _CACHE_TOKENS = 256
 _DECODE_STEPS = 8  # In one sample.
-# Relative, over a whole result. Rounding differently in every layer gives a few percent.
-_TOLERANCE, _FLOAT8_TOLERANCE = 0.1, 0.5
+# Relative, over a whole result. Rounding differently in every layer gives a few percent, as FP8 does in one.
+_TOLERANCE = 0.1
 
 
 class Row(NamedTuple):
@@ -80,11 +80,24 @@ def _trainer(model: Any, rerouted: list[str], tokens: Any) -> _Contender:
     return _Contender(step, model.zero_grad, rerouted)
 
 
-def _race(step: str, variant: str, pair: list[_Contender], steps: int, tolerance: float = _TOLERANCE) -> Row:
-    expected, result = (each.run(steps)[0].float().clone() for each in pair)
+def _compare(what: str, expected: Any, result: Any) -> None:
     error = float((result - expected).norm() / expected.norm())
-    if not error < tolerance:
-        raise RuntimeError(f"{step} with {variant} differs from PyTorch's result by {error:.1%}")
+    if not error < _TOLERANCE:
+        raise RuntimeError(f"{what} differs from PyTorch's result by {error:.1%}")
+
+
+def _linear_gradients(model: Any, rows: int) -> list[Any]:
+    """Of one layer's input and weight. Through many random layers, FP8's errors swamp the values."""
+    torch.manual_seed(0)
+    layer = model.model.layers[0].mlp.down_proj
+    x = torch.randn(rows, layer.in_features, dtype=torch.bfloat16, device=model.device, requires_grad=True)
+    return [each.float() for each in torch.autograd.grad(layer(x).square().sum(), [x, layer.weight])]
+
+
+def _race(step: str, variant: str, pair: list[_Contender], steps: int, *, compares: bool = True) -> Row:
+    results = [each.run(steps)[0].float().clone() for each in pair]
+    if compares:
+        _compare(f"{step} with {variant}", *results)
     samplers = [partial(lambda each: each.run(steps)[1], each) for each in pair]
     return Row(step, variant, *interleave(samplers))
 
@@ -114,5 +127,10 @@ def race(shape: dict[str, int], training_tokens: int, device: str) -> Iterator[R
             model.get_submodule(name).weight.data = layer.operand.to_dense(torch.bfloat16)
     yield from decoding("int4", packed, [])
 
-    pair = [baseline, _trainer(tt.convert(copy.deepcopy(model), "fp8_training"), [], tokens)]
-    yield _race("forward and backward", "fp8_training", pair, 1, _FLOAT8_TOLERANCE)
+    narrow = tt.convert(copy.deepcopy(model), "fp8_training")
+    for gradients in zip(
+        *(_linear_gradients(each, training_tokens) for each in (model, narrow)), strict=True
+    ):
+        _compare("a gradient with fp8_training", *gradients)
+    pair = [baseline, _trainer(narrow, [], tokens)]
+    yield _race("forward and backward", "fp8_training", pair, 1, compares=False)
