@@ -30,7 +30,7 @@ class XpuBackend final : public Backend {
     const EngineFit fit = fit_engine(request);
     const auto launch = [&](const Tiling& tiles, std::optional<EngineInputs> inputs) {
       const Program program = program_for(gpu, tiles, sums_of(fit.shape), inputs, built_ins_);
-      return Launch{&store_.get(device, program, request.settings),
+      return Launch{store_.get(device, program, request.settings),
                     static_cast<std::size_t>(work_groups(request, gpu, tiles)),
                     static_cast<std::size_t>(tiles.work_items())};
     };

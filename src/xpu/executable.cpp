@@ -40,8 +40,10 @@ class XpuExecutable final : public Executable {
     const Addresses addresses = addresses_of(shape_, arguments);
     Handle shape_buffer = shape_buffer_.get();
 
-    const std::scoped_lock lock(launch.kernel->mutex);
-    Handle kernel = launch.kernel->handle.get();
+    // A cl_kernel holds its arguments. With one for each launch, threads share none, and no driver has to
+    // turn an argument from a pointer into a buffer.
+    const Owned own_kernel = make_kernel(launch.program);
+    Handle kernel = own_kernel.get();
     for (abi::Count array = 0; array < addresses.size(); ++array)
       call.offset_bytes[array] = set_array(kernel, first_array_parameter + array, addresses.at(array));
     check(api.set_argument(kernel, shape_parameter, sizeof shape_buffer, static_cast<void*>(&shape_buffer)),

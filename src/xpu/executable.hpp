@@ -10,7 +10,7 @@
 namespace tilemul::xpu {
 
 struct Launch {
-  Kernel* kernel;
+  Handle program;
   std::size_t work_groups;
   std::size_t work_items;  // In each.
 };

@@ -40,21 +40,19 @@ std::string compile(const Context& context, const Program& program) {
   return binary;
 }
 
-// The kernel keeps its program alive.
 Owned load(const Context& context, const std::string& binary, const std::string& options) {
   const abi::Functions& api = opencl();
   const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
   const std::size_t size = binary.size();
-  const Owned built = build(context,
-                            create("loading a kernel", api.program_from_binary, context.handle, 1,
-                                   &context.device, &size, &bytes, nullptr),
-                            options);
-  return {create("loading a kernel", api.create_kernel, built.get(), "multiply"), api.release_kernel};
+  return build(context,
+               create("loading a kernel", api.program_from_binary, context.handle, 1, &context.device, &size,
+                      &bytes, nullptr),
+               options);
 }
 
 }  // namespace
 
-Kernel& KernelStore::get(Device device, const Program& program, const Settings& settings) {
+Handle KernelStore::get(Device device, const Program& program, const Settings& settings) {
   const Hardware& hardware = hardware_of(device);
   const Context& context = context_of(device);
   const std::string key = jit::key_of({.sources = {program.source},
@@ -65,11 +63,15 @@ Kernel& KernelStore::get(Device device, const Program& program, const Settings& 
       key, settings.cache_dir, [&] { return compile(context, program); }, settings.cache_limit_mib << 20);
 
   std::unique_lock lock(mutex_);
-  Kernel& kernel = loaded_[{device.index, key}];
+  Loaded& loaded = loaded_[{device.index, key}];
   lock.unlock();
-  const std::scoped_lock loading(kernel.mutex);
-  if (!kernel.handle) kernel.handle = load(context, *binary, program.options);
-  return kernel;
+  const std::scoped_lock loading(loaded.mutex);
+  if (!loaded.program) loaded.program = load(context, *binary, program.options);
+  return loaded.program.get();
+}
+
+Owned make_kernel(Handle program) {
+  return {create("making a kernel", opencl().create_kernel, program, "multiply"), opencl().release_kernel};
 }
 
 }  // namespace tilemul::xpu

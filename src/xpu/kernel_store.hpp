@@ -1,4 +1,4 @@
-// From a Program to a kernel that is loaded in a context, through the JIT cache.
+// From a Program to one that is loaded in a context, through the JIT cache.
 #pragma once
 
 #include <map>
@@ -12,21 +12,24 @@
 
 namespace tilemul::xpu {
 
-struct Kernel {
-  Owned handle{nullptr, nullptr};
-  std::mutex mutex;  // An OpenCL kernel holds its arguments, so setting them and launching must be one step.
-};
-
-// Thread-safe. No lock is held while compiling, but that of the kernel being loaded.
+// Thread-safe. No lock is held while compiling, but that of the program being loaded.
 class KernelStore {
  public:
-  // The kernel lives as long as the store.
-  [[nodiscard]] Kernel& get(Device device, const Program& program, const Settings& settings);
+  // A built cl_program, which lives as long as the store.
+  [[nodiscard]] Handle get(Device device, const Program& program, const Settings& settings);
 
  private:
+  struct Loaded {
+    Owned program{nullptr, nullptr};
+    std::mutex mutex;
+  };
+
   jit::Cache cache_;
   std::mutex mutex_;
-  std::map<std::pair<int, std::string>, Kernel> loaded_;
+  std::map<std::pair<int, std::string>, Loaded> loaded_;
 };
+
+// The program's one kernel, with no argument set.
+[[nodiscard]] Owned make_kernel(Handle program);
 
 }  // namespace tilemul::xpu

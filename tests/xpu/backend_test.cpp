@@ -104,8 +104,8 @@ TEST_F(Xpu, MultipliesInUnifiedSharedMemory) {
   expect_served(create("testing", allocate_usm, context_, hardware(), nullptr, sizeof(Arrays), 0));
 }
 
-TEST_F(Xpu, ThreadsShareAKernelOnTheirOwnQueues) {
-  test::on_threads(4, [&](int thread) {
+TEST_F(Xpu, ThreadsShareAPlanOnTheirOwnQueues) {
+  const auto accumulate = [&](int thread) {
     const Buffer buffer = make_buffer();
     Handle queue = make_queue(0);
     const auto alpha = static_cast<float>(thread);
@@ -118,7 +118,8 @@ TEST_F(Xpu, ThreadsShareAKernelOnTheirOwnQueues) {
     Floats sums{};
     copy(context_of(device_), &sums, out.data, sizeof sums);
     EXPECT_EQ(sums[3], 20 * alpha * product[3]);
-  });
+  };
+  test::on_threads(4, [&](int thread) { EXPECT_NO_THROW(accumulate(thread)); });
 }
 
 TEST_F(Xpu, AContextIsOneDeviceAndTakesOnlyItsOwnQueues) {

@@ -45,10 +45,9 @@ class BuiltIns : public testing::Test {
     static auto* const store = new KernelStore;
     const abi::Functions& api = opencl();
     const Context& context = context_of(Device::xpu());
-    Handle kernel = store
-                        ->get(Device::xpu(), {emulated_built_ins() + probe, "-cl-std=CL3.0"},
-                              *current_settings(DeviceKind::xpu))
-                        .handle.get();
+    const Owned own_kernel = make_kernel(store->get(
+        Device::xpu(), {emulated_built_ins() + probe, "-cl-std=CL3.0"}, *current_settings(DeviceKind::xpu)));
+    Handle kernel = own_kernel.get();
     std::vector<std::uint16_t> elements(4096);
     std::iota(elements.begin(), elements.end(), 0);
     const auto buffer = [&](abi::Count parameter, void* contents, std::size_t bytes) {
