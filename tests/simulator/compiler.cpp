@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view device_folder = "cuda/device/";
 constexpr std::string_view assembly_folder = "cuda/device/ptx/";
 
-std::string quoted(std::string_view word) {
+std::string shell_word(std::string_view word) {
   std::string text = "'";
   for (const char letter : word) text += letter == '\'' ? "'\\''" : std::string(1, letter);
   return text + "'";
@@ -66,7 +66,7 @@ class HostCompiler final : public cuda::Compiler {
                         "  entry = tilemul::simulator::describe_entry<", program.entry, ">(", program.entry,
                         ");\n}\n"));
 
-    std::string command = concat("cd ", quoted(folder.path(".")), " && ", quoted(SIMULATOR_COMPILER));
+    std::string command = concat("cd ", shell_word(folder.path(".")), " && ", shell_word(SIMULATOR_COMPILER));
     for (const std::string& option : options()) command += " " + option;
     command += " -I. -include twin/entry.hpp program.cpp -lgcc -o program.so >log 2>&1";
     const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)

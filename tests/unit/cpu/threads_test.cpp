@@ -105,6 +105,9 @@ TEST(CpuThreads, SleepingWorkersWakeAndRoundAsTheCallerDoes) {
 }
 
 TEST(CpuFork, AChildStartsItsOwnWorkersEvenWhileTheParentMultiplies) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer cannot start a thread in the child of a process that has others";
+#endif
   const Product product(DType::float32, 100, 200, 300);
   const std::string expected = product.bits(3);
   std::atomic<bool> done = false;
