@@ -18,7 +18,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     for variable in [name for name in os.environ if name.startswith("TILEMUL_")]:
-        if variable not in ("TILEMUL_CACHE_DIR", "TILEMUL_CUDA_NVRTC_PATH"):
+        if not variable.startswith(("TILEMUL_CACHE_DIR", "TILEMUL_CUDA_NVRTC_PATH", "TILEMUL_TEST_")):
             del os.environ[variable]
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
