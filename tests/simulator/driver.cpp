@@ -137,6 +137,6 @@ class SimulatedDriver final : public cuda::Driver {
 
 }  // namespace
 
-std::shared_ptr<cuda::Driver> make_driver(const Gpu& gpu) { return std::make_shared<SimulatedDriver>(gpu); }
+std::shared_ptr<cuda::Driver> make_driver(Gpu gpu) { return std::make_shared<SimulatedDriver>(gpu); }
 
 }  // namespace tilemul::simulator

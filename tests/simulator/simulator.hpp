@@ -18,7 +18,7 @@ struct Gpu {
 };
 
 // One device. A launch has finished when it returns, and throws an Error at the first fault.
-[[nodiscard]] std::shared_ptr<cuda::Driver> make_driver(const Gpu& gpu = {});
+[[nodiscard]] std::shared_ptr<cuda::Driver> make_driver(Gpu gpu = {});
 
 // A fault to plant: every `from` in one of device_sources() becomes `to`. Compiling fails if there is none.
 struct Mutation {
