@@ -125,17 +125,17 @@ Choice fit(const Task& task, const Tile& tile, bool swapped) {
   return choice;
 }
 
-// Returns whether there is any call for it.
-bool apply(Remedy remedy, const Task& task, KernelConfig& config) {
+// The config as it was, where there is no call for the remedy.
+KernelConfig remedied(KernelConfig config, Remedy remedy, const Task& task) {
   const std::int64_t resident = resident_clusters(task, config);
   const std::int64_t count = tile_count(task, config, task.panel);
   const std::int64_t most_splits = task.k / config.depth / 4;
-  if (remedy == Remedy::stream_k)
-    return config.stream_k = config.splits == 1 && most_splits > 1 && count % resident != 0;
-  const std::int64_t splits = std::min(resident / count, most_splits);
-  if (remedy == Remedy::none || splits <= config.splits) return false;
-  config.splits = static_cast<int>(splits);
-  return true;
+  if (remedy == Remedy::stream_k) {
+    config.stream_k = config.splits == 1 && most_splits > 1 && count % resident != 0;
+  } else if (remedy == Remedy::split) {
+    config.splits = std::max(config.splits, static_cast<int>(std::min(resident / count, most_splits)));
+  }
+  return config;
 }
 
 }  // namespace
@@ -177,10 +177,11 @@ Ranking rank(const Task& task) {
   };
   for (const Tile& tile : tiles) {
     for (const bool swapped : {false, true}) {
-      auto [config, blueprint] = fit(task, tile, swapped);
+      const auto [config, blueprint] = fit(task, tile, swapped);
       offer(config, blueprint);
-      if (blueprint.refusal.empty() && apply(tile.remedy, task, config))
-        offer(config, sm80::derive(task, config));
+      if (!blueprint.refusal.empty()) continue;
+      const KernelConfig other = remedied(config, tile.remedy, task);
+      if (other != config) offer(other, sm80::derive(task, other));
     }
   }
   std::ranges::stable_sort(ranking.candidates, {}, &Candidate::estimated_seconds);
