@@ -27,6 +27,7 @@ constexpr double barrier_cycles = 23;
 constexpr double first_load_cycles = 2660;
 constexpr double cycles_per_stored_sum = 0.063;
 constexpr double unhidden_share = 0.052;
+constexpr double stream_k_slowdown = 1.12;  // Blocks at different depths share less through L2.
 constexpr double launch_seconds = 2.3e-6;
 constexpr double finish_seconds = 2.7e-6;
 
@@ -131,7 +132,9 @@ KernelConfig remedied(KernelConfig config, Remedy remedy, const Task& task) {
   const std::int64_t count = tile_count(task, config, task.panel);
   const std::int64_t most_splits = task.k / config.depth / 4;
   if (remedy == Remedy::stream_k) {
-    config.stream_k = config.splits == 1 && most_splits > 1 && count % resident != 0;
+    // Stream-K has costs of its own, which a short wait does not repay.
+    const std::int64_t places = round_up(count, resident);
+    config.stream_k = config.splits == 1 && most_splits > 1 && 10 * (places - count) > places;
   } else if (remedy == Remedy::split) {
     config.splits = std::max(config.splits, static_cast<int>(std::min(resident / count, most_splits)));
   }
@@ -146,10 +149,13 @@ double estimate_seconds(const Task& task, const KernelConfig& config, const Blue
   const std::int64_t items = std::int64_t{dealt.work.whole_tiles} + dealt.work.shares;
   const std::int64_t rounds = std::max<std::int64_t>(divide_up(items, task.sms), 1);
   const auto blocks = static_cast<int>(std::min<std::int64_t>(rounds, config.blocks_per_sm));
-  const std::int64_t whole_rounds = divide_up(std::int64_t{dealt.work.whole_tiles}, task.sms);
-  const auto steps = static_cast<double>(whole_rounds * dealt.work.tile_steps +
-                                         divide_up(std::int64_t{dealt.work.shares}, task.sms) *
-                                             dealt.work.share_steps.value());
+  // Where blocks take several tiles each, those that take one more than the rest may well share an SM.
+  const std::int64_t whole_tiles = dealt.work.whole_tiles;
+  const std::int64_t whole_rounds = round_up(divide_up(whole_tiles, task.sms), blocks);
+  const std::int64_t shared_steps =
+      divide_up(std::int64_t{dealt.work.shares}, task.sms) * dealt.work.share_steps.value();
+  const double steps = static_cast<double>(whole_rounds * dealt.work.tile_steps) +
+                       static_cast<double>(shared_steps) * (config.stream_k ? stream_k_slowdown : 1);
   const double between_tiles = first_load_cycles / blocks +
                                cycles_per_stored_sum * config.rows * config.columns * config.join_consumers;
   const double working =
