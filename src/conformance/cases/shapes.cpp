@@ -1,5 +1,5 @@
 // Any valid shape, in any arrangement of memory.
-#include "conformance/cases/tests.hpp"
+#include "conformance/cases/formats.hpp"
 
 namespace tilemul::conformance {
 namespace {
@@ -41,7 +41,23 @@ void dtypes(Exam& exam) {
     }
   }
   // Over so few terms, inputs that were cut to tf32, not rounded, miss the bound. The CPU may do neither.
-  exam.check({.m = 141, .n = 107, .k = 2, .dtype = DType::float32, .tf32 = true});
+  // Each case reaches the tensor cores by another route.
+  for (Case spec :
+       std::vector<Case>{{},
+                         {.a = column_major, .b = row_major},
+                         {.b_format = packed(PackedFormat::int8)},
+                         {.b_format = sparse()},
+                         {.a_format = sparse()},
+                         grouped({}, Form::ragged_k, {1, 2}),
+                         gathered(grouped({}, Form::ragged_m, {140, 1}), 83),
+                         gathered(grouped({.b_format = sparse()}, Form::ragged_m, {140, 1}), 83)}) {
+    if (!spec.has_form(Form::ragged_m)) spec.m = 141;
+    if (!spec.has_form(Form::ragged_k)) spec.k = 2;
+    spec.n = 107;
+    spec.dtype = DType::float32;
+    spec.tf32 = true;
+    exam.check(spec, Fill::random);
+  }
   check_full_precision(exam);
 }
 

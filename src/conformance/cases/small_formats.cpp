@@ -116,6 +116,8 @@ void small_gathers(Exam& exam) {
                       gathered(experts(ragged_m), 83),
                       gathered(experts(ragged_m, by_blocks({.a = off_by_one})), 83, {int64}),
                       gathered(experts(ragged_m, {.b_format = packed(PackedFormat::mxfp4)}), 83),
+                      // Over so few terms, rows that were cut to tf32, not rounded, miss the bound.
+                      gathered(experts(ragged_m, {.k = 2, .dtype = float32}), 83),
                   });
 }
 

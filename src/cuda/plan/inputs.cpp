@@ -90,7 +90,12 @@ bool is_k_major(const Task& task, const Input& input, const Array& array, std::i
 // ragged axis.
 void choose_major(const Task& task, Input& input) {
   if (input.is_prepared()) return;
-  if (!task.has_ragged_k() && !input.gathers_depth && is_k_major(task, input, input.array, task.k)) return;
+  // It is TMA that rounds to tf32. Rows that were gathered straight into a stage would be cut short instead.
+  const bool needs_rounding =
+      input.gathers_rows && input.element == Element::float32 && !task.is_true_float32;
+  if (!task.has_ragged_k() && !input.gathers_depth && !needs_rounding &&
+      is_k_major(task, input, input.array, task.k))
+    return;
   input.mn_major = device::size_of(input.element) == 2 && !input.gathers_depth &&
                    !task.is_ragged(input.axis) &&
                    suits_tma(input.array, {task.extents[input.axis], input.array.strides[input.axis]},
