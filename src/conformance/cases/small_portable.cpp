@@ -26,6 +26,7 @@ void small_portable_dense(Exam& exam) {
       exam,
       {
           {.m = 141, .n = 267, .k = 203, .kernel = "128x256x64_stages3"},
+          {.m = 141, .n = 390, .k = 203, .activation = swiglu, .kernel = "128x192x64_stages3"},
           {.m = 3, .n = 5, .k = 7, .kernel = "128x256x64_stages3"},
           {.dtype = float16,
            .a = column_major,
@@ -81,6 +82,7 @@ void small_portable_scaled(Exam& exam) {
           {.a_format = scaled(int8, {7, 64}, float16, off_by_one),
            .b_format = scaled(int8, {100, 256}),
            .kernel = "32x32x128_stages3_split2"},
+          by_blocks({.m = 205, .kernel = "64x192x128_stages3_swapped"}),
           by_blocks({.k = 779, .kernel = "16x8x512_stages3_swapped_join1x4"}),
       });
 }

@@ -49,6 +49,7 @@ TEST(PortableFamily, NeedsFewKernelsForALayer) {
 TEST(PortableFamily, RefusesWhatItCannotBuild) {
   const Task task = make_task(linear_request(64, 4096, 4096), described(86));
   for (const auto& [kernel, reason] : {std::pair{"sm80_96x64x64", "powers of two"},
+                                       {"sm80_64x96x64", "powers of two"},
                                        {"sm80_64x64x32", "depth"},
                                        {"sm80_64x64x64_join1x2", "each warp"},
                                        {"sm80_64x64x64_cluster2x1", "no clusters"},

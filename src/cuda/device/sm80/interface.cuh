@@ -2,7 +2,7 @@
 //
 // The kernel computes result[row, column] = sum over k of left[row, k] * right[column, k]. Left is the
 // caller's `a`, or `b` if the planner has swapped them, and the result is then transposed. Every extent is a
-// power of two.
+// power of two, except that there may be 192 columns.
 #pragma once
 
 #include "cuda/device/common/interface.cuh"

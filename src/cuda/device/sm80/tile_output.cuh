@@ -37,8 +37,9 @@ class TileOutput {
     constexpr uint32 row_chunks = half_columns / finish_chunk_columns;
     constexpr uint32 chunks = kernel.tile_m() * row_chunks;
     // All of a batch's loads come before its stores, so that they overlap even though `c` may be `out`.
-    constexpr int batch =
-        greatest(least(static_cast<int>(chunks) / kernel.threads(), sizeof(Sum) == 8 ? 1 : 4), 1);
+    constexpr int batch = sizeof(Sum) == 4 && chunks % (4 * kernel.threads()) == 0   ? 4
+                          : sizeof(Sum) == 4 && chunks % (2 * kernel.threads()) == 0 ? 2
+                                                                                     : 1;
 #pragma unroll 1
     for (uint32 first = ptx::thread_index(); first < chunks; first += batch * kernel.threads()) {
       OutChunk<kernel.formula> results[batch];

@@ -23,11 +23,14 @@ bool is_power_of_two(int value, int least, int most) {
 }
 
 Reason check_tile(const Task& task, const KernelConfig& config) {
-  const int halves = task.b.halves;
+  const int least_columns = block_columns * (config.swapped ? 1 : task.b.halves);
   if (!is_power_of_two(config.rows, block_rows, 256) ||
-      !is_power_of_two(config.columns, block_columns * (config.swapped ? 1 : halves), 256)) {
-    return "a tile has 16 to 256 rows and 8 to 256 columns, both powers of two, and at least 8 gates";
+      !(is_power_of_two(config.columns, least_columns, 256) || config.columns == 192)) {
+    return "a tile has 16 to 256 rows and 8 to 256 columns, both powers of two but for 192 columns, and at "
+           "least 8 gates";
   }
+  if (config.columns == 192 && (config.swapped ? task.a : task.b).mn_major)
+    return "192 columns need an operand that is contiguous along K";
   if (config.cluster_blocks() > 1) return "this family has no clusters";
   if (!is_power_of_two(config.join_consumers, 1, most_warps)) return "1, 2, 4 or 8 warps join";
   if (!is_power_of_two(config.depth * task.input_bytes(),
@@ -92,6 +95,7 @@ Reason assign_warps(const Task& task, const KernelConfig& config, Constants& ker
     const int height = kernel.row_blocks() * block_rows * (kernel.method == Method::decoded ? 2 : 1);
     const bool across_rows = kernel.row_blocks() > 1 && height > kernel.column_blocks() * block_columns;
     (across_rows ? kernel.row_warps : kernel.column_warps) *= 2;
+    if (kernel.column_blocks() == 3) break;  // They are fetched in pairs.
   }
   return "its sums do not fit in the registers";
 }

@@ -44,6 +44,7 @@ struct Tile {
 
 constexpr auto tiles = std::to_array<Tile>({{256, 128, 128, 1, Remedy::stream_k},
                                             {128, 256, 128},
+                                            {128, 192, 128},
                                             {128, 128, 128, 1, Remedy::stream_k},
                                             {128, 128, 256, 2},
                                             {128, 64, 128},
