@@ -1,6 +1,6 @@
 # The conformance suite, for the tests, the simulator and `tilemul verify`.
 set(cases
-  cases/designs.cpp
+  cases/barriers.cpp cases/designs.cpp
   cases/epilogues.cpp cases/extremes.cpp cases/formats.cpp cases/grouped.cpp cases/kernels.cpp cases/lists.cpp
   cases/packed.cpp cases/random.cpp cases/reproducibility.cpp cases/scaled.cpp cases/shapes.cpp cases/small.cpp
   cases/small_formats.cpp cases/small_portable.cpp cases/sparse.cpp cases/vendor.cpp cases/xe.cpp)

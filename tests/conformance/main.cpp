@@ -1,6 +1,7 @@
 // The suite on this machine's hardware: the CPU at each instruction set, and the first GPU.
 #include <cstdlib>
 
+#include "conformance/every_lane_arrives.hpp"
 #include "conformance/harness/planning.hpp"
 #include "conformance/older_gpu.hpp"
 #include "conformance/suite.hpp"
@@ -28,6 +29,10 @@ Target probed(Target target) {
   return target;
 }
 
+bool is_set(const char* variable) {
+  return std::getenv(variable) != nullptr;
+}  // NOLINT(concurrency-mt-unsafe)
+
 std::vector<Target> targets() {
   std::vector<Target> found;
   for (const config::Row& row : config::rows()) {
@@ -37,9 +42,12 @@ std::vector<Target> targets() {
       if (isa != "auto") found.push_back(probed({.name = "cpu_" + isa, .device = Device::cpu(), .isa = isa}));
     }
   }
-  if (std::getenv("TILEMUL_TEST_AS_AMPERE") != nullptr) {  // NOLINT(concurrency-mt-unsafe)
+  if (is_set("TILEMUL_TEST_AS_AMPERE")) {
     runtime::replace_backend(DeviceKind::cuda,
                              cuda::make_backend(std::make_shared<OlderGpu>(), cuda::make_nvrtc_compiler()));
+  } else if (is_set("TILEMUL_TEST_EVERY_LANE_ARRIVES")) {
+    runtime::replace_backend(DeviceKind::cuda, cuda::make_backend(cuda::make_system_driver(),
+                                                                  std::make_shared<EveryLaneArrives>()));
   }
   found.push_back(probed({.name = "cuda", .device = Device::cuda()}));
   return found;

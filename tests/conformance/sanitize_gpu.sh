@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs each family of kernels under NVIDIA's compute-sanitizer: the conformance suite's small tier, and a
-# conversion of each kind. Prints a line for each tool and test, and the start of each report.
+# Runs each family of kernels under NVIDIA's compute-sanitizer: the conformance suite's small tier or, for
+# racecheck, its tests of barriers; and a conversion of each kind.
+# Prints a line for each tool and test, and the start of each report.
 # Usage: sanitize_gpu.sh BUILD_FOLDER [TOOL...]
 set -uo pipefail
 conformance=$1/tests/conformance/tilemul_conformance
@@ -31,19 +32,32 @@ check() {
 export -f check
 
 # Compiling is far quicker outside the tools.
-"$formats" --gtest_filter="$conversions" --gtest_brief=1 | grep FAILED &
-"$conformance" --gtest_filter='cuda.small_*' --gtest_brief=1 | grep FAILED
-wait
+warm() { "$1" --gtest_filter="$2" --gtest_brief=1 | grep FAILED; }
 
 # A fault ends all work in its process, so each group of tests has its own.
-groups=('cuda.small_schedules:cuda.small_clusters:cuda.small_splits:cuda.small_list'
-  'cuda.small_scaled:cuda.small_packed:cuda.small_sparse'
-  'cuda.small_grouped:cuda.small_named_formats'
-  'cuda.small_portable_*')
-groups+=("cuda.small_*:-cuda.small_gathers:$(IFS=: && echo "${groups[*]}")")
-for tool in "${tools[@]}"; do
-  printf '%s\0' "$tool" "$formats" "$conversions"
-  for group in "${groups[@]}"; do printf '%s\0' "$tool" "$conformance" "$group"; done
+check_small_tier() {
+  local groups=('cuda.small_schedules:cuda.small_clusters:cuda.small_splits:cuda.small_list'
+    'cuda.small_scaled:cuda.small_packed:cuda.small_sparse'
+    'cuda.small_grouped:cuda.small_named_formats'
+    'cuda.small_portable_*')
+  groups+=("cuda.small_*:-cuda.small_gathers:$(IFS=: && echo "${groups[*]}")")
   # synccheck calls it an overflow when cp.async.mbarrier.arrive raises a barrier's count, as it is meant to.
-  [[ $tool == synccheck ]] || printf '%s\0' "$tool" "$conformance" cuda.small_gathers
-done | xargs -0 -n 3 -P $((${#groups[@]} + 1)) bash -c 'check "$@"' check
+  [[ $1 == synccheck ]] || groups+=(cuda.small_gathers)
+  warm "$conformance" 'cuda.small_*'
+  printf '%s\0' "${groups[@]}" | xargs -0 -n 1 -P 0 bash -c 'check "$@"' check "$1" "$conformance"
+}
+
+# racecheck is very slow, and slower still beside another process. Nor can it follow one lane that arrives for all.
+check_barriers() (
+  export TILEMUL_TEST_EVERY_LANE_ARRIVES=1
+  warm "$conformance" 'cuda.barriers_*'
+  check racecheck "$conformance" 'cuda.barriers_*'
+)
+
+status=0
+warm "$formats" "$conversions"
+for tool in "${tools[@]}"; do
+  check "$tool" "$formats" "$conversions" || status=1
+  if [[ $tool == racecheck ]]; then check_barriers; else check_small_tier "$tool"; fi || status=1
+done
+exit $status

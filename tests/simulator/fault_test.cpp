@@ -41,6 +41,7 @@ constexpr Breach breaches[] = {
     {"SharedMisaligned", "store_shared(base + 2, 0U);", "misaligned"},
     {"BarrierOverwritten", "store_shared(barrier, 0U); arrive(barrier);", "overwritten"},
     {"ArrivalTooMany", "arrive_expecting(barrier, 16); arrive(barrier);", "one arrival too many"},
+    {"PhaseUnwatched", "arrive(barrier); arrive(barrier);", "nobody waited"},
     {"Deadlock", "if (thread >= 96) return; if (thread < 32) wait(barrier, 0); else sync_named(1, 96);",
      "deadlock:\n"
      "  block 0, threads 0-31: in wait, with parity 0, on the mbarrier at offset 512"

@@ -150,8 +150,9 @@ void arrive_expecting(uint32 barrier, uint32 bytes) {
 
 void wait(uint32 barrier, uint32 parity) {
   if (parity > 1) fault("an mbarrier has no parity ", parity);
-  const Barrier& state = this_block().shared.barrier(local(barrier));
+  Barrier& state = this_block().shared.barrier(local(barrier));
   suspend(*running_thread, {"wait", &state.parity(), parity, &state});
+  state.mark_seen();
 }
 
 uint32 shared_base() { return this_block().rank << Block::rank_shift | SharedMemory::base; }

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 
@@ -44,6 +45,7 @@ void Barrier::await_another_arrival() {
 void Barrier::settle() {
   if (std::abs(pending_bytes_) > largest_count) fault("the byte count overflows in ", describe());
   if (pending_arrivals_ != 0 || pending_bytes_ != 0) return;
+  if (!std::exchange(is_seen_, false)) fault("nobody waited for the last phase of ", describe());
   pending_arrivals_ = arrivals_;
   parity_ = ++phase_ % 2;
 }

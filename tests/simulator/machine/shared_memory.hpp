@@ -28,6 +28,8 @@ class Barrier {
   void arrive(std::uint32_t expected_bytes);
   void receive(std::uint32_t bytes);
   void await_another_arrival();
+  // A wait has returned, so the end of the last phase has been seen.
+  void mark_seen() { is_seen_ = true; }
 
   // Of the phase in progress.
   [[nodiscard]] const std::uint32_t& parity() const { return parity_; }
@@ -42,6 +44,7 @@ class Barrier {
   std::int64_t pending_bytes_ = 0;  // Negative when bytes land before they are expected.
   std::uint32_t phase_ = 0;
   std::uint32_t parity_ = 0;
+  bool is_seen_ = true;
 };
 
 class SharedMemory {

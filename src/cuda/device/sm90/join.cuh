@@ -12,7 +12,7 @@ class Join {
   static __forceinline__ void init() {
     if (parts == 1) return;
     ptx::init_barrier(full(), blocks > 1 ? 1 : (parts - 1) * part_threads);
-    ptx::init_barrier(empty(), kernel.row_consumers() * warpgroup_warps);
+    ptx::init_barrier(empty(), kernel.row_consumers() * warpgroup_warps * warp_arrivals);
   }
 
   __forceinline__ explicit Join(Seat<kernel> seat)
@@ -87,12 +87,8 @@ class Join {
       }
     }
     ptx::sync_warp();
-    if (lane_index() >= blocks) return;
-    if constexpr (blocks > 1) {
-      ptx::arrive_in_block(empty(), lane_index());
-    } else {
-      ptx::arrive(empty());
-    }
+    // PTX lets no phase pass unwatched, so the first block's barrier is left alone unless it has senders too.
+    arrive_as_warp<blocks, kernel.join_consumers == 1 ? 1 : 0>(empty());
   }
 
   Seat<kernel> seat_;

@@ -95,8 +95,11 @@ __forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loade
       left.store(ring, step, depth);
       right.store(ring, step, depth);
       ptx::sync_warp();
-      if (lane_index() == 0)
+      if (lane_index() == 0) {
         ptx::arrive_expecting(ring.full(), left.arriving_bytes() + right.arriving_bytes());
+      } else if constexpr (warp_arrivals > 1) {
+        ptx::arrive(ring.full());
+      }
     }
   }
 }

@@ -7,9 +7,8 @@
 #pragma once
 
 #include "cuda/device/common/itinerary.cuh"
-#include "cuda/device/common/shared_tile.cuh"
-#include "cuda/device/ptx/barrier.cuh"
 #include "cuda/device/sm90/interface.cuh"
+#include "cuda/device/sm90/warp_barrier.cuh"
 
 namespace tilemul::device::sm90 {
 
@@ -29,8 +28,8 @@ class Ring {
     constexpr int readers = (kernel.pingpong ? 1 : kernel.consumers) * warpgroup_warps;
 #pragma unroll
     for (int stage = 0; stage < kernel.stages; ++stage) {
-      ptx::init_barrier(full(stage), kernel.has_loaders ? 2 : 1);
-      ptx::init_barrier(empty(stage), readers * multicast_blocks<kernel>);
+      ptx::init_barrier(full(stage), 1 + (kernel.has_loaders ? warp_arrivals : 0));
+      ptx::init_barrier(empty(stage), readers * multicast_blocks<kernel> * warp_arrivals);
     }
   }
 
@@ -48,12 +47,7 @@ class Ring {
 
   // Consumer, every warp: its wgmmas have finished reading `stage`.
   static __forceinline__ void release(uint32 stage) {
-    if (lane_index() >= multicast_blocks<kernel>) return;
-    if constexpr (multicast_blocks<kernel> == 1) {
-      ptx::arrive(empty(stage));
-    } else {
-      ptx::arrive_in_block(empty(stage), lane_index());
-    }
+    arrive_as_warp<multicast_blocks<kernel>>(empty(stage));
   }
 
   __forceinline__ void advance() {
