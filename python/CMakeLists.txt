@@ -10,6 +10,7 @@ nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
 if(TARGET nanobind-static)
   target_compile_options(nanobind-static PRIVATE -w) # Its own sources do not meet our warning flags.
 endif()
+precompile_headers(tilemul_python)
 target_link_libraries(tilemul_python PRIVATE tilemul::tilemul tilemul_conformance_cases)
 target_include_directories(tilemul_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 # Exporting only the module's entry point lets the library's calls to itself skip the symbol table.

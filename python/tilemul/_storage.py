@@ -35,6 +35,13 @@ def _checksum(contiguous: HostArray) -> int:
     return zlib.crc32(contiguous.reshape(-1).view(np.uint8).data)
 
 
+def _checksum_of_meaning(name: str, entry: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> int:
+    """Of all that says what an entry's bytes stand for."""
+    layouts = {field: [array.dtype.name, array.shape] for field, array in arrays.items()}
+    meaning = [name, entry["kind"], entry["fields"], layouts]
+    return zlib.crc32(json.dumps(meaning, sort_keys=True, separators=(",", ":"), default=int).encode())
+
+
 def _add_entry(name: str, value: Any, tensors: dict[str, HostArray]) -> dict[str, Any]:
     if isinstance(value, Operand):
         _native.check(value)
@@ -53,6 +60,8 @@ def _add_entry(name: str, value: Any, tensors: dict[str, HostArray]) -> dict[str
             "crc32": _checksum(tensors[key]),
             "column_major": _host.is_column_major(host),
         }
+    stored = {field: tensors[_tensor_name(name, field)] for field in arrays}
+    entry["crc32"] = _checksum_of_meaning(name, entry, stored)
     return entry
 
 
@@ -86,6 +95,15 @@ def _entries(file: TensorFile) -> dict[str, Any]:
     return entries
 
 
+def _checked_operand(name: str, entry: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Operand:
+    try:
+        operand: Operand = _KINDS[entry["kind"]](**entry["fields"], **arrays)
+        _native.check(operand)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"in {name!r}, {error}") from None
+    return operand
+
+
 def _read_entry(file: TensorFile, name: str, entry: dict[str, Any]) -> Any:
     arrays = {}
     for field, facts in entry["arrays"].items():
@@ -94,14 +112,10 @@ def _read_entry(file: TensorFile, name: str, entry: dict[str, Any]) -> Any:
         if _checksum(array) != facts["crc32"]:
             raise ValueError(f"the bytes of {key!r} do not match their checksum")
         arrays[field] = _host.to_column_major(array) if facts["column_major"] else array
-    if entry["kind"] == _DENSE:
-        return arrays[_DENSE]
-    try:
-        operand = _KINDS[entry["kind"]](**entry["fields"], **arrays)
-        _native.check(operand)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"in {name!r}, {error}") from None
-    return operand
+    value = arrays[_DENSE] if entry["kind"] == _DENSE else _checked_operand(name, entry, arrays)
+    if "crc32" in entry and entry["crc32"] != _checksum_of_meaning(name, entry, arrays):
+        raise ValueError(f"the description of {name!r} does not match its checksum")
+    return value
 
 
 def load(path: PathLike, *, framework: str | None = None, device: Any = None) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import signal
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,8 @@ def test_a_flipped_bit_is_refused(path):
         (lambda file, w, tensors: w["fields"].update(group_size=64), ValueError, "in 'w'.*scale"),
         (lambda file, w, tensors: w["fields"].update(columns=128), ValueError, "in 'w'"),
         (lambda file, w, tensors: w["fields"].update(format="int3"), ValueError, "in 'w'.*int3"),
+        (lambda file, w, tensors: w["fields"].update(is_transposed=True), ValueError, "description of 'w'"),
+        (lambda file, w, tensors: w["fields"].update(columns=63), ValueError, "description of 'w'"),
         (lambda file, w, tensors: w.update(kind="Swizzled"), ValueError, "fails at 'Swizzled'"),
         (lambda file, w, tensors: w.update(framework="os"), ValueError, "framework is 'os'"),
     ],
@@ -136,6 +139,21 @@ def test_inconsistency_is_refused(path, damage, error, message):
     safetensors.numpy.save_file(tensors, path, {"tilemul": json.dumps(file)})
     with pytest.raises(error, match=message):
         tm.load(path)
+
+
+@pytest.mark.parametrize(("old", "new"), [(b'"F32"', b'"I32"'), (b"[2,3]", b"[3,2]")])
+def test_the_same_bytes_under_another_type_or_shape_are_refused(path, old, new):
+    tm.save(path, {"x": np.ones((2, 3), np.float32)})
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(ValueError, match="description of 'x' does not match its checksum"):
+        tm.load(path)
+
+
+def test_the_descriptions_checksum_is_the_documented_one(path):
+    tm.save(path, {"x": np.ones((2, 3), np.float32)})
+    with safetensors.safe_open(path, "numpy") as opened:
+        entry = json.loads(opened.metadata()["tilemul"])["entries"]["x"]
+    assert entry["crc32"] == zlib.crc32(b'["x","",{},{"":["float32",[2,3]]}]')
 
 
 def test_a_foreign_file_is_refused(path):
