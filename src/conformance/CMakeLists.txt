@@ -15,5 +15,6 @@ add_library(tilemul_conformance_cases STATIC
   harness/trial.cpp
   runner.cpp)
 target_link_libraries(tilemul_conformance_cases PUBLIC tilemul_reference Threads::Threads)
+precompile_headers(tilemul_conformance_cases)
 # They are tables of data, which take far longer to optimise than to run.
-set_source_files_properties(${cases} PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(${cases} PROPERTIES COMPILE_OPTIONS -Og)

@@ -7,7 +7,8 @@ target_sources(tilemul PRIVATE backend.cpp executables.cpp loops.cpp memory.cpp 
 function(add_instruction_set name)
   target_sources(tilemul PRIVATE isa/${name}.cpp)
   set_source_files_properties(isa/${name}.cpp TARGET_DIRECTORY tilemul
-                              PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-Wno-psabi;${ARGN}")
+                              PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-Wno-psabi;${ARGN}"
+                                         SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 add_instruction_set(portable)

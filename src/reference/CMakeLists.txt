@@ -8,4 +8,4 @@ target_link_libraries(tilemul_reference PUBLIC tilemul)
 
 # Unoptimised, the loops over elements would make a debug build's tests too slow to run.
 set_source_files_properties(encoding.cpp epilogue.cpp expand.cpp fill.cpp host_array.cpp oracle.cpp
-  TARGET_DIRECTORY tilemul tilemul_reference PROPERTIES COMPILE_OPTIONS -O3)
+  TARGET_DIRECTORY tilemul tilemul_reference PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

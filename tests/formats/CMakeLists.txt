@@ -5,6 +5,7 @@ target_include_directories(tilemul_format_tests PRIVATE ..)
 target_compile_definitions(tilemul_format_tests PRIVATE FORMATS_CACHE_DIR="${CMAKE_CURRENT_BINARY_DIR}/cache")
 # The tests take far longer to optimise than to run.
 target_compile_options(tilemul_format_tests PRIVATE -O0)
+precompile_headers(tilemul_format_tests <gtest/gtest.h>)
 target_link_libraries(tilemul_format_tests
   PRIVATE tilemul_conformance_cases tilemul_simulator GTest::gtest_main Threads::Threads)
 set_target_properties(tilemul_format_tests PROPERTIES ENABLE_EXPORTS ON)

@@ -18,6 +18,7 @@ target_include_directories(tilemul_simulator PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tilemul_simulator PUBLIC tilemul ${CMAKE_DL_LIBS})
 # Unoptimised, the suite would take too long in a debug build. The sanitizers cannot follow a switch of stacks.
 target_compile_options(tilemul_simulator PRIVATE -O3 -ffp-contract=off -fno-strict-aliasing -fno-sanitize=all)
+precompile_headers(tilemul_simulator)
 set_source_files_properties(compiler.cpp files.cpp main.cpp PROPERTIES COMPILE_DEFINITIONS
   "SIMULATOR_SOURCE_DIR=\"${CMAKE_CURRENT_SOURCE_DIR}\";\
 SIMULATOR_BUILD_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\";\
@@ -27,6 +28,8 @@ SIMULATOR_COMPILER_VERSION=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSI
 add_executable(tilemul_simulator_tests fault_test.cpp instruction_test.cpp main.cpp mutation_test.cpp probe.cpp
   tensor_core_test.cpp)
 target_link_libraries(tilemul_simulator_tests PRIVATE tilemul_simulator tilemul_conformance_suite)
+target_compile_options(tilemul_simulator_tests PRIVATE -O1)
+precompile_headers(tilemul_simulator_tests <gtest/gtest.h>)
 set_target_properties(tilemul_simulator_tests PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME simulator COMMAND tilemul_simulator_tests)
 # The same cases once more, on the portable family. Those that name one of its kernels have run above.

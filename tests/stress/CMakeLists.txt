@@ -4,4 +4,5 @@ target_include_directories(tilemul_stress_tests PRIVATE ..)
 target_link_libraries(tilemul_stress_tests PRIVATE tilemul_conformance_cases GTest::gtest_main ${CMAKE_DL_LIBS})
 # The tests take far longer to optimise than to run.
 target_compile_options(tilemul_stress_tests PRIVATE -O0)
+precompile_headers(tilemul_stress_tests <gtest/gtest.h>)
 add_test(NAME stress COMMAND tilemul_stress_tests)

@@ -18,6 +18,7 @@ target_include_directories(tilemul_unit_tests PRIVATE . ${PROJECT_SOURCE_DIR}/sr
 target_compile_definitions(tilemul_unit_tests PRIVATE TILEMUL_TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # The tests take far longer to optimise than to run.
 target_compile_options(tilemul_unit_tests PRIVATE -O0)
+precompile_headers(tilemul_unit_tests <gtest/gtest.h>)
 target_link_libraries(tilemul_unit_tests PRIVATE tilemul GTest::gtest_main Threads::Threads)
 add_test(NAME unit COMMAND tilemul_unit_tests --gtest_brief=1)
 

@@ -1,6 +1,7 @@
 add_executable(tilemul_xpu_tests abi_test.cpp backend_test.cpp built_ins_test.cpp main.cpp planner_test.cpp
   ../unit/support.cpp)
 target_compile_options(tilemul_xpu_tests PRIVATE -O0)
+precompile_headers(tilemul_xpu_tests <gtest/gtest.h>)
 target_compile_definitions(tilemul_xpu_tests PRIVATE XPU_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
   XPU_BUILD_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(tilemul_xpu_tests PRIVATE tilemul_conformance_suite)

@@ -2,6 +2,7 @@ add_executable(tilemul_cuda_tests abi_test.cpp backend_test.cpp compile_test.cpp
   operations_test.cpp plan_test.cpp portable_test.cpp ../support.cpp)
 target_include_directories(tilemul_cuda_tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(tilemul_cuda_tests PRIVATE -O0)
+precompile_headers(tilemul_cuda_tests <gtest/gtest.h>)
 target_link_libraries(tilemul_cuda_tests PRIVATE tilemul_conformance_cases GTest::gtest_main Threads::Threads)
 
 find_path(TILEMUL_CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
