@@ -161,7 +161,7 @@ TEST_F(KernelCache, RacingProcessesNeverExposePartOfAnEntry) {
     }
     return !HasFailure();
   };
-  on_threads(16, [&](int) { EXPECT_TRUE(succeeds_in_child(write_and_read)); });
+  EXPECT_TRUE(test::succeeds_in_children(16, [&](int) { return write_and_read(); }));
   EXPECT_EQ(file_count(), 1);
 }
 

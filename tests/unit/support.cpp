@@ -34,16 +34,24 @@ void* address(int region, std::int64_t offset_bytes) {
   return reinterpret_cast<void*>((std::int64_t{region + 1} << 44) + offset_bytes);  // NOLINT(*-no-int-to-ptr)
 }
 
-bool succeeds_in_child(const std::function<bool()>& work) {
-  const pid_t child = fork();
-  if (child == 0) {
-    constexpr unsigned patience_seconds = 60;
-    alarm(patience_seconds);
-    // An exception must not carry the child back into the list of tests.
-    _exit([&work]() noexcept { return work(); }() ? 0 : 1);
+bool succeeds_in_children(int count, const std::function<bool(int)>& work) {
+  std::vector<pid_t> children(static_cast<std::size_t>(count));
+  for (int index = 0; pid_t & child : children) {
+    child = fork();
+    if (child == 0) {
+      constexpr unsigned patience_seconds = 60;
+      alarm(patience_seconds);
+      // An exception must not carry the child back into the list of tests.
+      _exit([&]() noexcept { return work(index); }() ? 0 : 1);
+    }
+    ++index;
   }
-  int status = -1;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+  int successes = 0;
+  for (const pid_t child : children) {
+    int status = -1;
+    if (child > 0 && waitpid(child, &status, 0) == child && status == 0) ++successes;
+  }
+  return successes == count;
 }
 
 TemporaryFolder::TemporaryFolder() : path_(testing::TempDir() + "tilemul-XXXXXX") {

@@ -29,8 +29,12 @@ inline DType result_dtype(DType a, DType b) {
   return result_dtype(View(nullptr, a, {0}, Device::cpu()), View(nullptr, b, {0}, Device::cpu()));
 }
 
-// Whether `work` returns true in a forked child. A child that hangs is ended, and counts as false.
-bool succeeds_in_child(const std::function<bool()>& work);
+// Whether `work` returns true in each of several forked children. One that hangs is ended, and counts as
+// false.
+bool succeeds_in_children(int count, const std::function<bool(int)>& work);
+inline bool succeeds_in_child(const std::function<bool()>& work) {
+  return succeeds_in_children(1, [&](int /*index*/) { return work(); });
+}
 
 // An empty folder, which is removed with all that is in it.
 class TemporaryFolder {

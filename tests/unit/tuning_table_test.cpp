@@ -94,13 +94,11 @@ TEST_F(TuningTable, SixteenProcessesLoseNoEntry) {
   constexpr int writers = 16;
   constexpr int entries = 8;
   const auto key = [](int writer, int entry) { return concat("GPU ", writer, " | M<=", entry); };
-  test::on_threads(writers, [&](int writer) {
-    EXPECT_TRUE(test::succeeds_in_child([&] {
-      for (int entry = 0; entry < entries; ++entry)
-        record(path_, key(writer, entry), concat(writer * entry), 1, 2);
-      return true;
-    }));
-  });
+  EXPECT_TRUE(test::succeeds_in_children(writers, [&](int writer) {
+    for (int entry = 0; entry < entries; ++entry)
+      record(path_, key(writer, entry), concat(writer * entry), 1, 2);
+    return true;
+  }));
   for (int writer = 0; writer < writers; ++writer) {
     for (int entry = 0; entry < entries; ++entry)
       EXPECT_EQ(kernel_for(key(writer, entry)), concat(writer * entry));

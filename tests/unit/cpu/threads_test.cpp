@@ -105,8 +105,8 @@ TEST(CpuThreads, SleepingWorkersWakeAndRoundAsTheCallerDoes) {
 }
 
 TEST(CpuFork, AChildStartsItsOwnWorkersEvenWhileTheParentMultiplies) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "ThreadSanitizer cannot start a thread in the child of a process that has others";
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  GTEST_SKIP() << "a sanitizer's own state does not survive a fork amid other threads' work";
 #endif
   const Product product(DType::float32, 100, 200, 300);
   const std::string expected = product.bits(3);
