@@ -11,6 +11,8 @@ if [[ ! -x $testers/xblat3s ]]; then
   echo "Skipped: $testers has no testers. Install libblas-test."
   exit 77
 fi
+# A sanitizer's runtime must be loaded before all else.
+preload="$(ldd "$library" | grep -oE '/[^ ]*/lib[at]san\.so[^ ]*' || true) $library"
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
@@ -20,7 +22,7 @@ check() {
   # Only GEMM, and beside the usual sizes some that span several register tiles.
   sed -E -e '/GEMM|gemm/!s/ T PUT/ F PUT/' -e 's/^6( +NUMBER OF VALUES OF N)/8\1/' \
     -e 's/^([0-9] ){6}/0 1 2 3 5 9 33 64 /' "$testers/$2" |
-    LD_LIBRARY_PATH=$testers LD_PRELOAD=$library TILEMUL_LOG=1 "$testers/$1" > "$1.out" 2> "$1.log"
+    LD_LIBRARY_PATH=$testers LD_PRELOAD=$preload TILEMUL_LOG=1 "$testers/$1" > "$1.out" 2> "$1.log"
   cat ./*.out > report
   rm ./*.out
   if [[ $(grep -c "$3 *PASSED THE" report) != "$4" ]] || grep -qE 'FAIL|FATAL|SUSPECT' report; then
