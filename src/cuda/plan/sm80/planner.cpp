@@ -20,16 +20,16 @@ using device::sm80::Method;
 constexpr double cycles_per_second = 1.7e9;
 constexpr double shared_bytes_per_cycle = 128;
 constexpr double l2_bytes_per_cycle = 64;  // Into each SM.
-constexpr double weights_decoded_per_cycle = 33.5;
-constexpr double load_cycles = 1610;
-constexpr double scale_load_cycles = 700;
-constexpr double barrier_cycles = 23;
-constexpr double first_load_cycles = 2660;
-constexpr double cycles_per_stored_sum = 0.063;
-constexpr double unhidden_share = 0.052;
-constexpr double stream_k_slowdown = 1.12;  // Blocks at different depths share less through L2.
-constexpr double launch_seconds = 2.3e-6;
-constexpr double finish_seconds = 2.7e-6;
+constexpr double weights_decoded_per_cycle = 35.2;
+constexpr double load_cycles = 1510;
+constexpr double scale_load_cycles = 650;
+constexpr double barrier_cycles = 14;
+constexpr double first_load_cycles = 1160;
+constexpr double cycles_per_stored_sum = 0.092;
+constexpr double unhidden_share = 0.082;
+constexpr double stream_k_slowdown = 1.16;  // Blocks at different depths share less through L2.
+constexpr double launch_seconds = 2.7e-6;
+constexpr double finish_seconds = 3e-6;
 
 // What may be done about tiles that leave SMs idle.
 enum class Remedy : std::uint8_t { none, split, stream_k };
@@ -48,6 +48,7 @@ constexpr auto tiles = std::to_array<Tile>({{256, 128, 128, 1, Remedy::stream_k}
                                             {128, 128, 128, 1, Remedy::stream_k},
                                             {128, 128, 256, 2},
                                             {128, 64, 128},
+                                            {128, 64, 256, 2},
                                             {64, 64, 128, 1, Remedy::split},
                                             {128, 32, 256},
                                             {64, 32, 256, 1, Remedy::split},
