@@ -6,6 +6,8 @@ namespace {
 
 constexpr CostWeights dense{};
 
+// The fit has clusters tie with single blocks, which are a little faster. Two weights are set to break that
+// tie.
 constexpr CostWeights promoting{.per_mma_column = 0.195,
                                 .per_mma = 12.9,
                                 .per_step = 0.984,
@@ -29,14 +31,14 @@ constexpr CostWeights promoting{.per_mma_column = 0.195,
                                 .memory_latency = 140000,
                                 .idle_sm_share = 0.319,
                                 .reread_share = 0.409,
-                                .cluster_reread_share = 0.458,
+                                .cluster_reread_share = 0.5,
                                 .activation_reread_share = 10.9,
                                 .energy_per_product = 0.000903,
                                 .energy_per_padding = 3.25e-05,
                                 .energy_per_line_read = 0.268,
                                 .energy_per_line_written = 4.2,
                                 .energy_per_memory_byte = 0.000361,
-                                .energy_per_line_issued = 0.0351,
+                                .energy_per_line_issued = 0.001,
                                 .energy_per_instruction = 4.8,
                                 .launch = 1730,
                                 .late_launch = 390,
