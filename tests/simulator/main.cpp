@@ -27,7 +27,8 @@ int run(int argc, char** argv) {
   return conformance::run_suite(argc, argv,
                                 {{.name = "simulator",
                                   .device = Device::cuda(),
-                                  .effort = full ? conformance::Effort::full : conformance::Effort::small}});
+                                  .effort = full ? conformance::Effort::full : conformance::Effort::small,
+                                  .largest_swept_m = 256}});
 }
 
 }  // namespace

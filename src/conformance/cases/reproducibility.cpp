@@ -46,7 +46,7 @@ std::vector<std::int64_t> changes_of_mind(const Target& target, Case layer) {
   };
   std::vector<std::int64_t> changes;
   std::string choice = choice_at(1);
-  for (std::int64_t end = step; end <= 8192; end += step) {
+  for (std::int64_t end = step; end <= target.largest_swept_m; end += step) {
     const std::string final_choice = choice_at(end);
     for (std::int64_t m = end - step + 1; choice != final_choice; ++m) {
       const std::string next = choice_at(std::max<std::int64_t>(m, 1));

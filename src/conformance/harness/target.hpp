@@ -18,7 +18,8 @@ struct Target {
   Device device;
   std::string isa = "auto";  // The `cpu.isa` setting.
   Effort effort = Effort::full;
-  bool denies_matrix_engine = false;  // On xpu: only the plain kernel is chosen.
+  std::int64_t largest_swept_m = 8192;  // Up to which the planner's every change of kernel is tried.
+  bool denies_matrix_engine = false;    // On xpu: only the plain kernel is chosen.
   // Why this machine cannot run it, if so. Its tests are then left out, and counted aloud.
   std::string absence{};
 };
