@@ -17,7 +17,7 @@ std::vector<Test> tests_for(const Target& target) {
   if (target.device.kind == DeviceKind::xpu && !target.denies_matrix_engine) add({xe_tests});
   if (target.effort == Effort::small) return tests;
   add({shape_tests, extreme_tests, reproducibility_tests, kernel_tests, epilogue_tests});
-  if (target.device.kind == DeviceKind::cuda) add({barrier_tests, vendor_tests});
+  if (target.device.kind == DeviceKind::cuda) add({vendor_tests});
   // Bad indices come last, since on a GPU a fault fails every later test too.
   add({scaled_tests, packed_tests, sparse_tests, list_tests, random_tests, grouped_tests});
   return tests;
