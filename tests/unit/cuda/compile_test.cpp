@@ -175,6 +175,17 @@ INSTANTIATE_TEST_SUITE_P(Hopper, Kernels, testing::ValuesIn(variants()), testing
 INSTANTIATE_TEST_SUITE_P(Formats, Kernels, testing::ValuesIn(format_variants()),
                          testing::PrintToStringParamName());
 
+// Otherwise only racecheck's run, on a GPU, would compile this form.
+TEST(Kernel, InWhichEveryLaneArrivesCompilesCleanly) {
+  Request request = test::linear_request(64, 4096, 4096, DType::float8_e4m3fn);
+  scale_by_blocks(request.problem);
+  const KernelConfig config = parse_kernel_name("sm90_cooperative_64x32x256_cluster2x1_join1x2");
+  Program program = multiply_program(config, derive(make_task(request, test::h200()), config));
+  program.source = "#define TILEMUL_EVERY_LANE_ARRIVES\n" + program.source +
+                   "static_assert(tilemul::device::sm90::warp_arrivals == 32);\n";
+  EXPECT_EQ(complaints_about(program), "");
+}
+
 TEST(Kernel, StarvedOfRegistersCompilesWithComplaints) {
   const Task task = make_task(test::linear_request(4096, 4096, 4096), test::h200());
   const KernelConfig config = parse_kernel_name("sm90_cooperative_256x160x64");

@@ -62,6 +62,24 @@ TEST(PortableFamily, RefusesWhatItCannotBuild) {
   }
 }
 
+// ptxas would spill it.
+TEST(PortableFamily, RefusesItsLargestFloat32WarpsAJoin) {
+  Request request = linear_request(4096, 4096, 4096, DType::float32);
+  request.tf32 = false;
+  const Task task = make_task(request, described(90));
+  EXPECT_EQ(derive(task, parse_kernel_name("sm80_128x128x32")).refusal, "");
+  EXPECT_NE(derive(task, parse_kernel_name("sm80_128x64x64_join1x2")).refusal, "");
+}
+
+TEST(PortableFamily, Has192ColumnsOnlyOfAnOperandThatRunsAlongK) {
+  Request request = linear_request(4096, 4096, 4096);
+  const KernelConfig config = parse_kernel_name("sm80_128x192x64");
+  EXPECT_EQ(derive(make_task(request, described(80)), config).refusal, "");
+  std::swap(request.problem.b.row_stride, request.problem.b.column_stride);
+  EXPECT_TRUE(
+      test::mentions(std::string(derive(make_task(request, described(80)), config).refusal), {"along K"}));
+}
+
 TEST(Architecture, OfAnUnlistedGpuIsPortable) {
   EXPECT_EQ(find_architecture(75), nullptr);
   EXPECT_EQ(find_architecture(101)->tensor_cores, find_architecture(110)->tensor_cores);

@@ -64,7 +64,7 @@ int registers_of(const Task& task, const Constants& kernel) {
                        task.hardware.architecture().tensor_cores != TensorCores::mma_sync);
   if (widens) slices += (kernel.method == Method::sparse ? 36 : 4) * (rows + columns);
   if (kernel.method == Method::sparse || kernel.method == Method::decoded) slices += 4 * (rows + columns);
-  if (kernel.method == Method::float32) slices = 16 * (rows + columns);
+  if (kernel.method == Method::float32) slices = 16 * (rows + columns) + (kernel.depth_warps > 1 ? 4 : 0);
   const auto copies = [&](const Plane& plane) {
     return plane.lines() * plane.line_bytes() / device::unit_bytes / kernel.threads();
   };
