@@ -85,8 +85,10 @@ struct GroupScales {
   const float* of_b;
   const float* zeros;  // Or null, like the next two.
   const float* of_a;
-  const float* of_lines;  // Of B's, for all of K.
-  bool first_patch;       // Otherwise A is as at the last call, and so is the spare memory.
+  const float* of_lines;       // Of B's, for all of K.
+  const std::byte* positions;  // Of a sparse B's first line, which has no scales. Otherwise null.
+  std::int64_t positions_stride;
+  bool first_patch;  // Otherwise A is as at the last call, and so is the spare memory.
 };
 
 // Rows are taken this many at a time. Those left over may be added up in another order, so tiles begin at

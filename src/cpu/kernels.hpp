@@ -147,6 +147,9 @@ struct KernelSet {
   // some operands, and gives the rest to the first.
   MultiplyDecoding multiply_decoding;
   void (*multiply_nibbles)(const DirectBlock&, const GroupScales&, MultiplyDecoding in_floats);
+  // They take a sparse B of floats unless this is 0. Each row then costs a shuffle, so for more rows than
+  // this it is quicker to expand B once.
+  std::int64_t most_picking_rows;
 
   // If set, these bracket a thread's calls of `multiply` and of columns.multiply.
   void (*enter)();

@@ -22,7 +22,8 @@ constexpr double rows_factor = 1.15;
 constexpr double dots_factor = 1.3;  // Where it makes several passes.
 constexpr double cycles_per_staged_vector = 4;
 constexpr double cycles_per_scaled_vector = 3;
-constexpr double products_per_decoded_code = 3;  // What decoding in registers costs, for every four rows.
+constexpr double products_per_decoded_code = 3;  // For every four rows.
+constexpr double products_per_avx2_pick = 2;     // For every row. AVX-512 takes one shuffle for three.
 
 // For one element, on its way to the packer or the direct kernel.
 double staging_cycles(const Recipe& recipe, Side side) {
@@ -47,6 +48,14 @@ double packing_cycles(const Recipe& recipe, Side side) {
   return layout.row_stride == 1 ? transposing_factor * copying : cycles_per_gathered_element;
 }
 
+// What decoding one element of B in registers costs.
+double decoding_products(const Recipe& recipe, std::int64_t rows) {
+  if (recipe.scaling != Scaling::groups) return 0;
+  if (recipe.problem.b_encoding.storage == Storage::sparse)
+    return products_per_avx2_pick / (recipe.kernels.lanes == 8 ? 1 : 3) * static_cast<double>(rows);
+  return products_per_decoded_code * static_cast<double>(divide_up(rows, 4));
+}
+
 // Kernel time, and the reading of B, for one step along K.
 double step_cycles(const Recipe& recipe, std::int64_t rows, std::int64_t columns) {
   const KernelSet& kernels = recipe.kernels;
@@ -59,11 +68,8 @@ double step_cycles(const Recipe& recipe, std::int64_t rows, std::int64_t columns
   const bool by_rows = recipe.path == Path::rows;
   const DirectKernel& direct = recipe.direct();
   if (recipe.path == Path::columns) rows = round_up(rows, kernels.lanes);
-  const double decoding = recipe.scaling == Scaling::groups
-                              ? products_per_decoded_code * static_cast<double>(divide_up(rows, 4))
-                              : 0;
-  const double products =
-      (static_cast<double>(rows) + decoding) * static_cast<double>(round_up(columns, direct.columns));
+  const double products = (static_cast<double>(rows) + decoding_products(recipe, rows)) *
+                          static_cast<double>(round_up(columns, direct.columns));
   const double reading =
       size_bytes(recipe.problem.b.dtype) / streamed_bytes_per_cycle + staging_cycles(recipe, Side::b);
   // A tile that takes only part of each row of B starts a new stream for every row.

@@ -58,7 +58,11 @@ Reading reading_of(const Recipe& recipe, Side side) {
 bool decodes_in_registers(const Recipe& recipe) {
   const Problem& problem = recipe.problem;
   if (recipe.path != Path::dots || !recipe.b.along_depth || recipe.b.gathered) return false;
-  if (problem.b_encoding.storage != Storage::plain) return problem.b_encoding.storage == Storage::packed;
+  if (problem.b_encoding.storage == Storage::packed) return true;
+  if (problem.b_encoding.storage == Storage::sparse) {
+    const std::int64_t fewest_rows = problem.grouping ? 1 : std::max<std::int64_t>(problem.m, 1);
+    return size_bytes(problem.b.dtype) > 1 && fewest_rows <= recipe.kernels.most_picking_rows;
+  }
   return size_bytes(problem.b.dtype) == 1 && problem.b.row_stride == 1 && problem.a.dtype != DType::int8 &&
          recipe.scale_depth % decoding_step == 0;
 }

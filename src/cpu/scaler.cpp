@@ -62,6 +62,7 @@ GroupScales Scaler::group_scales(Range rows, Range columns, Range depth, std::in
   };
   const Encoded& b = b_.encoded();
   const Plane& a_scale = a_.encoded().scale;
+  const Slab positions = b.storage == Storage::sparse ? b_.positions(columns, depth, half) : Slab{};
   return {.storage = b.storage,
           .format = b.format,
           .dtype = b.values.dtype,
@@ -70,6 +71,8 @@ GroupScales Scaler::group_scales(Range rows, Range columns, Range depth, std::in
           .zeros = b.zeros.data != nullptr ? read(b_, b.zeros, columns, groups, 1) : nullptr,
           .of_a = a_scale.data != nullptr ? read(a_, a_scale, rows, groups, 2) : nullptr,
           .of_lines = b.row_scale.data != nullptr ? read(b_, b.row_scale, columns, {0, 1, 1}, 3) : nullptr,
+          .positions = positions.data,
+          .positions_stride = positions.line_stride,
           .first_patch = first_patch};
 }
 

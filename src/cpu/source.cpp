@@ -119,6 +119,14 @@ Slab Source::slab(Range lines, Range depth, std::int64_t half) const {
                                                      : stage_across(stored, depth);
 }
 
+Slab Source::positions(Range lines, Range depth, std::int64_t half) const {
+  const Indices stored = stored_lines(lines, half);
+  const Plane& codes = encoded_.position_codes;
+  const std::int64_t columns_per_byte = 2L * sparse_group_columns(encoded_.values.dtype);
+  return {codes.data + stored.first * codes.runs.stride + depth.first / columns_per_byte,
+          stored.step * codes.runs.stride, 1, lines.count, depth.count};
+}
+
 void Source::copy_line(std::int64_t line, Range depth, std::byte* to) const {
   const Plane& values = encoded_.values;
   const std::byte* const run = values.data + line * values.runs.stride;

@@ -19,6 +19,9 @@ class Source {
   // Under Scaling::groups, the slab of B is of its codes.
   [[nodiscard]] Slab slab(Range lines, Range depth, std::int64_t half = 0) const;
 
+  // The position codes of that slab, for an operand that is sparse along K.
+  [[nodiscard]] Slab positions(Range lines, Range depth, std::int64_t half) const;
+
   [[nodiscard]] const Encoded& encoded() const { return encoded_; }
 
   // Reads one of encoded()'s planes for each line, at `count` steps along K, into rows `stride` apart. An

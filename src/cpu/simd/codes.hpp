@@ -59,6 +59,9 @@ class IntegerCodec {
   Floats offsets_[vectors];
 };
 
+template <class Codec>
+inline constexpr bool is_sparse = false;
+
 struct WithoutZero {
   static constexpr float usual_zero = 0;
   explicit WithoutZero(float /*zero*/ = 0) {}

@@ -1,4 +1,4 @@
-// The dot kernel for a B of 8 bits or fewer, which it decodes in registers. A is float32.
+// The dot kernel for a B that is sparse, or of 8 bits or fewer, which it decodes in registers. A is float32.
 //
 // Each group along K has sums of its own, which its scales then multiply into the totals. So a scale costs
 // one instruction a group, and never rounds an element.
@@ -6,6 +6,9 @@
 
 #include "cpu/simd/codes.hpp"
 #include "cpu/simd/micro_kernel.hpp"
+#if TILEMUL_VECTOR_BYTES > 16
+#include "cpu/simd/sparse_codec.hpp"
+#endif
 
 namespace tilemul::cpu::TILEMUL_ISA {
 
@@ -21,11 +24,17 @@ class DecodingKernel {
       for (; row + 2 <= block.rows; row += 2) multiply_each<2>(block, scales, row, line, spacing);
       if (row < block.rows) multiply_each<1>(block, scales, row, line, spacing);
     }
-    if (block.b.depth % Codec::columns != 0) add_last_columns(block, scales);
+    if (block.b.depth % Codec::columns == 0) return;
+    if constexpr (is_sparse<Codec>) {
+      add_last_kept(block, scales);
+    } else {
+      add_last_columns(block, scales);
+    }
   }
 
  private:
-  static constexpr int vectors = Codec::columns / lanes<float>;
+  static constexpr int vector_columns = (is_sparse<Codec> ? 2 : 1) * lanes<float>;
+  static constexpr int vectors = Codec::columns / vector_columns;
   // They are far apart, so that memory sees a few long streams.
   static constexpr int lines_at_once = vector_registers == 32 ? 4 : 1;
   static constexpr std::int64_t least_lead_bytes = 1024;
@@ -66,11 +75,13 @@ class DecodingKernel {
         block.b.line_stride * (depth * Codec::code_bits / 8 < least_lead_bytes ? 2 : 1);
     std::int64_t lines[Lines];  // Past the last line, that line again.
     const std::byte* b[Lines];
+    [[maybe_unused]] const std::byte* positions[Lines];
     Codec codecs[Lines];
 #pragma GCC unroll 4
     for (int i = 0; i < Lines; ++i) {
       lines[i] = smaller(first_line + i * spacing, block.b.lines - 1);
       b[i] = block.b.data + lines[i] * block.b.line_stride;
+      positions[i] = scales.positions + lines[i] * scales.positions_stride;
     }
 
     RegisterTile<RealArithmetic<float>, Rows, Lines> totals;
@@ -90,9 +101,17 @@ class DecodingKernel {
           prefetch_to_l1(b[i] + (position * Codec::code_bits >> 3) + lead_bytes);
 #pragma GCC unroll 8
         for (int vector = 0; vector < vectors; ++vector) {
-          const std::byte* const from = a + position * bytes_of<float> + std::int64_t{vector} * vector_bytes;
-          sums[vector % chains].step([&](int row) { return load<Floats>(from + row * a_stride); },
-                                     [&](int i) { return codecs[i](b[i], position, vector); });
+          const std::byte* const from =
+              a + (position + std::int64_t{vector} * vector_columns) * bytes_of<float>;
+          const auto of_b = [&](int i) { return codecs[i](b[i], position, vector); };
+          if constexpr (is_sparse<Codec>) {
+            sums[vector % chains].for_each([&](Floats & sum, int row, int i) __attribute__((always_inline)) {
+              const Bits picks = Codec::picks(positions[i], position, vector);
+              sum = multiply_add(Codec::pick(from + row * a_stride, picks), of_b(i), sum);
+            });
+          } else {
+            sums[vector % chains].step([&](int row) { return load<Floats>(from + row * a_stride); }, of_b);
+          }
         }
         position += Codec::columns;
       } while (position < end);
@@ -107,6 +126,18 @@ class DecodingKernel {
       if (first_line + i * spacing != lines[i]) return;
       write(block, scales, first_row + row, lines[i], add_lanes<float>(total), block.accumulate);
     });
+  }
+
+  static void add_last_kept(const DirectBlock& block, const GroupScales& scales) {
+    const std::int64_t position = block.b.depth - block.b.depth % Codec::columns;
+    for (std::int64_t line = 0; line < block.b.lines; ++line) {
+      for (std::int64_t row = 0; row < block.rows; ++row) {
+        const float sum =
+            Codec::last_products(block.a + row * block.a_stride, block.b.data + line * block.b.line_stride,
+                                 scales.positions + line * scales.positions_stride, position, block.b.depth);
+        write(block, scales, row, line, sum, true);
+      }
+    }
   }
 
   // What lies past K may be any code, or no memory at all.
@@ -139,6 +170,13 @@ class DecodingKernel {
 inline void multiply_decoding(const DirectBlock& block, const GroupScales& scales) {
   const auto run = [&]<class Codec>() { DecodingKernel<Codec>::run(block, scales); };
   if (scales.storage == Storage::packed) return with_codec(scales.format, run);
+#if TILEMUL_VECTOR_BYTES > 16
+  if (scales.storage == Storage::sparse) {
+    if (scales.dtype == DType::float32) return run.operator()<SparseCodec<float>>();
+    if (scales.dtype == DType::float16) return run.operator()<SparseCodec<Float16>>();
+    return run.operator()<SparseCodec<BFloat16>>();
+  }
+#endif
   if (scales.dtype == DType::int8) return run.operator()<ByteCodec<std::int8_t>>();
   if (scales.dtype == DType::float8_e5m2) return run.operator()<ByteCodec<Float8E5M2>>();
   run.operator()<ByteCodec<Float8E4M3>>();

@@ -49,14 +49,21 @@ class Maker {
     return packed;
   }
 
-  // For as many columns as make both kinds of row multiples of 16 bytes.
+  // A last group that K cuts short keeps a NaN beyond the end, which must count for nothing.
   Sparse sparse(DType dtype, std::int64_t rows, std::int64_t columns) {
-    const Values codes = [dtype](auto row, auto at) {
-      return dtype == DType::float32 ? ((row + at) % 2 == 0 ? 0x4e : 0xe4)
-                                     : ((row + at) % 2 == 0 ? 0x9c : 0xd8);
+    const int group = sparse_group_columns(dtype);
+    const auto code = [&](std::int64_t index) {
+      constexpr int codes[] = {0xe, 0x4, 0x8, 0x9, 0xc, 0xd};
+      return (index + 1) * group > columns ? (group == 2 ? 0xe : 0xc)
+                                           : codes[random_() % (group == 2 ? 2 : 6)];
     };
-    return {columns, dense(dtype, rows, kept_columns(dtype, columns)),
-            dense(DType::uint8, rows, position_bytes(dtype, columns), codes)};
+    const std::int64_t kept = kept_columns(dtype, columns);
+    const Values values = [&, small = below(15, -7)](auto row, auto at) {
+      return at == kept - 1 && columns % group != 0 && !is_integer(dtype) ? NAN : small(row, at);
+    };
+    return {columns, in_whole_lines(dtype, rows, kept, values),
+            in_whole_lines(DType::uint8, rows, position_bytes(dtype, columns),
+                           [&](auto, auto at) { return code(2 * at) | code(2 * at + 1) << 4; })};
   }
 
   Values below(int end, int offset = 0) {
@@ -64,6 +71,13 @@ class Maker {
   }
 
  private:
+  // Rows begin at multiples of 16 bytes.
+  View in_whole_lines(DType dtype, std::int64_t rows, std::int64_t columns, const Values& values) {
+    View view = dense(dtype, rows, round_up(columns, 16 / size_bytes(dtype)), values);
+    view.shape[1] = columns;
+    return view;
+  }
+
   Values powers() {
     return [this](auto, auto) { return std::ldexp(1.0, static_cast<int>(random_() % 4) - 2); };
   }
@@ -126,6 +140,18 @@ TEST(CpuFormats, NoDecoderTouchesMemoryBesideAnOperand) {
     for (const DType dtype : {DType::float32, DType::bfloat16, DType::int8, DType::float8_e4m3fn}) {
       Maker make(guard);
       expect_close_both_ways(make, dtype, 3, make.sparse(dtype, 19, 384));
+    }
+  }
+}
+
+TEST(CpuFormats, SparseRowsOfAnyLengthMeetTheRightActivations) {
+  for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
+    // The long ones take several blocks of K.
+    for (const auto& [m, n, k] : {std::array{1, 5, 31}, {2, 3, 62}, {1, 9, 8461}, {7, 131, 1283}}) {
+      Maker make;
+      const Sparse weight = make.sparse(dtype, n, k);
+      expect_close(make.dense(dtype, m, k), weight.transposed());
+      expect_close(weight, make.dense(dtype, k, m));
     }
   }
 }
