@@ -21,18 +21,21 @@ constexpr double transposing_factor = 1.5;
 constexpr double rows_factor = 1.15;
 constexpr double dots_factor = 1.3;  // Where it makes several passes.
 constexpr double cycles_per_staged_vector = 4;
+constexpr double cycles_per_expanded_vector = 12;  // Of a sparse operand.
 constexpr double cycles_per_scaled_vector = 3;
 constexpr double products_per_decoded_code = 3;  // For every four rows.
-constexpr double products_per_avx2_pick = 2;     // For every row. AVX-512 takes one shuffle for three.
+constexpr double products_per_pick = 1;          // For every row.
 
 // For one element, on its way to the packer or the direct kernel.
 double staging_cycles(const Recipe& recipe, Side side) {
   const Problem& problem = recipe.problem;
   if (!(side == Side::a ? recipe.a : recipe.b).staged) return 0;
   const Layout& layout = side == Side::a ? problem.a : problem.b;
-  const bool plain = (side == Side::a ? problem.a_encoding : problem.b_encoding).storage == Storage::plain;
-  if (plain && layout.row_stride != 1 && layout.column_stride != 1) return cycles_per_gathered_element;
-  return cycles_per_staged_vector / static_cast<double>(recipe.kernels.lanes);
+  const Storage storage = (side == Side::a ? problem.a_encoding : problem.b_encoding).storage;
+  if (storage == Storage::plain && layout.row_stride != 1 && layout.column_stride != 1)
+    return cycles_per_gathered_element;
+  return (storage == Storage::sparse ? cycles_per_expanded_vector : cycles_per_staged_vector) /
+         static_cast<double>(recipe.kernels.lanes);
 }
 
 // For one element. The packed form of A lies along K, and that of B across it.
@@ -52,7 +55,7 @@ double packing_cycles(const Recipe& recipe, Side side) {
 double decoding_products(const Recipe& recipe, std::int64_t rows) {
   if (recipe.scaling != Scaling::groups) return 0;
   if (recipe.problem.b_encoding.storage == Storage::sparse)
-    return products_per_avx2_pick / (recipe.kernels.lanes == 8 ? 1 : 3) * static_cast<double>(rows);
+    return products_per_pick * static_cast<double>(rows);
   return products_per_decoded_code * static_cast<double>(divide_up(rows, 4));
 }
 
