@@ -175,3 +175,18 @@ def test_autotune_waits_for_the_end_of_a_capture(tmp_path, torch):
         assert torch.equal(tm.linear(x, x), captured)
     assert "M<=48 N=48 K=512" in table.read_text()
     assert (captured == 512).all()
+
+
+def test_a_list_with_remarks_and_accents_is_explained_on_an_ascii_terminal(tmp_path):
+    path = tmp_path / "shapes.csv"
+    path.write_text("name,M,N,K,remarks\ntête,4,8,16,slow\n", encoding="utf-8")
+    result = subprocess.run(
+        [sys.executable, "-m", "tilemul", "explain", "--device", "cpu", "--list", str(path)],
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.stderr == f"tilemul: warning: {path}, line 1: these columns are not read: remarks\n"
+    assert result.stdout.splitlines()[0] == r"t\xeate 4x8x16"
+    assert result.returncode == 0
