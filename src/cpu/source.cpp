@@ -122,8 +122,7 @@ Slab Source::slab(Range lines, Range depth, std::int64_t half) const {
 Slab Source::positions(Range lines, Range depth, std::int64_t half) const {
   const Indices stored = stored_lines(lines, half);
   const Plane& codes = encoded_.position_codes;
-  const std::int64_t columns_per_byte = 2L * sparse_group_columns(encoded_.values.dtype);
-  return {codes.data + stored.first * codes.runs.stride + depth.first / columns_per_byte,
+  return {codes.data + stored.first * codes.runs.stride + position_bytes(encoded_.values.dtype, depth.first),
           stored.step * codes.runs.stride, 1, lines.count, depth.count};
 }
 
