@@ -37,10 +37,10 @@ def test_a_cut_through_a_group_is_refused():
         tm.torch.shard(weight, 0, 0, 4)
 
 
-def run_on_two_ranks(script, folder):
+def run_on_two_ranks(folder, *arguments):
     """The ranks meet through a file, and talk over loopback."""
     shared = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, script, (folder / "rendezvous").as_uri()]
+    command = [sys.executable, *arguments, (folder / "rendezvous").as_uri()]
     with (folder / "log").open("w") as log:
         ranks = [
             subprocess.Popen(command, env=shared | {"RANK": str(rank)}, stdout=log, stderr=log)
@@ -55,11 +55,24 @@ def run_on_two_ranks(script, folder):
 
 
 def test_two_ranks(tmp_path):
-    run_on_two_ranks(__file__, tmp_path)
+    run_on_two_ranks(tmp_path, __file__)
+
+
+# A group that outlives its script aborts the process only now and then, so look for the group itself.
+RUN_AND_WATCH_THE_GROUP = """
+import runpy, sys, weakref
+import torch.distributed as dist
+
+groups, destroy = [], dist.destroy_process_group
+dist.destroy_process_group = lambda: (groups.append(weakref.ref(dist.group.WORLD)), destroy())
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+assert [group() for group in groups] == [None], "the process group is still alive"
+"""
 
 
 def test_the_expert_parallel_example(tmp_path):
-    run_on_two_ranks(Path(__file__).parents[2] / "examples" / "expert_parallel.py", tmp_path)
+    example = Path(__file__).parents[2] / "examples" / "expert_parallel.py"
+    run_on_two_ranks(tmp_path, "-c", RUN_AND_WATCH_THE_GROUP, example)
 
 
 def check_operator_rules(mesh):
@@ -135,3 +148,5 @@ if __name__ == "__main__":
     check_operator_rules(two_ranks)
     check_modules(two_ranks)
     torch.distributed.destroy_process_group()
+    # DTensor keeps the group alive even so, and gloo's threads may abort an interpreter that is finalizing.
+    os._exit(0)
