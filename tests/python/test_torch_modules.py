@@ -150,6 +150,17 @@ def test_training_in_fp8(xp):
         assert least <= relative_error(ours, theirs) < 0.05
 
 
+@pytest.mark.parametrize("recipe", [*RECIPES, "fp8_training"])
+@pytest.mark.parametrize("rows", [(), (3,), (2, 3)])
+def test_a_result_is_no_view(recipe, rows):
+    """Changing a view in place drops the hooks that were put on it."""
+    x = torch.ones(*rows, 160, dtype=torch.bfloat16, requires_grad=True)
+    y, seen = tm.torch.convert(network(), recipe)(x), []
+    y.register_hook(seen.append)
+    y.mul_(2).sum().backward()
+    assert [gradient.unique().tolist() for gradient in seen] == [[2]]
+
+
 @pytest.mark.parametrize("recipe", ["int4", "fp8", "2:4", "fp8_training"])
 def test_modules_compile_whole(recipe):
     model, x = tm.torch.convert(network(), recipe), inputs().requires_grad_()

@@ -5,6 +5,7 @@ A compact operand crosses as its elements, its other arrays, a format's name and
 each shard of a weight that is split along K.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, get_type_hints
 
 import torch
@@ -117,6 +118,15 @@ def copy_in_layout(tensor: Tensor, column_major: bool) -> Tensor:
     if column_major:
         return copy_in_layout(tensor.mT, False).mT
     return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def reshape_result(result: Tensor, shape: Sequence[int]) -> Tensor:
+    """result.view(shape), for a result that nothing else holds, without autograd taking it for a view.
+
+    A view that is changed in place loses its hooks, and FSDP relies on one.
+    """
+    reshaped: Tensor = torch.ops.aten._unsafe_view.default(result, shape)
+    return reshaped
 
 
 def field_name(side: str, field: str) -> str:

@@ -15,7 +15,7 @@ from tilemul import _storage
 from tilemul._dispatch import linear, quantize
 from tilemul._frameworks import dtype_name
 from tilemul._operands import Block, Operand, Packed, Scaled, Sparse
-from tilemul.torch._call import copy_in_layout, is_column_major
+from tilemul.torch._call import copy_in_layout, is_column_major, reshape_result
 
 _TOKEN_BLOCK, _WEIGHT_BLOCK = (1, 128), (128, 128)
 _ALIGNMENT_BYTES = 16
@@ -34,7 +34,7 @@ def _as_matrix(x: Tensor) -> Tensor:
 
 def _with_rows_of(x: Tensor, matrix: Tensor) -> Tensor:
     """The inverse of _as_matrix(x), for a matrix with any number of columns."""
-    return matrix.view(*x.shape[:-1], matrix.shape[-1])
+    return matrix if x.ndim == 2 else reshape_result(matrix, (*x.shape[:-1], matrix.shape[-1]))
 
 
 class QuantizedLinear(nn.Linear):

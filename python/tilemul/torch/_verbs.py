@@ -9,7 +9,7 @@ from torch import Tensor
 from tilemul._frameworks import dtype_name
 from tilemul._operands import Block, Operand, Scaled
 from tilemul.torch import _operators
-from tilemul.torch._call import GATED_ACTIVATIONS
+from tilemul.torch._call import GATED_ACTIVATIONS, reshape_result
 
 _GROUP_KEYWORDS = ("offsets", "counts", "rows", "row_weights")
 _KEYWORDS = (
@@ -77,7 +77,7 @@ def _product(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -
     a, b = a.unsqueeze(0) if a.ndim == 1 else a, b.unsqueeze(1) if b.ndim == 1 else b
     result = _operators.multiply(a, b, **keywords, **groups)
     if added_axes:
-        result = result.squeeze(added_axes)
+        result = reshape_result(result, result.squeeze(added_axes).shape)
     if out is not None and (
         out.shape != result.shape or out.dtype != result.dtype or out.device != result.device
     ):
