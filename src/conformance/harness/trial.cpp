@@ -15,7 +15,11 @@ namespace tilemul::conformance {
 namespace {
 
 constexpr int errors_shown = 5;
-constexpr std::chrono::seconds hang_limit{20};
+
+// An OpenCL driver may compile a kernel at its first launch, as PoCL does.
+std::chrono::seconds hang_limit(DeviceKind kind) {
+  return std::chrono::seconds(kind == DeviceKind::xpu ? 120 : 20);
+}
 
 // The wrong elements of a result: how many, the first few, and the smallest box that holds them all.
 class Faults {
@@ -150,7 +154,7 @@ void Trial::launch(const Plan& plan, const std::function<void()>& enqueue) const
   try {
     enqueue();
     auto finished = std::async(std::launch::async, [&] { return marker.read(); });
-    if (finished.wait_for(hang_limit) == std::future_status::timeout) {
+    if (finished.wait_for(hang_limit(target_.device.kind)) == std::future_status::timeout) {
       std::puts(concat(plan.kernel(), " hangs on ", description()).c_str());
       std::fflush(stdout);
       std::_Exit(EXIT_FAILURE);
