@@ -213,6 +213,20 @@ def test_a_kernel_waits_for_the_scales_and_offsets_that_the_one_before_writes(to
         assert torch.equal(scaled, exact(x.float() * marks.sum(1).repeat_interleave(128), w[0]))
 
 
+@pytest.mark.parametrize("tile", ["192x128x128", "128x128x128"])
+def test_scales_outlast_the_loads_that_queue_behind_partial_sums(torch, tile):
+    """One consumer's partial sums hold up the others' loads of scales, but not their release of the stage."""
+    m, n, k = 8192, 6144, 4096
+    x, w = whole_numbers(torch, m, k), whole_numbers(torch, n, k)
+    scales = torch.randint(1, 5, (k // 128, m), device="cuda").float().T
+    a = tm.Scaled(x.to(torch.float8_e4m3fn), scales, (1, 128))
+    b = tm.Scaled(w.to(torch.float8_e4m3fn), torch.ones(n // 128, k // 128, device="cuda"), (128, 128))
+    expected = exact(x * scales.repeat_interleave(128, 1), w).to(torch.bfloat16)
+    kernel = f"sm90_cooperative_{tile}_streamk"
+    wrong_calls = sum((tm.linear(a, b, kernel=kernel) != expected).any() for _ in range(2000))
+    assert int(wrong_calls) == 0
+
+
 def test_conversions_and_their_multiplies_can_be_captured(torch):
     x, w = whole_numbers(torch, 64, 512), whole_numbers(torch, 256, 512)
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "cuda/backend.hpp"
 #include "probe.hpp"
@@ -14,12 +15,15 @@ namespace tilemul::simulator {
 namespace {
 
 constexpr std::int64_t rows = 200;
-constexpr std::int64_t depth = 440;
+constexpr std::int64_t depth = 432;
 constexpr std::int64_t aligned_columns = 256;  // Stored by TMA.
 constexpr std::int64_t odd_columns = 255;      // Stored by the threads.
 
 constexpr const char* cooperative = "sm90_cooperative_128x128x64_cluster2x1_stages3";
 constexpr const char* pingpong = "sm90_pingpong_64x64x64_stages3";
+constexpr const char* joined = "sm90_cooperative_64x64x64_stages3_join2x1";
+constexpr const char* scaled = "sm90_cooperative_128x64x128_stages2";
+constexpr const char* scaled_pingpong = "sm90_pingpong_64x64x128_stages2";
 constexpr const char* portable = "sm80_64x64x64_stages3";
 
 // Small integers, so that every sum is exact.
@@ -27,7 +31,8 @@ float element(std::int64_t index, std::int64_t salt) {
   return static_cast<float>(index * (index + salt) / 7 % 9 - 4);
 }
 
-// One bfloat16 multiply, on a simulated GPU of its own.
+// One multiply, on a simulated GPU of its own: of bfloat16 or, for a scaled kernel, of int8 with block
+// scales.
 class Multiply {
  public:
   Multiply(std::int64_t columns, std::shared_ptr<cuda::Compiler> compiler)
@@ -36,8 +41,9 @@ class Multiply {
   // A fault's message, "wrong answer" or "right answer". Each run has another order of events.
   std::string verdict(const char* kernel, int runs) {
     const Device device = Device::cuda();
-    const View a(operand(rows, 1), DType::bfloat16, {rows, depth}, device);
-    const View w(operand(columns_, 2), DType::bfloat16, {columns_, depth}, device);
+    const bool is_scaled = kernel == scaled || kernel == scaled_pingpong;
+    const Operand a = is_scaled ? scaled_operand(rows, 1, 1) : dense_operand(rows, 1);
+    const Operand w = is_scaled ? scaled_operand(columns_, 2, 128) : dense_operand(columns_, 2);
     float* const out = memory_.upload(std::vector<float>(rows * columns_));
     const Description call =
         describe(a, w.transposed(), MutableView(out, DType::float32, {rows, columns_}, device));
@@ -55,11 +61,22 @@ class Multiply {
   }
 
  private:
-  const void* operand(std::int64_t lines, std::int64_t salt) {
+  Operand dense_operand(std::int64_t lines, std::int64_t salt) {
     std::vector<std::uint16_t> bits(lines * depth);
     for (std::int64_t i = 0; i < lines * depth; ++i)
       bits[i] = std::bit_cast<std::uint32_t>(element(i, salt)) >> 16;
-    return memory_.upload(bits);
+    return View(memory_.upload(bits), DType::bfloat16, {lines, depth}, Device::cuda());
+  }
+
+  // The scales are 1, and lie as the copy engine takes them.
+  Operand scaled_operand(std::int64_t lines, std::int64_t salt, std::int64_t block_lines) {
+    std::vector<std::int8_t> values(lines * depth);
+    for (std::int64_t i = 0; i < lines * depth; ++i) values[i] = static_cast<std::int8_t>(element(i, salt));
+    const Block block{block_lines, 128};
+    const Axes blocks{divide_up(lines, block.rows), divide_up(depth, block.columns)};
+    const float* const scales = memory_.upload(std::vector<float>(blocks[0] * blocks[1], 1));
+    return Scaled{View(memory_.upload(values), DType::int8, {lines, depth}, Device::cuda()),
+                  View(scales, DType::float32, blocks, {1, blocks[0]}, Device::cuda()), block};
   }
 
   [[nodiscard]] std::vector<float> product() const {
@@ -154,6 +171,24 @@ std::vector<Plant> plants() {
        "",
        {"race at", "deadlock", "arrival too many"},
        pingpong},
+      {"ScalesReplacedBeforeUse",
+       "scale_copy.cuh",
+       "ring.lap() % scales.laps",
+       "0",
+       {"can overtake"},
+       scaled},
+      {"TurnPassedBeforeScalesAreUsed",
+       "promoting_loop.cuh",
+       "ptx::fence_shared_for_tma();",
+       "",
+       {"can overtake"},
+       scaled_pingpong},
+      {"JoinReleasedBeforeUse",
+       "kernel.cuh",
+       "output.store(epilogue, sums);\n        join_.release();",
+       "ptx::sync_warp(); join_.release(); output.store(epilogue, sums);",
+       {"can overtake"},
+       joined},
       {"CopiesNotAwaited",
        "k_loop.cuh",
        "wait_for_copies<lead - 1>",

@@ -143,7 +143,7 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
   Constants& kernel = blueprint.constants;
   StoreConstants& store = kernel.store;
   const int stage_bytes =
-      kernel.stage_bytes + kernel.left_scales.stage_bytes + kernel.right_scales.stage_bytes;
+      kernel.stage_bytes + kernel.left_scales.bytes_for(1) + kernel.right_scales.bytes_for(1);
   const int buffer_set_bytes = kernel.row_consumers() * store.buffer_bytes;
   // wgmma reads 64 rows, even of a shorter box.
   const Plane& left = kernel.planes[0];
@@ -165,8 +165,8 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
       store.offset_bytes + std::max(store.buffers * buffer_set_bytes, overread_bytes);
   kernel.left_scales.offset_bytes = lay_out_fixed(config, most_stages, fixed_offset_bytes, kernel);
   kernel.right_scales.offset_bytes =
-      kernel.left_scales.offset_bytes + kernel.stages * kernel.left_scales.stage_bytes;
-  blueprint.shared_bytes = kernel.right_scales.offset_bytes + kernel.stages * kernel.right_scales.stage_bytes;
+      kernel.left_scales.offset_bytes + kernel.left_scales.bytes_for(kernel.stages);
+  blueprint.shared_bytes = kernel.right_scales.offset_bytes + kernel.right_scales.bytes_for(kernel.stages);
   return {};
 }
 

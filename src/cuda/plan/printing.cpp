@@ -120,6 +120,7 @@ std::string print(const device::sm90::StagedScales& scales) {
                  {"run", scales.run},
                  {"element", print(scales.element)},
                  {"may_be_bulk", scales.may_be_bulk},
+                 {"laps", scales.laps},
                  {"offset_bytes", scales.offset_bytes},
                  {"stage_bytes", scales.stage_bytes}});
 }

@@ -96,6 +96,7 @@ class StageLayout {
                         .run = run,
                         .element = scale.array.element,
                         .may_be_bulk = run == 1 && may_be_bulk(input, extent),
+                        .laps = input.is_decoded() ? 1 : 2,
                         .offset_bytes = 0,
                         .stage_bytes = 0};
     scales.stage_bytes = round_up(scales.slots * scales.entries * (input.zeros ? 8 : 4), device::unit_bytes);

@@ -13,6 +13,8 @@ namespace {
 
 Block& this_block() { return *running_thread->block; }
 
+uint32 this_warp() { return running_thread->index / device::warp_threads; }
+
 void meet(Gate& gate, std::uint32_t threads, const char* instruction) {
   const Wait wait{instruction, &gate.openings, gate.openings};
   ++gate.arrived;
@@ -157,9 +159,15 @@ void wait(uint32 barrier, uint32 parity) {
 
 uint32 shared_base() { return this_block().rank << Block::rank_shift | SharedMemory::base; }
 const void* shared_to_read(uint32 address, uint32 bytes) {
+  this_block().shared.begin_read(this_warp(), local(address));
   return this_block().shared.read(local(address), bytes);
 }
+
+// Values are not traced. A store or a wgmma is taken to use all that its warp has loaded.
+void finish_shared_reads() { this_block().shared.finish_reads(this_warp()); }
+
 void write_shared(uint32 address, const void* value, uint32 bytes) {
+  finish_shared_reads();
   this_block().shared.write(local(address), value, bytes);
 }
 
@@ -174,7 +182,7 @@ void copy_unit(uint32 destination, const void* source, uint32 bytes) {
   if (bytes > chunk_bytes) fault("a cp.async cannot read ", bytes, " bytes");
   if (address % chunk_bytes != 0) fault("the source of a cp.async is misaligned");
   if (bytes != 0) global_memory().check(address, bytes);
-  this_block().shared.begin_load(local(destination));
+  this_block().shared.begin_ordered_load(local(destination));
   running_thread->copies.push_back({local(destination), source, bytes});
 }
 
@@ -285,6 +293,7 @@ void wait_for_store_reads(int pending) {
 
 void issue_wgmma(const Mma& mma, const LaneOperands& operands) {
   Thread& thread = *running_thread;
+  finish_shared_reads();
   thread.warp->tensor_core.issue(thread.lane(), mma, operands, thread.block->shared);
 }
 
@@ -294,7 +303,7 @@ void wait_for_wgmma(int pending) {
   Thread& thread = *running_thread;
   thread.warp->stalled = true;
   converge_whole_warp("wgmma_wait");
-  const auto quarter = static_cast<int>(thread.index / device::warp_threads % device::warpgroup_warps);
+  const auto quarter = static_cast<int>(this_warp() % device::warpgroup_warps);
   thread.warp->tensor_core.wait(thread.lane(), pending, quarter, thread.block->shared);
 }
 

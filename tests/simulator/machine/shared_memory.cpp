@@ -2,6 +2,7 @@
 // been overwritten, is noticed at its next use.
 #include "machine/shared_memory.hpp"
 
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -56,7 +57,9 @@ std::string Barrier::describe() const {
 }
 
 SharedMemory::SharedMemory(std::uint32_t bytes)
-    : bytes_(bytes, std::byte{poison_byte}), written_(divide_up(bytes, chunk_bytes)) {}
+    : bytes_(bytes, std::byte{poison_byte}),
+      written_(divide_up(bytes, chunk_bytes)),
+      readers_(written_.size()) {}
 
 std::uint32_t SharedMemory::locate_settled(std::uint32_t address, std::uint32_t bytes,
                                            const char* user) const {
@@ -87,7 +90,27 @@ void SharedMemory::write(std::uint32_t address, const void* value, std::uint32_t
   std::memcpy(&bytes_[offset], value, bytes);
 }
 
+void SharedMemory::begin_read(std::uint32_t warp, std::uint32_t address) {
+  const std::uint32_t chunk = locate(address, 1, "a load") / chunk_bytes;
+  if ((readers_[chunk] >> warp & 1) == 0) chunks_being_read_.at(warp).push_back(chunk);
+  readers_[chunk] |= 1U << warp;
+}
+
+void SharedMemory::finish_reads(std::uint32_t warp) {
+  for (const std::uint32_t chunk : chunks_being_read_.at(warp)) readers_[chunk] &= ~(1U << warp);
+  chunks_being_read_.at(warp).clear();
+}
+
 void SharedMemory::begin_load(std::uint32_t chunk_address) {
+  begin_ordered_load(chunk_address);
+  const std::uint32_t offset = chunk_address - base;
+  if (const std::uint32_t warps = readers_[offset / chunk_bytes]; warps != 0) {
+    fault("race at shared offset ", offset, ": a copy can overtake a load of warp ", std::countr_zero(warps),
+          ", which has not used it yet");
+  }
+}
+
+void SharedMemory::begin_ordered_load(std::uint32_t chunk_address) {
   const std::uint32_t offset = locate_settled(chunk_address, chunk_bytes, "a copy's destination");
   written_[offset / chunk_bytes] = in_flight;
   std::memset(&bytes_[offset], poison_byte, chunk_bytes);

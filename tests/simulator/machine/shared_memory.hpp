@@ -1,8 +1,10 @@
 // One block's shared memory and the mbarriers in it. It remembers when each 16-byte chunk was last written,
-// so that an asynchronous reader can tell whether its operand held still from its issue to its completion.
+// so that an asynchronous reader can tell whether its operand held still from its issue to its completion,
+// and which warps may still be loading it, which an asynchronous writer must not overtake.
 // Addresses here are local: they do not hold the block's rank. Messages give offsets from the base.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -62,8 +64,14 @@ class SharedMemory {
   [[nodiscard]] const std::byte* read(std::uint32_t address, std::uint32_t bytes) const;
   void write(std::uint32_t address, const void* value, std::uint32_t bytes);
 
-  // A load owns its chunks, which hold NaN meanwhile, from the first call to the second.
+  // A warp's read may be under way from the first call to the second, whatever barriers lie between.
+  void begin_read(std::uint32_t warp, std::uint32_t address);
+  void finish_reads(std::uint32_t warp);
+
+  // A load owns its chunks, which hold NaN meanwhile, from either begin to the finish. A thread's cp.async
+  // keeps its place behind earlier reads, as a store does.
   void begin_load(std::uint32_t chunk_address);
+  void begin_ordered_load(std::uint32_t chunk_address);
   [[nodiscard]] std::byte* finish_load(std::uint32_t chunk_address);
 
   // Marks the issue of an asynchronous read.
@@ -98,6 +106,8 @@ class SharedMemory {
 
   std::vector<std::byte> bytes_;
   std::vector<Time> written_;
+  std::vector<std::uint32_t> readers_;  // Of each chunk, as a mask of warps.
+  std::array<std::vector<std::uint32_t>, 32> chunks_being_read_;
   Time clock_ = 0;
   std::deque<Barrier> barriers_;
 };

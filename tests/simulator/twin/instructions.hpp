@@ -88,6 +88,7 @@ void wait(uint32 barrier, uint32 parity);
 
 uint32 shared_base();
 const void* shared_to_read(uint32 address, uint32 bytes);
+void finish_shared_reads();
 void write_shared(uint32 address, const void* value, uint32 bytes);
 void check_global(const void* pointer, uint32 bytes);
 void copy_unit(uint32 destination, const void* source, uint32 bytes);

@@ -63,8 +63,11 @@ struct StagedScales {
   int run;  // How many lines share an entry.
   Element element;
   bool may_be_bulk;  // Whether the copy engine could take them, if their strides allow.
+  int laps;  // With 2, a stage has one place for them in even laps of the ring and another in odd ones.
   int offset_bytes;
-  int stage_bytes;
+  int stage_bytes;  // Of one place.
+
+  constexpr int bytes_for(int stages) const { return laps * stages * stage_bytes; }
 };
 
 // Results leave through shared memory in pieces of up to 64 rows. A line of a piece runs along out's fast

@@ -32,6 +32,12 @@ class Join {
     return part_ == 0;
   }
 
+  // Lets the others send again. Call once the sums are stored, since their loads have then finished.
+  __forceinline__ void release() const {
+    // PTX lets no phase pass unwatched, so the first block's barrier is left alone unless it has senders too.
+    if constexpr (parts > 1) arrive_as_warp<blocks, kernel.join_consumers == 1 ? 1 : 0>(empty());
+  }
+
   // Keeps the block alive until the first one will no longer arrive at its barrier.
   __forceinline__ void drain() const {
     if (blocks > 1 && part_ != 0) ptx::wait(empty(), parity_ ^ 1);
@@ -86,9 +92,6 @@ class Join {
           sums[unit / block_units][unit % block_units * group_sums + i] += theirs.values[i];
       }
     }
-    ptx::sync_warp();
-    // PTX lets no phase pass unwatched, so the first block's barrier is left alone unless it has senders too.
-    arrive_as_warp<blocks, kernel.join_consumers == 1 ? 1 : 0>(empty());
   }
 
   Seat<kernel> seat_;

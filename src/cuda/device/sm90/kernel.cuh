@@ -46,6 +46,7 @@ class Consumer {
         output.store_partial(sums, work.slot);
       } else if (join_.run(sums)) {
         output.store(epilogue, sums);
+        join_.release();
       }
       // Unless it sees the lanes meet again, ptxas keeps the next K loop out of the uniform registers.
       ptx::sync_warp();

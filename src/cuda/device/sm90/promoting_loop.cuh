@@ -4,6 +4,9 @@
 // A turn is one batch of one block. With two sets of scratch registers or more, a turn is promoted while
 // later ones run. ptxas lets no wgmma be in flight at the end of such a loop, so several steps are unrolled
 // into a run, and only the run's end leaves the tensor cores to the other consumers.
+//
+// A stage is released before its scales are used, so their place is not filled again until a lap later. By
+// that release, other wgmmas have overwritten the sums that the scales were for.
 #pragma once
 
 #include "cuda/device/sm90/batch.cuh"
@@ -14,9 +17,6 @@ namespace tilemul::device::sm90 {
 template <Constants kernel>
 class BatchScales {
  public:
-  // Where every column has its own, there are too many to hold: they are read as they are used.
-  static constexpr bool reads_late = kernel.right_scales.slots > 0 && kernel.right_scales.run < group_columns;
-
   __forceinline__ void fetch(const Stage<kernel>& stage, int mma, int block) {
     if constexpr (has_left) {
 #pragma unroll
@@ -66,6 +66,8 @@ class BatchScales {
  private:
   static constexpr bool has_left = kernel.left_scales.slots > 0;
   static constexpr bool has_right = kernel.right_scales.slots > 0;
+  // Where every column has its own, there are too many to hold: they are read as they are used.
+  static constexpr bool reads_late = has_right && kernel.right_scales.run < group_columns;
   static constexpr int runs = has_right && !reads_late ? kernel.right_scales.entries : 1;
 
   float left_[2] = {1, 1};
@@ -122,23 +124,15 @@ class Run {
   __forceinline__ void promote() {
     if constexpr (turn >= 0) {
       constexpr int set = turn % sets;
-      constexpr bool ends_step = (turn + 1) % step_turns == 0;
       ptx::wgmma_wait<least(sets, turns - turn) - 1>();
       batches_[set].retire();
       pin_all(scratch_[set]);
+      if ((turn + 1) % step_turns == 0) Ring<kernel>::release(stages_[set]);
       scales_[set].follow(scratch_[set][0], static_cast<uint32>(work_.depth) >> 31);
-      if (ends_step && !BatchScales<kernel>::reads_late) release(stages_[set]);
 #pragma unroll
       for (int i = 0; i < count; i += 2) scales_[set].add(sums_[block_of(turn)], scratch_[set], i);
       pin_all(sums_[block_of(turn)]);
-      if (ends_step && BatchScales<kernel>::reads_late) release(stages_[set]);
     }
-  }
-
-  // One lane arrives for the warp, so the others must have read their scales by then.
-  static __forceinline__ void release(uint32 stage) {
-    if constexpr (kernel.has_loaders) ptx::sync_warp();
-    Ring<kernel>::release(stage);
   }
 
   Sums<kernel>& sums_;
@@ -167,6 +161,11 @@ class PromotingLoop {
   __forceinline__ void issue_rest() {
     if constexpr (kernel.run_steps > 1) issue_runs<kernel.run_steps>();
     issue_runs<1>();
+    // The next lap's releases are the other consumer's.
+    if constexpr (kernel.pingpong && kernel.left_scales.slots + kernel.right_scales.slots > 0) {
+      ptx::fence_shared_for_tma();
+      ptx::sync_warp();
+    }
   }
 
   __forceinline__ void finish() {}

@@ -4,6 +4,9 @@
 // A stage's `full` barrier waits for the producer and its bytes, and for a loader if there are any. Its
 // `empty` barrier waits for every warp that reads the stage, in every block of the cluster, because a
 // multicast overwrites all their copies.
+//
+// An arrival can overtake its warp's loads from shared memory, and the copy engine then overwrites what they
+// have yet to read. So before a warp releases a place, it must have used all that it loaded from there.
 #pragma once
 
 #include "cuda/device/common/itinerary.cuh"
@@ -34,6 +37,7 @@ class Ring {
   }
 
   __forceinline__ uint32 stage() const { return stage_; }
+  __forceinline__ uint32 lap() const { return parity_; }  // 0 or 1.
   __forceinline__ uint32 address() const { return ptx::shared_base() + stage_ * kernel.stage_bytes; }
   __forceinline__ uint32 full() const { return full(stage_); }
 

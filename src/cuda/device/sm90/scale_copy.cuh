@@ -12,9 +12,12 @@
 
 namespace tilemul::device::sm90 {
 
-template <StagedScales scales>
-__forceinline__ uint32 address_of_scale(uint32 stage, uint32 slot, uint32 entry, bool of_zero = false) {
-  return ptx::shared_base() + scales.offset_bytes + stage * scales.stage_bytes +
+// For the stage that `ring` is at.
+template <StagedScales scales, Constants kernel>
+__forceinline__ uint32 address_of_scale(const Ring<kernel>& ring, uint32 slot, uint32 entry,
+                                        bool of_zero = false) {
+  const uint32 place = ring.stage() * scales.laps + ring.lap() % scales.laps;
+  return ptx::shared_base() + scales.offset_bytes + place * scales.stage_bytes +
          (((of_zero ? scales.slots : 0) + slot) * scales.entries + entry) * 4;
 }
 
@@ -70,10 +73,10 @@ class ScaleCopy {
 #pragma unroll
       for (int slot = 0; slot < scales.slots; ++slot) {
         const bool unused = kernel.dealing.ragged == Ragged::depth && slot * scales.slot_depth >= depth;
-        ptx::store_shared(address_of_scale<scales>(ring.stage(), slot, entry),
+        ptx::store_shared(address_of_scale<scales>(ring, slot, entry),
                           unused ? 0 : word_of(scales_[slot][i]));
         if constexpr (has_zeros) {
-          ptx::store_shared(address_of_scale<scales>(ring.stage(), slot, entry, true),
+          ptx::store_shared(address_of_scale<scales>(ring, slot, entry, true),
                             Decoder<kernel.decoding>::zero_word(zeros_[slot][i]));
         }
       }
@@ -123,7 +126,7 @@ class ScaleCopy {
     for (int slot = 0; slot < scales.slots; ++slot) {
 #pragma unroll
       for (int half = 0; half < halves; ++half) {
-        ptx::load_bytes(address_of_scale<scales>(ring.stage(), slot, half * extent),
+        ptx::load_bytes(address_of_scale<scales>(ring, slot, half * extent),
                         first_of(half) + block_of(step, slot) * source_.scales.depth_stride, bulk_bytes_,
                         ring.full());
       }

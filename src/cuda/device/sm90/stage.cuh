@@ -44,7 +44,7 @@ class Stage {
 
   // Waits for the ring's next stage, which holds step `step` of the work, and moves the ring on.
   __forceinline__ Stage(Ring<kernel>& ring, Seat<kernel> seat, const Work& work, uint32 step)
-      : index(ring.stage()), seat(seat), step(work.first_step + step), address_(ring.address()) {
+      : index(ring.stage()), seat(seat), step(work.first_step + step), place_(ring) {
     constexpr uint32 descriptor_address_mask = 0x3ffff;
     units_ = (ptx::shared_base() & descriptor_address_mask) / 16 + index * (kernel.stage_bytes / 16);
     ring.wait_until_full();
@@ -74,7 +74,7 @@ class Stage {
     constexpr int layer_steps = greatest(operand.layer_mmas / (kernel.step_mmas * kernel.join_consumers), 1);
     const uint32 in_line =
         (step % layer_steps * kernel.step_mmas + mma % operand.layer_mmas) * operand.mma_bytes + byte;
-    return address_ + part_offset<operand>() + layer_offset<operand>(mma) +
+    return place_.address() + part_offset<operand>() + layer_offset<operand>(mma) +
            (seat.first_row() + block * kernel.block_lines) * operand.row_bytes +
            swizzled<operand.row_bytes>(row, in_line);
   }
@@ -84,7 +84,7 @@ class Stage {
   __forceinline__ uint32 scale_address(int mma, uint32 line, bool of_zero = false) const {
     constexpr int part_slots = scales.slots / kernel.join_consumers;
     const uint32 slot = seat.depth_part() * part_slots + mma * kernel.mma_depth / scales.slot_depth;
-    return address_of_scale<scales>(index, slot, line / scales.run, of_zero);
+    return address_of_scale<scales>(place_, slot, line / scales.run, of_zero);
   }
 
   // The thread's upper or lower row in a block, as a line of the left operand.
@@ -111,12 +111,12 @@ class Stage {
 
   __forceinline__ void clear_tail(int32 depth) const {
     constexpr int threads = (kernel.pingpong ? 1 : kernel.consumers) * warpgroup_threads;
-    clear_beyond<kernel>(depth, address_, static_cast<int32>(ptx::thread_index() % threads), threads);
+    clear_beyond<kernel>(depth, place_.address(), static_cast<int32>(ptx::thread_index() % threads), threads);
     ptx::fence_shared_for_tma();
     ptx::sync_named(1 + (kernel.pingpong ? seat.consumer : kernel.consumers), threads);
   }
 
-  uint32 address_;
+  Ring<kernel> place_;
   uint32 units_ = 0;
 };
 

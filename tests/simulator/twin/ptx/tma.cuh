@@ -14,7 +14,7 @@ using simulator::instructions::store_box;
 
 inline void prefetch_map(const TensorMap& map) { simulator::instructions::check_map(map); }
 inline void prefetch_box(const TensorMap& map, Coordinates /*at*/) { prefetch_map(map); }
-inline void fence_shared_for_tma() {}
+inline void fence_shared_for_tma() { simulator::instructions::finish_shared_reads(); }
 
 template <int pending>
 void wait_for_store_reads() {
