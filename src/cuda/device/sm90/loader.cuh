@@ -75,7 +75,10 @@ __forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loade
   // are released in order, and there are three. Otherwise it keeps to its own stages, and so sees all their
   // phases.
   constexpr bool keeps_stages = kernel.pingpong || kernel.stages < loader_warps;
-  ptx::wait_for_previous_kernel();
+  // Unless they depend on offsets or an index, the first addresses are worked out while the previous kernel
+  // ends.
+  bool has_waited = kernel.dealing.ragged != Ragged::none || kernel.formula.gathers;
+  if (has_waited) ptx::wait_for_previous_kernel();
   Itinerary<kernel.dealing> itinerary(params.work);
   for (Work work{}; itinerary.next(work);) {
     const Position origin = itinerary.origin(work);
@@ -87,6 +90,8 @@ __forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loade
       const bool is_mine = keeps_stages ? ring.stage() % loader_warps == loader : turn == 0;
       turn = turn == 0 ? loader_warps - 1 : turn - 1;
       if (!is_mine) continue;
+      if (!has_waited) ptx::wait_for_previous_kernel();
+      has_waited = true;
       left.fetch(params, step);
       right.fetch(params, step);
       ring.wait_until_empty();

@@ -133,12 +133,12 @@ __forceinline__ void produce(const Params& params, Ring<kernel>& ring) {
   for (Work work{}; itinerary.next(work);) {
     const Position origin = itinerary.origin(work);
     const uint32 bytes = arriving_bytes<kernel>(origin);
-    // As late as can be. After the first tile it returns at once.
-    ptx::wait_for_previous_kernel();
 #pragma unroll 1
     for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
       ring.wait_until_empty();
       ptx::arrive_expecting(ring.full(), bytes);
+      // Ahead of the loop, ptxas would move it above the tile's arithmetic. Later tiles pass it at once.
+      if (step == work.first_step) ptx::wait_for_previous_kernel();
       load_planes<kernel>(params, work, origin, step, ring);
     }
   }
