@@ -132,6 +132,7 @@ void PanelLaunch::index_groups() {
   const Panel& panel = bound_.panel;
   device::GroupPlan& groups = deal_.work.groups;
   groups.strip_count = reinterpret_cast<uint32*>(scratch_);
+  groups.claims = groups.strip_count + 1;
   groups.strips = reinterpret_cast<device::Strip*>(scratch_) + 1;
   scratch_ += strips_bytes(task_, deal_);
 

@@ -154,6 +154,24 @@ void small_bulk_scales(Exam& exam) {
                   });
 }
 
+// So many tiles of a step or two that every ticket's slot is used again, while one role or another falls
+// behind.
+void small_tickets(Exam& exam) {
+  const auto many_tiles = [](const char* kernel, std::int64_t k, const Case& formats) {
+    Case spec = grouped(named(kernel, formats), ragged_m, {70, 0, 3, 131, 64});
+    spec.k = k;
+    spec.n = 136;
+    return spec;
+  };
+  check_all(exam, {
+                      many_tiles("cooperative_128x16x128_stages2", 128, by_blocks({})),
+                      many_tiles("cooperative_64x16x128_cluster1x2_stages3", 128, by_blocks({})),
+                      many_tiles("pingpong_64x16x128_stages4", 128, by_blocks({})),
+                      many_tiles("cooperative_64x16x128_stages2_swapped_join2x1", 256,
+                                 {.b_format = packed(PackedFormat::int4)}),
+                  });
+}
+
 void small_list(Exam& exam) {
   exam.check_list({{.m = 141, .n = 72, .k = 139, .bias = Addend{}, .alpha = {0.5}, .max_sms = 2},
                    {.m = 0, .n = 72, .k = 139, .bias = Addend{}, .alpha = {2}},
@@ -163,10 +181,15 @@ void small_list(Exam& exam) {
 }  // namespace
 
 std::vector<Test> small_format_tests() {
-  return {{"small_scaled", small_scaled},           {"small_packed", small_packed},
-          {"small_sparse", small_sparse},           {"small_grouped", small_grouped},
-          {"small_gathers", small_gathers},         {"small_named_formats", small_named_formats},
-          {"small_bulk_scales", small_bulk_scales}, {"small_list", small_list}};
+  return {{"small_scaled", small_scaled},
+          {"small_packed", small_packed},
+          {"small_sparse", small_sparse},
+          {"small_grouped", small_grouped},
+          {"small_gathers", small_gathers},
+          {"small_named_formats", small_named_formats},
+          {"small_bulk_scales", small_bulk_scales},
+          {"small_tickets", small_tickets},
+          {"small_list", small_list}};
 }
 
 }  // namespace tilemul::conformance

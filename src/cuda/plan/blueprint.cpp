@@ -122,8 +122,10 @@ Reason shape_pieces(const Task& task, Constants& kernel) {
   return {};
 }
 
-// Lays out all that does not grow with the stages, from `offset_bytes` on, and returns where it ends.
-int lay_out_fixed(const KernelConfig& config, int most_stages, int offset_bytes, Constants& kernel) {
+// Lays out all but the stages, their scales and the store buffers, from `offset_bytes` on, and returns where
+// it ends.
+int lay_out_rest(const Task& task, const KernelConfig& config, int stages, int offset_bytes,
+                 Constants& kernel) {
   const device::Formula& formula = kernel.formula;
   kernel.join_offset_bytes = offset_bytes;
   offset_bytes += (config.join_parts() - 1) * config.rows * config.columns * 4;
@@ -132,8 +134,11 @@ int lay_out_fixed(const KernelConfig& config, int most_stages, int offset_bytes,
     kernel.staged_offsets_bytes[kind++] = offset_bytes;
     if (term.walk == Walk::per_column) offset_bytes += kernel.row_consumers() * kernel.mma_columns * 4;
   }
-  kernel.barriers_offset_bytes = offset_bytes;
-  return offset_bytes + (2 * most_stages + 2) * barrier_bytes;
+  // A loader can lag a lap behind the consumers, and they a lap behind the claims.
+  kernel.ticket_slots = task.has_strips() ? 2 * stages + 2 : 0;
+  kernel.tickets_offset_bytes = offset_bytes;
+  kernel.barriers_offset_bytes = offset_bytes + kernel.ticket_slots * device::unit_bytes;
+  return kernel.barriers_offset_bytes + (2 * stages + 2 + kernel.ticket_slots) * barrier_bytes;
 }
 
 // Stages come first. What they leave becomes store buffers, which spare a consumer from waiting on its
@@ -149,7 +154,8 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
   const Plane& left = kernel.planes[0];
   const int overread_bytes =
       (left.layers - 1) * left.layer_bytes + mma_rows * kernel.left.row_bytes - kernel.stage_bytes;
-  const int free_bytes = task.hardware.shared_bytes_per_block - lay_out_fixed(config, most_stages, 0, kernel);
+  const int free_bytes =
+      task.hardware.shared_bytes_per_block - lay_out_rest(task, config, most_stages, 0, kernel);
 
   const int possible =
       std::min((free_bytes - std::max(buffer_set_bytes, overread_bytes)) / stage_bytes, most_stages);
@@ -161,9 +167,9 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
       kernel.row_blocks / kernel.row_halves() * divide_up(kernel.tiling().columns, store.full.columns);
   store.offset_bytes = kernel.stages * kernel.stage_bytes;
   store.buffers = std::min((free_bytes - kernel.stages * stage_bytes) / buffer_set_bytes, pieces);
-  const int fixed_offset_bytes =
+  const int rest_offset_bytes =
       store.offset_bytes + std::max(store.buffers * buffer_set_bytes, overread_bytes);
-  kernel.left_scales.offset_bytes = lay_out_fixed(config, most_stages, fixed_offset_bytes, kernel);
+  kernel.left_scales.offset_bytes = lay_out_rest(task, config, kernel.stages, rest_offset_bytes, kernel);
   kernel.right_scales.offset_bytes =
       kernel.left_scales.offset_bytes + kernel.left_scales.bytes_for(kernel.stages);
   blueprint.shared_bytes = kernel.right_scales.offset_bytes + kernel.right_scales.bytes_for(kernel.stages);

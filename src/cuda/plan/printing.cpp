@@ -251,6 +251,8 @@ std::string print(const device::sm90::Constants& kernel) {
                  {"store", print(kernel.store)},
                  {"staged_offsets_bytes", list(kernel.staged_offsets_bytes, device::sm90::staged_kinds)},
                  {"join_offset_bytes", kernel.join_offset_bytes},
+                 {"ticket_slots", kernel.ticket_slots},
+                 {"tickets_offset_bytes", kernel.tickets_offset_bytes},
                  {"barriers_offset_bytes", kernel.barriers_offset_bytes}},
                 ",\n    ");
 }

@@ -36,7 +36,10 @@ __forceinline__ void list_strips(const IndexGroupsParams& params, int32 group) {
   const uint32 end = least(earlier + sum_up_to_lane(strips, lane, params.most_strips), params.most_strips);
   const uint32 previous_end = ptx::shuffle(end, static_cast<int>((lane - 1) % warp_threads));
   const uint32 first = lane == 0 ? earlier : previous_end;
-  if (group == params.group_count - 1) ptx::store_global(params.groups.strip_count, end);
+  if (group == params.group_count - 1) {
+    ptx::store_global(params.groups.strip_count, end);
+    ptx::store_global(params.groups.claims, 0U);
+  }
 
   for (uint32 band = first; band < end;) {
     const uint32 bands_left = (end - band + params.band_width - 1) / params.band_width;

@@ -59,6 +59,15 @@ class Itinerary {
 
   static __forceinline__ uint32 multicast_rank() { return ptx::block_index() % multicast_blocks; }
   static __forceinline__ uint32 join_rank() { return ptx::block_index() % dealing.join_blocks; }
+  static __forceinline__ uint32 clusters() { return ptx::block_count() / cluster_blocks; }
+
+  // Leaves this block's part of a join.
+  static __forceinline__ void share_steps(Work& work) {
+    if constexpr (dealing.join_blocks > 1) {
+      work.first_step = work.steps * join_rank() / dealing.join_blocks;
+      work.steps = work.steps * (join_rank() + 1) / dealing.join_blocks - work.first_step;
+    }
+  }
 
   __forceinline__ explicit Itinerary(const WorkPlan& plan)
       : plan_(plan),
@@ -77,10 +86,7 @@ class Itinerary {
       work.steps =
           greatest(static_cast<uint32>(work.depth + dealing.step_depth - 1) / dealing.step_depth, 1U);
     }
-    if constexpr (dealing.join_blocks > 1) {
-      work.first_step = work.steps * join_rank() / dealing.join_blocks;
-      work.steps = work.steps * (join_rank() + 1) / dealing.join_blocks - work.first_step;
-    }
+    share_steps(work);
     return true;
   }
 
@@ -92,8 +98,6 @@ class Itinerary {
 
  private:
   static constexpr bool has_strips = dealing.ragged == Ragged::rows || dealing.ragged == Ragged::columns;
-
-  static __forceinline__ uint32 clusters() { return ptx::block_count() / cluster_blocks; }
 
   static __forceinline__ uint32 place(const WorkPlan& plan) {
     const uint32 cluster = ptx::block_index() / cluster_blocks;

@@ -75,6 +75,7 @@ struct GroupPlan {
   Divisor strip_tiles;
   // Written by the kernel of common/index_groups.cuh.
   uint32* strip_count;
+  uint32* claims;  // Cleared, for sm90/tickets.cuh.
   Strip* strips;
 };
 

@@ -45,6 +45,16 @@ __forceinline__ void raise_shared(uint32 address, uint32 value) {
   asm volatile("red.shared.max.u32 [%0], %1;" ::"r"(address), "r"(value) : "memory");
 }
 
+// Adds 1 atomically, and returns what was there.
+__forceinline__ uint32 count_up_global(uint32* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return atomicAdd(pointer, 1U);
+}
+
+// Marks a condition that comes from shared memory and will be branched on. Nothing after that branch can
+// overtake the load, which the simulator could not otherwise know.
+__forceinline__ bool branch_on_loaded(bool condition) { return condition; }
+
 // cp.async: copies the first `bytes` of 16 behind the thread's back, and fills the rest with zeros.
 __forceinline__ void copy_unit(uint32 destination, const void* source, uint32 bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes)

@@ -131,6 +131,8 @@ struct Constants {
   StoreConstants store;
   int staged_offsets_bytes[staged_kinds];  // Each has mma_columns words for each consumer.
   int join_offset_bytes;
+  int ticket_slots;  // 0: the tiles are dealt out in advance.
+  int tickets_offset_bytes;
   int barriers_offset_bytes;
 
   constexpr Tiling tiling() const { return dealing.tiling; }

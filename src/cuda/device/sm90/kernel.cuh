@@ -19,17 +19,16 @@ class Consumer {
   __forceinline__ explicit Consumer(Seat<kernel> seat) : seat_(seat), turn_(seat.consumer), join_(seat) {}
 
   __forceinline__ void run(const Params& params) {
-    if constexpr (kernel.dealing.ragged != Ragged::none) ptx::wait_for_previous_kernel();
-    Itinerary<kernel.dealing> itinerary(params.work);
+    Route<kernel> route(params.work);
     ptx::wait_for_previous_kernel();
     const Epilogue<kernel.formula> epilogue(params.epilogue);
 
-    for (Work work{}; itinerary.next(work);) {
+    for (Work work{}; route.next(work);) {
       if (!turn_.is_mine()) {
         ring_.skip(work.steps);
         continue;
       }
-      if (is_idle(itinerary, work)) {
+      if (is_idle(route, work)) {
         pass_over(work);
         continue;
       }
@@ -38,7 +37,7 @@ class Consumer {
       turn_.wait();
       loop.start();
       // The tensor cores have work now, so finding the tile and asking for its bias cost nothing.
-      const TileOutput<kernel> output(params, seat_, work, itinerary.origin(work));
+      const TileOutput<kernel> output(params, seat_, work, route.origin(work));
       loop.issue_rest();
       turn_.pass();
       loop.finish();
@@ -60,12 +59,12 @@ class Consumer {
 
  private:
   // Whether the group ends before this consumer's rows begin. It then leaves the tensor cores to the others.
-  __forceinline__ bool is_idle(const Itinerary<kernel.dealing>& itinerary, const Work& work) const {
+  __forceinline__ bool is_idle(const Route<kernel>& route, const Work& work) const {
     if constexpr (kernel.dealing.ragged != Ragged::rows || kernel.pingpong || kernel.row_consumers() == 1 ||
                   kernel.dealing.join_blocks * kernel.join_consumers > 1) {
       return false;
     } else {
-      const Position origin = itinerary.origin(work);
+      const Position origin = route.origin(work);
       return ptx::shuffle(origin.row + seat_.first_row() >= origin.end_row ? 1 : 0, 0) != 0;
     }
   }
@@ -118,6 +117,7 @@ __forceinline__ void set_up(const Problems& problems) {
   Ring<kernel>::init();
   Turn<kernel>::init();
   Join<kernel>::init();
+  Tickets<kernel, true>::init();
   ptx::fence_barrier_init();
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/device/sm90/scale_copy.cuh"
+#include "cuda/device/sm90/tickets.cuh"
 
 namespace tilemul::device::sm90 {
 
@@ -75,13 +76,15 @@ __forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loade
   // are released in order, and there are three. Otherwise it keeps to its own stages, and so sees all their
   // phases.
   constexpr bool keeps_stages = kernel.pingpong || kernel.stages < loader_warps;
+  // With no stage of its own, nothing would keep it up with the tickets.
+  if (kernel.stages < loader_warps && loader >= kernel.stages) return;
   // Unless they depend on offsets or an index, the first addresses are worked out while the previous kernel
   // ends.
   bool has_waited = kernel.dealing.ragged != Ragged::none || kernel.formula.gathers;
   if (has_waited) ptx::wait_for_previous_kernel();
-  Itinerary<kernel.dealing> itinerary(params.work);
-  for (Work work{}; itinerary.next(work);) {
-    const Position origin = itinerary.origin(work);
+  Route<kernel> route(params.work);
+  for (Work work{}; route.next(work);) {
+    const Position origin = route.origin(work);
     const Gather<kernel> gather(params, origin);
     ScaleCopy<kernel, false> left(params, origin);
     ScaleCopy<kernel, true> right(params, origin);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cuda/device/ptx/tma.cuh"
-#include "cuda/device/sm90/ring.cuh"
+#include "cuda/device/sm90/tickets.cuh"
 
 namespace tilemul::device::sm90 {
 
@@ -129,9 +129,9 @@ __forceinline__ void produce(const Params& params, Ring<kernel>& ring) {
   } else if constexpr (kernel.feed == Feed::decoded) {
     prefetch_weights<kernel>(params);
   }
-  Itinerary<kernel.dealing> itinerary(params.work);
-  for (Work work{}; itinerary.next(work);) {
-    const Position origin = itinerary.origin(work);
+  Route<kernel, true> route(params.work);
+  for (Work work{}; route.next(work);) {
+    const Position origin = route.origin(work);
     const uint32 bytes = arriving_bytes<kernel>(origin);
 #pragma unroll 1
     for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {

@@ -43,6 +43,17 @@ void raise_global(T* pointer, T value) {
   store_global(pointer, greatest(load_global(pointer), value));
 }
 
+inline uint32 count_up_global(uint32* pointer) {
+  const uint32 count = load_global(pointer);
+  store_global(pointer, count + 1);
+  return count;
+}
+
+inline bool branch_on_loaded(bool condition) {
+  simulator::instructions::finish_shared_reads();
+  return condition;
+}
+
 inline void raise_shared(uint32 address, uint32 value) {
   store_shared(address, greatest(load_shared<uint32>(address), value));
 }
