@@ -160,15 +160,16 @@ void small_tickets(Exam& exam) {
   const auto many_tiles = [](const char* kernel, std::int64_t k, const Case& formats) {
     Case spec = grouped(named(kernel, formats), ragged_m, {70, 0, 3, 131, 64});
     spec.k = k;
-    spec.n = 136;
+    spec.n = 392;
     return spec;
   };
   check_all(exam, {
-                      many_tiles("cooperative_128x16x128_stages2", 128, by_blocks({})),
-                      many_tiles("cooperative_64x16x128_cluster1x2_stages3", 128, by_blocks({})),
-                      many_tiles("pingpong_64x16x128_stages4", 128, by_blocks({})),
-                      many_tiles("cooperative_64x16x128_stages2_swapped_join2x1", 256,
+                      many_tiles("cooperative_128x96x128_stages2", 128, by_blocks({})),
+                      many_tiles("cooperative_128x96x128_cluster1x2_stages3", 128, by_blocks({})),
+                      many_tiles("pingpong_128x96x128_stages4", 128, by_blocks({})),
+                      many_tiles("cooperative_128x96x128_stages2_swapped_join2x1", 256,
                                  {.b_format = packed(PackedFormat::int4)}),
+                      weighted(experts(masked, {.kernel = "sm90_cooperative_128x96x64_cluster2x1"})),
                   });
 }
 

@@ -122,10 +122,15 @@ Reason shape_pieces(const Task& task, Constants& kernel) {
   return {};
 }
 
+// A small tile is over too soon to hide a claim.
+bool claims_tiles(const KernelConfig& config, const Constants& kernel) {
+  constexpr int least_values = 128 * 96;
+  return device::has_strips(kernel.dealing.ragged) && config.rows * config.columns >= least_values;
+}
+
 // Lays out all but the stages, their scales and the store buffers, from `offset_bytes` on, and returns where
 // it ends.
-int lay_out_rest(const Task& task, const KernelConfig& config, int stages, int offset_bytes,
-                 Constants& kernel) {
+int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Constants& kernel) {
   const device::Formula& formula = kernel.formula;
   kernel.join_offset_bytes = offset_bytes;
   offset_bytes += (config.join_parts() - 1) * config.rows * config.columns * 4;
@@ -135,7 +140,7 @@ int lay_out_rest(const Task& task, const KernelConfig& config, int stages, int o
     if (term.walk == Walk::per_column) offset_bytes += kernel.row_consumers() * kernel.mma_columns * 4;
   }
   // A loader can lag a lap behind the consumers, and they a lap behind the claims.
-  kernel.ticket_slots = task.has_strips() ? 2 * stages + 2 : 0;
+  kernel.ticket_slots = claims_tiles(config, kernel) ? 2 * stages + 2 : 0;
   kernel.tickets_offset_bytes = offset_bytes;
   kernel.barriers_offset_bytes = offset_bytes + kernel.ticket_slots * device::unit_bytes;
   return kernel.barriers_offset_bytes + (2 * stages + 2 + kernel.ticket_slots) * barrier_bytes;
@@ -147,15 +152,14 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
   constexpr int most_stages = 16;
   Constants& kernel = blueprint.constants;
   StoreConstants& store = kernel.store;
-  const int stage_bytes =
-      kernel.stage_bytes + kernel.left_scales.bytes_for(1) + kernel.right_scales.bytes_for(1);
+  const int scale_bytes = kernel.scale_ring.laps * kernel.scale_ring.place_bytes;
+  const int stage_bytes = kernel.stage_bytes + scale_bytes;
   const int buffer_set_bytes = kernel.row_consumers() * store.buffer_bytes;
   // wgmma reads 64 rows, even of a shorter box.
   const Plane& left = kernel.planes[0];
   const int overread_bytes =
       (left.layers - 1) * left.layer_bytes + mma_rows * kernel.left.row_bytes - kernel.stage_bytes;
-  const int free_bytes =
-      task.hardware.shared_bytes_per_block - lay_out_rest(task, config, most_stages, 0, kernel);
+  const int free_bytes = task.hardware.shared_bytes_per_block - lay_out_rest(config, most_stages, 0, kernel);
 
   const int possible =
       std::min((free_bytes - std::max(buffer_set_bytes, overread_bytes)) / stage_bytes, most_stages);
@@ -169,10 +173,8 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
   store.buffers = std::min((free_bytes - kernel.stages * stage_bytes) / buffer_set_bytes, pieces);
   const int rest_offset_bytes =
       store.offset_bytes + std::max(store.buffers * buffer_set_bytes, overread_bytes);
-  kernel.left_scales.offset_bytes = lay_out_rest(task, config, kernel.stages, rest_offset_bytes, kernel);
-  kernel.right_scales.offset_bytes =
-      kernel.left_scales.offset_bytes + kernel.left_scales.bytes_for(kernel.stages);
-  blueprint.shared_bytes = kernel.right_scales.offset_bytes + kernel.right_scales.bytes_for(kernel.stages);
+  kernel.scale_ring.offset_bytes = lay_out_rest(config, kernel.stages, rest_offset_bytes, kernel);
+  blueprint.shared_bytes = kernel.scale_ring.offset_bytes + kernel.stages * scale_bytes;
   return {};
 }
 

@@ -120,9 +120,13 @@ std::string print(const device::sm90::StagedScales& scales) {
                  {"run", scales.run},
                  {"element", print(scales.element)},
                  {"may_be_bulk", scales.may_be_bulk},
-                 {"laps", scales.laps},
                  {"offset_bytes", scales.offset_bytes},
-                 {"stage_bytes", scales.stage_bytes}});
+                 {"bytes", scales.bytes}});
+}
+
+std::string print(const device::sm90::ScaleRing& ring) {
+  return braces(
+      {{"laps", ring.laps}, {"place_bytes", ring.place_bytes}, {"offset_bytes", ring.offset_bytes}});
 }
 
 std::string print(const device::sm90::Piece& piece) {
@@ -237,6 +241,7 @@ std::string print(const device::sm90::Constants& kernel) {
                  {"planes", list(kernel.planes, kernel.plane_count)},
                  {"left_scales", print(kernel.left_scales)},
                  {"right_scales", print(kernel.right_scales)},
+                 {"scale_ring", print(kernel.scale_ring)},
                  {"feed", print(kernel.feed)},
                  {"decoding", print(kernel.decoding)},
                  {"left", print(kernel.left)},

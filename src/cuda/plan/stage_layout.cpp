@@ -78,7 +78,6 @@ class StageLayout {
     return {};
   }
 
-  // Their offset is left for later.
   [[nodiscard]] StagedScales scales_of(const Input& input, bool is_right) const {
     if (!input.depth_scale) return {};
     const FactorArray& scale = *input.depth_scale;
@@ -96,10 +95,9 @@ class StageLayout {
                         .run = run,
                         .element = scale.array.element,
                         .may_be_bulk = run == 1 && may_be_bulk(input, extent),
-                        .laps = input.is_decoded() ? 1 : 2,
                         .offset_bytes = 0,
-                        .stage_bytes = 0};
-    scales.stage_bytes = round_up(scales.slots * scales.entries * (input.zeros ? 8 : 4), device::unit_bytes);
+                        .bytes = 0};
+    scales.bytes = round_up(scales.slots * scales.entries * (input.zeros ? 8 : 4), device::unit_bytes);
     return scales;
   }
 
@@ -164,6 +162,10 @@ Reason lay_out_stage(const Task& task, const KernelConfig& config, Blueprint& bl
   if (reason.empty()) reason = layout.add(right, true, false, right_mma_bytes, kernel.right);
   kernel.left_scales = layout.scales_of(left, false);
   kernel.right_scales = layout.scales_of(right, true);
+  kernel.right_scales.offset_bytes = kernel.left_scales.bytes;
+  // A decoder has used its scales by the time that it releases their stage. The promoting loop has not.
+  kernel.scale_ring.laps = left.is_decoded() ? 1 : 2;
+  kernel.scale_ring.place_bytes = kernel.left_scales.bytes + kernel.right_scales.bytes;
   kernel.has_loaders =
       left.depth_scale || right.depth_scale || (task.a.gathers_rows && !task.a.is_prepared());
   return reason;

@@ -73,7 +73,7 @@ void count_slab(const Task& task, const Constants& kernel, double slabs, Workloa
       work.short_lines += layers * plane.slice_lines;
   }
   for (const device::sm90::StagedScales& scales : {kernel.left_scales, kernel.right_scales}) {
-    if (!scales.may_be_bulk || task.has_strips()) work.scales += scales.stage_bytes / 4.0 / slabs;
+    if (!scales.may_be_bulk || task.has_strips()) work.scales += scales.bytes / 4.0 / slabs;
   }
 
   work.promotes = kernel.scratch_sets > 0;

@@ -32,7 +32,7 @@ __forceinline__ uint32 count_grouped_tiles(const GroupPlan& groups) {
 
 // The origin of a cluster's tile, whether or not there are groups.
 __forceinline__ Position locate(const WorkPlan& plan, Tiling tiling, Ragged ragged, uint32 tile) {
-  if (ragged != Ragged::rows && ragged != Ragged::columns) return locate(plan, tiling, tile);
+  if (!has_strips(ragged)) return locate(plan, tiling, tile);
 
   const Divisor& strip_tiles = plan.groups.strip_tiles;
   const Strip strip = ptx::load_global(plan.groups.strips + strip_tiles.quotient(tile));
@@ -71,8 +71,8 @@ class Itinerary {
 
   __forceinline__ explicit Itinerary(const WorkPlan& plan)
       : plan_(plan),
-        scheduler_(plan, has_strips ? count_grouped_tiles(plan.groups) : plan.whole_tiles, place(plan),
-                   clusters()) {}
+        scheduler_(plan, has_strips(dealing.ragged) ? count_grouped_tiles(plan.groups) : plan.whole_tiles,
+                   place(plan), clusters()) {}
 
   __forceinline__ bool next(Work& work) {
     if (!scheduler_.next(work)) return false;
@@ -97,8 +97,6 @@ class Itinerary {
   }
 
  private:
-  static constexpr bool has_strips = dealing.ragged == Ragged::rows || dealing.ragged == Ragged::columns;
-
   static __forceinline__ uint32 place(const WorkPlan& plan) {
     const uint32 cluster = ptx::block_index() / cluster_blocks;
     return cluster - plan.first_cluster + (cluster < plan.first_cluster ? clusters() : 0);

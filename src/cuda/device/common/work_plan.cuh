@@ -58,6 +58,8 @@ struct Indices {
 // The axis of the kernel's product that the groups divide. The groups are the inner batches.
 enum class Ragged : uint8 { none, rows, columns, depth };
 
+constexpr bool has_strips(Ragged ragged) { return ragged == Ragged::rows || ragged == Ragged::columns; }
+
 // A strip is one tile long on the ragged axis, and runs the whole length of the other. A group's strips are
 // visited in bands, as the tiles of a dense product are.
 struct alignas(16) Strip {

@@ -63,11 +63,16 @@ struct StagedScales {
   int run;  // How many lines share an entry.
   Element element;
   bool may_be_bulk;  // Whether the copy engine could take them, if their strides allow.
-  int laps;  // With 2, a stage has one place for them in even laps of the ring and another in odd ones.
-  int offset_bytes;
-  int stage_bytes;  // Of one place.
+  int offset_bytes;  // Within a place.
+  int bytes;
+};
 
-  constexpr int bytes_for(int stages) const { return laps * stages * stage_bytes; }
+// Where both operands' scales are. With two laps, a stage has one place for them in even laps of the ring and
+// another in odd ones.
+struct ScaleRing {
+  int laps;
+  int place_bytes;
+  int offset_bytes;
 };
 
 // Results leave through shared memory in pieces of up to 64 rows. A line of a piece runs along out's fast
@@ -115,6 +120,7 @@ struct Constants {
   Plane planes[max_planes];
   StagedScales left_scales;
   StagedScales right_scales;
+  ScaleRing scale_ring;
 
   Feed feed;
   Decoding decoding;

@@ -19,6 +19,7 @@ class Consumer {
   __forceinline__ explicit Consumer(Seat<kernel> seat) : seat_(seat), turn_(seat.consumer), join_(seat) {}
 
   __forceinline__ void run(const Params& params) {
+    if constexpr (kernel.dealing.ragged != Ragged::none) ptx::wait_for_previous_kernel();
     Route<kernel> route(params.work);
     ptx::wait_for_previous_kernel();
     const Epilogue<kernel.formula> epilogue(params.epilogue);

@@ -16,8 +16,9 @@ namespace tilemul::device::sm90 {
 template <StagedScales scales, Constants kernel>
 __forceinline__ uint32 address_of_scale(const Ring<kernel>& ring, uint32 slot, uint32 entry,
                                         bool of_zero = false) {
-  const uint32 place = ring.stage() * scales.laps + (scales.laps > 1 ? ring.lap() : 0);
-  return ptx::shared_base() + scales.offset_bytes + place * scales.stage_bytes +
+  constexpr ScaleRing places = kernel.scale_ring;
+  const uint32 place = ring.stage() * places.laps + (places.laps > 1 ? ring.lap() : 0);
+  return ptx::shared_base() + places.offset_bytes + place * places.place_bytes + scales.offset_bytes +
          (((of_zero ? scales.slots : 0) + slot) * scales.entries + entry) * 4;
 }
 
