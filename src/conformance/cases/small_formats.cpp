@@ -166,7 +166,7 @@ void small_tickets(Exam& exam) {
   check_all(exam, {
                       many_tiles("cooperative_128x96x128_stages2", 128, by_blocks({})),
                       many_tiles("cooperative_128x96x128_cluster1x2_stages3", 128, by_blocks({})),
-                      many_tiles("pingpong_128x96x128_stages4", 128, by_blocks({})),
+                      many_tiles("cooperative_192x64x128_stages4", 128, by_blocks({})),
                       many_tiles("cooperative_128x96x128_stages2_swapped_join2x1", 256,
                                  {.b_format = packed(PackedFormat::int4)}),
                       weighted(experts(masked, {.kernel = "sm90_cooperative_128x96x64_cluster2x1"})),

@@ -122,10 +122,11 @@ Reason shape_pieces(const Task& task, Constants& kernel) {
   return {};
 }
 
-// A small tile is over too soon to hide a claim.
+// A small tile is over too soon to hide a claim. Ping-pong tiles all take equally long, and gain nothing.
 bool claims_tiles(const KernelConfig& config, const Constants& kernel) {
   constexpr int least_values = 128 * 96;
-  return device::has_strips(kernel.dealing.ragged) && config.rows * config.columns >= least_values;
+  return device::has_strips(kernel.dealing.ragged) && !kernel.pingpong &&
+         config.rows * config.columns >= least_values;
 }
 
 // Lays out all but the stages, their scales and the store buffers, from `offset_bytes` on, and returns where

@@ -99,7 +99,7 @@ void choose_batches(const Task& task, int available, Constants& kernel) {
     const int turns = kernel.step_turns();
     settle(kernel.scratch_sets, {4, 2, 1}, [&](int sets) { return sets <= std::max(turns, 2); });
     // A longer run gains less than its instructions take to fetch.
-    constexpr int run_turns = 4;
+    constexpr int run_turns = 8;
     kernel.run_steps = kernel.scratch_sets > 1 ? std::max(run_turns / turns, 1) : 1;
   } else if (kernel.feed == Feed::shared) {
     kernel.batch_mmas = kernel.step_mmas;

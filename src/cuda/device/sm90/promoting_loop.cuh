@@ -38,10 +38,13 @@ class BatchScales {
   // two wgmmas, and the second waits for their loads.
   template <class Part>
   __forceinline__ void follow(Part part, uint32 zero) {
+    const auto hold = [&](float& scale) {
+      scale = ptx::float_from_bits(ptx::mask_and_set(word_of(part), zero, ptx::bits_of(scale)));
+    };
     if constexpr (has_left && has_right && !reads_late) {
-#pragma unroll
-      for (float& scale : left_)
-        scale = ptx::float_from_bits(ptx::mask_and_set(word_of(part), zero, ptx::bits_of(scale)));
+      // Either side's will do, so whichever has fewer.
+      hold(runs == 1 ? right_[0] : left_[0]);
+      if (runs > 1) hold(left_[1]);
     }
   }
 
@@ -159,8 +162,7 @@ class PromotingLoop {
   }
 
   __forceinline__ void issue_rest() {
-    if constexpr (kernel.run_steps > 1) issue_runs<kernel.run_steps>();
-    issue_runs<1>();
+    issue_runs<kernel.run_steps>();
     // The next lap's releases are the other consumer's.
     if constexpr (kernel.pingpong && kernel.left_scales.slots + kernel.right_scales.slots > 0) {
       ptx::fence_shared_for_tma();
@@ -171,11 +173,13 @@ class PromotingLoop {
   __forceinline__ void finish() {}
 
  private:
+  // What is left over goes to shorter runs.
   template <int steps>
   __forceinline__ void issue_runs() {
 #pragma unroll 1
     for (; step_ + steps <= work_.steps; step_ += steps)
       Run<kernel, steps>(sums_, ring_, seat_, work_).multiply(step_);
+    if constexpr (steps > 1) issue_runs<greatest(steps / 4, 1)>();
   }
 
   Sums<kernel>& sums_;
