@@ -99,7 +99,6 @@ std::vector<Family> promoting_families() {
        .alone = {32, 48, 64, 80, 96, 112, 128},
        .cluster_2x1 = {48, 64, 96, 112, 128}},
       {.rows = 64, .slabs = 2, .join_blocks = 2, .alone = {64}},
-      {.rows = 64, .slabs = 1, .alone = {128}},
       {.rows = 128, .slabs = 2, .alone = {32, 48, 64, 80, 96, 112, 128}, .cluster_2x1 = {64, 96, 112, 128}},
       {.rows = 128,
        .slabs = 1,
