@@ -15,7 +15,7 @@ namespace {
 using device::int32;
 using device::uint32;
 
-// The first entry's room holds the count.
+// The first entry's room holds the counts of strips and of claims.
 std::int64_t strips_bytes(const Task& task, const Deal& dealt) {
   return task.has_strips() ? round_up((dealt.most_strips + 1) * std::int64_t{sizeof(device::Strip)}, 128) : 0;
 }

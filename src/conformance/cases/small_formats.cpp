@@ -112,13 +112,15 @@ Case named(const char* kernel, Case spec) {
 }
 
 void small_gathers(Exam& exam) {
-  check_all(exam, {
-                      gathered(experts(ragged_m), 83),
-                      gathered(experts(ragged_m, by_blocks({.a = off_by_one})), 83, {int64}),
-                      gathered(experts(ragged_m, {.b_format = packed(PackedFormat::mxfp4)}), 83),
-                      // Over so few terms, rows that were cut to tf32, not rounded, miss the bound.
-                      gathered(experts(ragged_m, {.k = 2, .dtype = float32}), 83),
-                  });
+  check_all(exam,
+            {
+                gathered(experts(ragged_m), 83),
+                gathered(experts(ragged_m, by_blocks({.a = off_by_one})), 83, {int64}),
+                gathered(experts(ragged_m, {.b_format = packed(PackedFormat::mxfp4)}), 83),
+                gathered(experts(ragged_m, {.n = 392, .kernel = "sm90_cooperative_128x96x64_stages2"}), 83),
+                // Over so few terms, rows that were cut to tf32, not rounded, miss the bound.
+                gathered(experts(ragged_m, {.k = 2, .dtype = float32}), 83),
+            });
 }
 
 // Named kernels: every kind of join, with several tiles for each cluster, and the loaders on short tiles and
@@ -154,21 +156,21 @@ void small_bulk_scales(Exam& exam) {
                   });
 }
 
-// So many tiles of a step or two that every ticket's slot is used again, while one role or another falls
-// behind.
+// Tiles that are claimed. Most cases have so many, of a step or two, that the tickets' slots are used again.
 void small_tickets(Exam& exam) {
-  const auto many_tiles = [](const char* kernel, std::int64_t k, const Case& formats) {
-    Case spec = grouped(named(kernel, formats), ragged_m, {70, 0, 3, 131, 64});
-    spec.k = k;
-    spec.n = 392;
+  const auto short_tiles = [](const char* kernel, const Case& formats, Form form = ragged_m) {
+    Case spec = grouped(named(kernel, formats), form, {70, 0, 3, 131, 64});
+    (form == ragged_m ? spec.n : spec.m) = 392;
+    spec.k = formats.k == 1 ? 128 : formats.k;
     return spec;
   };
   check_all(exam, {
-                      many_tiles("cooperative_128x96x128_stages2", 128, by_blocks({})),
-                      many_tiles("cooperative_128x96x128_cluster1x2_stages3", 128, by_blocks({})),
-                      many_tiles("cooperative_192x64x128_stages4", 128, by_blocks({})),
-                      many_tiles("cooperative_128x96x128_stages2_swapped_join2x1", 256,
-                                 {.b_format = packed(PackedFormat::int4)}),
+                      short_tiles("cooperative_128x96x128_stages2", by_blocks({})),
+                      short_tiles("cooperative_128x96x128_cluster1x2_stages3", by_blocks({})),
+                      short_tiles("cooperative_192x64x128_stages4", by_blocks({})),
+                      short_tiles("cooperative_128x96x128_stages2_swapped_join2x1",
+                                  {.k = 256, .b_format = packed(PackedFormat::int4)}),
+                      short_tiles("cooperative_128x96x64_stages2", {}, ragged_n),
                       weighted(experts(masked, {.kernel = "sm90_cooperative_128x96x64_cluster2x1"})),
                   });
 }

@@ -122,7 +122,7 @@ Reason shape_pieces(const Task& task, Constants& kernel) {
   return {};
 }
 
-// A small tile is over too soon to hide a claim. Ping-pong tiles all take equally long, and gain nothing.
+// A small tile is over too soon to hide a claim, and ping-pong kernels were measured to gain nothing.
 bool claims_tiles(const KernelConfig& config, const Constants& kernel) {
   constexpr int least_values = 128 * 96;
   return device::has_strips(kernel.dealing.ragged) && !kernel.pingpong &&
@@ -140,11 +140,11 @@ int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Const
     kernel.staged_offsets_bytes[kind++] = offset_bytes;
     if (term.walk == Walk::per_column) offset_bytes += kernel.row_consumers() * kernel.mma_columns * 4;
   }
-  // A loader can lag a lap behind the consumers, and they a lap behind the claims.
+  // A role lags the claims by no more than a lap of the ring and three tiles.
   kernel.ticket_slots = claims_tiles(config, kernel) ? 2 * stages + 2 : 0;
   kernel.tickets_offset_bytes = offset_bytes;
   kernel.barriers_offset_bytes = offset_bytes + kernel.ticket_slots * device::unit_bytes;
-  return kernel.barriers_offset_bytes + (2 * stages + 2 + kernel.ticket_slots) * barrier_bytes;
+  return kernel.barriers_offset_bytes + (first_ticket_barrier(stages) + kernel.ticket_slots) * barrier_bytes;
 }
 
 // Stages come first. What they leave becomes store buffers, which spare a consumer from waiting on its
@@ -160,10 +160,12 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
   const Plane& left = kernel.planes[0];
   const int overread_bytes =
       (left.layers - 1) * left.layer_bytes + mma_rows * kernel.left.row_bytes - kernel.stage_bytes;
-  const int free_bytes = task.hardware.shared_bytes_per_block - lay_out_rest(config, most_stages, 0, kernel);
+  const auto free_bytes = [&](int stages) {
+    return task.hardware.shared_bytes_per_block - lay_out_rest(config, stages, 0, kernel);
+  };
 
-  const int possible =
-      std::min((free_bytes - std::max(buffer_set_bytes, overread_bytes)) / stage_bytes, most_stages);
+  const int possible = std::min(
+      (free_bytes(most_stages) - std::max(buffer_set_bytes, overread_bytes)) / stage_bytes, most_stages);
   kernel.stages = config.stages > 0 ? config.stages : possible;
   if (kernel.stages > possible || possible < 2) return "the stages do not fit in shared memory";
   if (kernel.stages < 2) return "the ring needs at least 2 stages";
@@ -171,7 +173,8 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Bluep
   const int pieces =
       kernel.row_blocks / kernel.row_halves() * divide_up(kernel.tiling().columns, store.full.columns);
   store.offset_bytes = kernel.stages * kernel.stage_bytes;
-  store.buffers = std::min((free_bytes - kernel.stages * stage_bytes) / buffer_set_bytes, pieces);
+  store.buffers =
+      std::min((free_bytes(kernel.stages) - kernel.stages * stage_bytes) / buffer_set_bytes, pieces);
   const int rest_offset_bytes =
       store.offset_bytes + std::max(store.buffers * buffer_set_bytes, overread_bytes);
   kernel.scale_ring.offset_bytes = lay_out_rest(config, kernel.stages, rest_offset_bytes, kernel);

@@ -103,6 +103,7 @@ struct Warp {
   std::array<WarpMultiply, 2> multiplies;
   TensorCore tensor_core;
   int registers = 0;  // Of each thread.
+  bool previous_kernel_finished = false;
 
   bool stalled = false;  // On an asynchronous unit.
   std::uint32_t priority = 0;
@@ -124,7 +125,6 @@ struct Block {
   std::array<Gate, 16> gates;
   std::array<std::uint32_t, 16> gate_threads{};
   std::uint32_t spare_registers = 0;  // Counted per lane: a warp that frees one in each thread adds one.
-  bool previous_kernel_finished = false;
 };
 
 struct Cluster {

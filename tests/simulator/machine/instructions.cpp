@@ -57,9 +57,9 @@ Block& peer(uint32 rank, const char* instruction) {
 }
 
 AddressSpace& global_memory() {
-  Block& block = this_block();
-  if (!block.previous_kernel_finished) fault("it touches global memory before wait_for_previous_kernel");
-  return block.cluster.launch.global;
+  if (!running_thread->warp->previous_kernel_finished)
+    fault("it touches global memory before wait_for_previous_kernel");
+  return this_block().cluster.launch.global;
 }
 
 WarpMultiply& next_multiply() {
@@ -136,7 +136,7 @@ void set_registers(int registers, bool grow) {
   converge_whole_warp("setmaxnreg");
 }
 
-void wait_for_previous_kernel() { this_block().previous_kernel_finished = true; }
+void wait_for_previous_kernel() { running_thread->warp->previous_kernel_finished = true; }
 
 void init_barrier(uint32 barrier, uint32 arrivals) {
   this_block().shared.init_barrier(local(barrier), arrivals);

@@ -1,5 +1,5 @@
 // Runs before a multiply with ragged rows or columns. It lists the groups' strips, so that the multiply finds
-// a tile with one load, and clears what no group covers.
+// a tile with one load, and clears what no group covers, and the count of claimed tiles.
 #pragma once
 
 #include "cuda/device/common/itinerary.cuh"

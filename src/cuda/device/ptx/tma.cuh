@@ -55,7 +55,8 @@ __forceinline__ void load_bytes(uint32 destination, const void* source, uint32 b
       : "memory");
 }
 
-// Each thread that wrote shared memory calls this before the barrier that precedes store_box().
+// Each thread that wrote shared memory calls this before the barrier that precedes store_box(). It also
+// finishes the thread's loads from shared memory, so that no later copy overtakes them.
 __forceinline__ void fence_shared_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Clips at the tensor's edges, but along the innermost axis only to a whole 16 bytes.

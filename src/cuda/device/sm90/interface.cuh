@@ -17,6 +17,9 @@ inline constexpr int barrier_bytes = 8;
 inline constexpr int loader_warps = warpgroup_warps - 1;
 inline constexpr int max_list_problems = 12;  // A kernel's parameters end at 32 KiB.
 
+// Each stage has two barriers, and the turns or a join have two more.
+constexpr int first_ticket_barrier(int stages) { return 2 * stages + 2; }
+
 // One tensor's part of a stage: `layers` along K, each of `boxes` boxes side by side. The blocks of a cluster
 // that need the same box each load a slice of its lines for all of them.
 struct Plane {

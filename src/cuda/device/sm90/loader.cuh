@@ -78,9 +78,8 @@ __forceinline__ void load(const Params& params, Ring<kernel>& ring, uint32 loade
   constexpr bool keeps_stages = kernel.pingpong || kernel.stages < loader_warps;
   // With no stage of its own, nothing would keep it up with the tickets.
   if (kernel.stages < loader_warps && loader >= kernel.stages) return;
-  // Unless they depend on offsets or an index, the first addresses are worked out while the previous kernel
-  // ends.
-  bool has_waited = kernel.dealing.ragged != Ragged::none || kernel.formula.gathers;
+  // Without groups, the first addresses are worked out while the previous kernel ends.
+  bool has_waited = kernel.dealing.ragged != Ragged::none;
   if (has_waited) ptx::wait_for_previous_kernel();
   Route<kernel> route(params.work);
   for (Work work{}; route.next(work);) {

@@ -6,7 +6,7 @@
 // into a run, and only the run's end leaves the tensor cores to the other consumers.
 //
 // A stage is released before its scales are used, so their place is not filled again until a lap later. By
-// that release, other wgmmas have overwritten the sums that the scales were for.
+// the stage's next release, this warp has overwritten or stored the sums that the scales were for.
 #pragma once
 
 #include "cuda/device/sm90/batch.cuh"
@@ -164,7 +164,7 @@ class PromotingLoop {
   __forceinline__ void issue_rest() {
     issue_runs<kernel.run_steps>();
     // The next lap's releases are the other consumer's.
-    if constexpr (kernel.pingpong && kernel.left_scales.slots + kernel.right_scales.slots > 0) {
+    if constexpr (kernel.pingpong && kernel.scale_ring.place_bytes > 0) {
       ptx::fence_shared_for_tma();
       ptx::sync_warp();
     }

@@ -63,7 +63,7 @@ class Tickets {
   static constexpr bool of_rows = kernel.dealing.ragged == Ragged::rows;
 
   static __forceinline__ uint32 barrier(uint32 slot) {
-    return barrier_at<kernel>(2 * kernel.stages + 2 + slot);
+    return barrier_at<kernel>(first_ticket_barrier(kernel.stages) + slot);
   }
   static __forceinline__ uint32 address(uint32 slot) {
     return ptx::shared_base() + kernel.tickets_offset_bytes + slot * unit_bytes;
