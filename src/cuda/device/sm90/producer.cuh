@@ -138,7 +138,7 @@ __forceinline__ void produce(const Params& params, Ring<kernel>& ring) {
       ring.wait_until_empty();
       ptx::arrive_expecting(ring.full(), bytes);
       // Ahead of the loop, ptxas would move it above the tile's arithmetic. Later tiles pass it at once.
-      if (step == work.first_step) ptx::wait_for_previous_kernel();
+      if (kernel.dealing.ragged == Ragged::none && step == work.first_step) ptx::wait_for_previous_kernel();
       load_planes<kernel>(params, work, origin, step, ring);
     }
   }
