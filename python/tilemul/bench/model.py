@@ -60,9 +60,8 @@ def _await_device() -> None:
 def _decoder(model: Any, rerouted: list[str], as_graph: bool) -> _Contender:
     cache = transformers.StaticCache(model.config, _CACHE_TOKENS)
     token = torch.ones(1, 1, dtype=torch.long, device=model.device)
-    eager = _Contender(
-        torch.no_grad()(lambda: model(token, past_key_values=cache).logits), cache.reset, rerouted
-    )
+    # The cache goes by position: its keyword differs between releases, and an unknown one is ignored.
+    eager = _Contender(torch.no_grad()(lambda: model(token, None, None, cache).logits), cache.reset, rerouted)
     if not as_graph:
         return eager
     eager.run(2)  # Allocates the cache, and compiles.
