@@ -190,3 +190,13 @@ def test_a_list_with_remarks_and_accents_is_explained_on_an_ascii_terminal(tmp_p
     assert result.stderr == f"tilemul: warning: {path}, line 1: these columns are not read: remarks\n"
     assert result.stdout.splitlines()[0] == r"t\xeate 4x8x16"
     assert result.returncode == 0
+
+
+def test_another_packages_warning_keeps_its_own_name():
+    printed = run_python("""
+        import warnings
+        from tilemul.cli import main
+        main()
+        print(warnings.formatwarning("it is old", FutureWarning, "/elsewhere/other.py", 7))
+    """)
+    assert printed == "/elsewhere/other.py:7: FutureWarning: it is old"

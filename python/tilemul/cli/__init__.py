@@ -6,6 +6,7 @@ None may import NumPy when it is loaded, since `bench` first puts the environmen
 import io
 import sys
 import warnings
+from pathlib import Path
 
 import typer
 
@@ -19,18 +20,22 @@ from tilemul.cli.tune import tune
 from tilemul.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_with_source = warnings.formatwarning
 
 
-def _without_source(
+def _format_warning(
     message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
 ) -> str:
-    return f"tilemul: warning: {message}\n"
+    """Ours speak of the user's input, so their source is noise. Another package's says whose it is."""
+    if Path(filename).is_relative_to(Path(__file__).parent.parent):
+        return f"tilemul: warning: {message}\n"
+    return _with_source(message, category, filename, lineno, line)
 
 
 @app.callback()
 def main() -> None:
     """Matrix multiplies for neural networks."""
-    warnings.formatwarning = _without_source
+    warnings.formatwarning = _format_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A list's names may not fit the locale.
 
