@@ -4,6 +4,7 @@ import gc
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -170,6 +171,30 @@ def test_groups_are_written_whole_beside_a_kernel_that_holds_the_sms(torch):
         tm.grouped_linear(x, w, offsets, out=out)
     await_streams(hog_stream, torch.cuda.current_stream())
     assert all(torch.equal(out, expected) for out in results)
+
+
+@pytest.mark.parametrize("kernel", ["sm90_cooperative_128x128x64", "sm90_cooperative_128x256x64_cluster2x1"])
+def test_graphs_on_eight_streams_claim_only_their_own_tiles(torch, kernel):
+    """These kernels share out their tiles through a counter, which each replay must find at zero."""
+    tokens, groups = 8192, 8
+    x, w = whole_numbers(torch, tokens, 256), whole_numbers(torch, groups, 2048, 256)
+    products = torch.stack([exact(x, expert) for expert in w])
+    rows = torch.arange(tokens, dtype=torch.int32, device="cuda")
+    offsets = torch.full((8, groups), tokens, dtype=torch.int32, device="cuda")
+    graphs = [capture(torch, partial(tm.grouped_linear, x, w, ends, kernel=kernel)) for ends in offsets]
+    streams = [torch.cuda.Stream() for _ in graphs]
+    for _ in range(50):
+        offsets[:, :-1] = torch.randint(tokens + 1, (8, groups - 1), device="cuda").sort().values
+        for _, y in graphs:
+            y.fill_(torch.nan)
+        torch.cuda._sleep(SPIN_CYCLES // 20)  # So that all are queued before any starts.
+        for stream, (graph, _) in zip(streams, graphs, strict=True):
+            stream.wait_stream(torch.cuda.default_stream())
+            with torch.cuda.stream(stream):
+                graph.replay()
+        await_streams(*streams)
+        for ends, (_, y) in zip(offsets, graphs, strict=True):
+            assert torch.equal(y, products[torch.searchsorted(ends, rows, right=True), rows])
 
 
 def test_a_layer_runs_in_two_green_contexts_at_once(torch, product):
