@@ -1,5 +1,6 @@
 // The tuner: its check on the real CPU kernels, and its decisions on a "GPU" whose times are scripted.
 #include <fstream>
+#include <limits>
 
 #include "fake_backend.hpp"
 #include "runtime/tuning/table.hpp"
@@ -74,15 +75,16 @@ TEST_F(Tuner, AgreesWithTheCpuOnEveryKindOfProblem) {
 
 struct Script {
   std::map<std::string, double, std::less<>> seconds = {
-      {"first", 10}, {"second", 8},       {"split", 5},       {"lazy", 1},
-      {"last", 2},   {"second_band2", 7}, {"second_band4", 6}};
+      {"first", 10}, {"second", 8},       {"split", 5},        {"lazy", 1},
+      {"last", 2},   {"second_band2", 7}, {"second_band4", 6}, {"once", 1}};
   std::vector<std::string> ranked = {"first", "second", "split", "lazy", "broken"};
   double clock = 0;
   int timings = 0;
   bool is_capturing = false;
 };
 
-// Its kernels are the CPU's, but "lazy" leaves out the last row and "broken" does not compile.
+// Its kernels are the CPU's, but "lazy" leaves out the last row, "once" does nothing when it is run again,
+// and "broken" does not compile.
 class ScriptedBackend : public FakeBackend {
  public:
   ScriptedBackend(Record& record, Script& script) : FakeBackend(record), script_(script) {}
@@ -110,7 +112,9 @@ class ScriptedBackend : public FakeBackend {
     Problem problem = request.problem;
     problem.device = Device::cpu();
     if (kernel == "lazy") --problem.m;
-    return std::make_unique<Kernel>(Plan(problem), script_.seconds.find(kernel)->second, script_.clock);
+    auto built = std::make_unique<Kernel>(Plan(problem), script_.seconds.find(kernel)->second, script_.clock);
+    if (kernel == "once") built->runs_left = 1;
+    return built;
   }
 
   void* allocate(Device /*device*/, std::size_t bytes, Stream /*stream*/) override {
@@ -134,13 +138,14 @@ class ScriptedBackend : public FakeBackend {
 
     [[nodiscard]] std::size_t workspace_bytes() const override { return 0; }
     void run(const Arguments& arguments, void* /*workspace*/, Stream /*stream*/) const override {
-      plan.run_with_scratch(arguments);
+      if (runs_left-- > 0) plan.run_with_scratch(arguments);
       clock += seconds;
     }
 
     Plan plan;
     double seconds;
     double& clock;
+    mutable int runs_left = std::numeric_limits<int>::max();
   };
 
   Script& script_;
@@ -178,6 +183,14 @@ TEST_F(Scripted, TakesTheFastestOfTheBestRankedThatAreRight) {
   EXPECT_EQ(explain(call.a, call.b, call.out).candidates.front().kernel, "split");
   config::set("tune_candidates", 0);
   EXPECT_EQ(tune(problem()).chosen.kernel, "last");
+}
+
+TEST_F(Scripted, RejectsAKernelThatIsRightOnlyTheFirstTime) {
+  script_.ranked = {"first", "once"};
+  const Tuning tuning = tune(problem());
+  EXPECT_EQ(tuning.chosen.kernel, "first");
+  ASSERT_EQ(tuning.rejected.size(), 1U);
+  EXPECT_TRUE(mentions(tuning.rejected[0].reason, {"it gave nan in row 0"}));
 }
 
 TEST_F(Scripted, AChoiceServesItsBucketAndItsMode) {

@@ -110,11 +110,16 @@ class Race {
   }
 
  private:
+  // The second run meets what the first left in the workspace, as the timed runs will. A kernel that skipped
+  // work because of it would win.
   std::string mistake_of(const Executable& executable) {
-    trial_.spoil_out();
     const Scratch workspace(backend_, device_, executable.workspace_bytes(), {});
-    executable.run(trial_.arguments(0), workspace.data(), {});
-    return check_.find_mistake();
+    for (int run = 0; run < 2; ++run) {
+      trial_.spoil_out();
+      executable.run(trial_.arguments(0), workspace.data(), {});
+      if (std::string mistake = check_.find_mistake(); !mistake.empty()) return mistake;
+    }
+    return {};
   }
 
   // Enough to hide the cost of starting a round, and, unless that takes long, to go round the copies evenly.
