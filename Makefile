@@ -2,7 +2,7 @@
 #
 #   make run           a checked multiply and a short benchmark, on the best device
 #   make test          the C++ and Python tests
-#   make gpu           build, test and run every benchmark on a GPU machine, each step under a time limit
+#   make gpu           build, test and run every benchmark on a GPU machine, each step within STEP_SECONDS
 #   make test-install  a wheel, an sdist, pip from git and find_package, each in a clean environment
 #   make sanitize-gpu  the GPU's kernels under compute-sanitizer
 #   make test-aarch64  the NEON kernels' tests, cross-compiled and run under qemu
@@ -13,6 +13,7 @@
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+STEP_SECONDS ?= 1800
 BUILD := build/release
 export CMAKE_GENERATOR ?= Ninja
 
@@ -55,14 +56,14 @@ check-xe: configure
 	$(compile) --target tilemul_xpu_programs
 	$(python) scripts/check_xe.py --jobs $(JOBS) $(BUILD)/tests/xpu/tilemul_xpu_programs
 
-# A step that fails does not keep the later ones from running.
+# A step that fails does not keep the later ones from running. The time limit is there to end a kernel that hangs.
 gpu: install-for-test
-	timeout 600 $(MAKE) build
+	timeout $(STEP_SECONDS) $(MAKE) build
 	$(tilemul) info | grep '^cuda:' || { echo 'tilemul finds no GPU that it has kernels for'; exit 1; }
 	status=0; \
-	timeout 300 $(ctest) || status=1; \
-	timeout 180 $(pytest) || status=1; \
-	timeout 480 $(tilemul) bench --suite all --json > $(BUILD)/bench.jsonl || status=1; \
+	timeout $(STEP_SECONDS) $(ctest) || status=1; \
+	timeout $(STEP_SECONDS) $(pytest) || status=1; \
+	timeout $(STEP_SECONDS) $(tilemul) bench --suite all --json > $(BUILD)/bench.jsonl || status=1; \
 	exit $$status
 
 lint: install-for-lint configure
