@@ -42,9 +42,12 @@ class CudaBackend final : public Backend {
 
   Ranking rank(const Request& request, Search search) override {
     const Hardware& gpu = hardware(request.problem.device.index);
-    const auto reason = refusal_of(request, gpu);
-    Ranking ranking =
-        reason ? Ranking{{}, {{"sm*", *reason}}} : rank(make_task(request, gpu), search, request.settings);
+    Ranking ranking;
+    if (const auto reason = refusal_of(request, gpu)) {
+      ranking = {{}, {{"sm*", *reason}}};
+    } else {
+      ranking = rank(make_task(request, gpu), search, request.settings);
+    }
     cublaslt::offer(*cublaslt_, request, gpu, search, ranking);
     return ranking;
   }
