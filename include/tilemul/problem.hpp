@@ -8,7 +8,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "tilemul/groups.hpp"
 #include "tilemul/operand.hpp"
@@ -26,8 +28,8 @@ struct Layout {
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 0;
   std::array<std::int64_t, max_batch_axes> batch_strides{};
-  // Under a gated activation, for b, c and bias: the strides above walk the gate columns, and each one's up
-  // column lies this many elements further on. That covers both gate layouts.
+  // For an array whose columns are paired, as b's are under a gated activation: the strides above walk the
+  // gate columns, and each one's up column lies this many elements further on. That covers both layouts.
   std::int64_t up_offset = 0;
 
   bool operator==(const Layout&) const = default;
@@ -94,11 +96,32 @@ struct Grouping {
   bool operator==(const Grouping&) const = default;
 };
 
+// One input or output of an epilogue program. It has m rows and n columns, but for these:
+//   an index or a row's reduction has one column, and a column's reduction has one row;
+//   scales have a row and a column for each block, and are never paired.
+// Along a ragged axis, an input or a reduction of that axis may have a batch stride, for the groups.
+struct EpilogueArray {
+  int slot = 0;
+  std::optional<Layout> layout{};  // Unset for a number.
+  std::int64_t table_rows = 0;
+  std::int64_t table_columns = 0;  // Column j of n reads the table's column j % table_columns.
+
+  bool operator==(const EpilogueArray&) const = default;
+};
+
+struct EpilogueLayouts {
+  std::shared_ptr<const EpilogueProgram> program;
+  std::vector<EpilogueArray> inputs{};   // One for each of the program's.
+  std::vector<EpilogueArray> outputs{};  // The first is `out`.
+
+  bool operator==(const EpilogueLayouts& other) const;
+};
+
 // out[m, n] = epilogue(a[m, k] @ b[k, n]) for each batch. Holds no pointers.
 struct Problem {
   Device device;
   std::int64_t m = 0;
-  std::int64_t n = 0;  // Columns of out. Under a gated activation b has twice as many.
+  std::int64_t n = 0;  // The columns of b, or its pairs of columns if is_paired().
   std::int64_t k = 0;
   // Outermost first, after axes have been merged with each other, and into m, wherever the strides allow.
   // Entries from batch_axes on are 1.
@@ -116,6 +139,10 @@ struct Problem {
   Encoding a_encoding;
   Encoding b_encoding;
   std::optional<Grouping> grouping;
+  std::optional<EpilogueLayouts> epilogue;
+
+  // Whether a gated activation, or an epilogue program, splits the product's columns.
+  [[nodiscard]] bool is_paired() const;
 
   // The column of b behind a column of out. `half` is 1 for the up column of a gated activation, else 0.
   [[nodiscard]] std::int64_t column_of_b(std::int64_t column, int half) const {
@@ -161,6 +188,8 @@ struct Arguments {
   const void* offsets = nullptr;  // Or the counts.
   const void* rows = nullptr;
   const void* row_weights = nullptr;
+  std::vector<ScalarArgument> epilogue{};  // The program's arguments, in order.
+  std::vector<void*> results{};            // As in Options.
 };
 
 struct Description {
@@ -182,6 +211,11 @@ struct Description {
 [[nodiscard]] Axes result_shape(const Axes& a, const Axes& b, Activation activation = Activation::none);
 [[nodiscard]] Axes result_shape(const Axes& a, const Axes& b, const Groups& groups,
                                 Activation activation = Activation::none);
+
+// The same for `out` and then each of Options::results.
+[[nodiscard]] std::vector<Axes> result_shapes(const Axes& a, const Axes& b, const Epilogue& epilogue);
+[[nodiscard]] std::vector<Axes> result_shapes(const Axes& a, const Axes& b, const Groups& groups,
+                                              const Epilogue& epilogue);
 
 // The usual dtype of `out`: the dense operand's; int32 for plain int8; bfloat16 for FP8, and for int8 with
 // scales.

@@ -6,6 +6,7 @@
 #include "tilemul/convert.hpp"
 #include "tilemul/device.hpp"
 #include "tilemul/dtype.hpp"
+#include "tilemul/epilogue.hpp"
 #include "tilemul/error.hpp"
 #include "tilemul/groups.hpp"
 #include "tilemul/matmul.hpp"

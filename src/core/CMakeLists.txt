@@ -3,6 +3,7 @@ target_sources(tilemul PRIVATE
   backend.cpp
   check_arguments.cpp
   check_encoding.cpp
+  check_epilogue.cpp
   check_grouping.cpp
   check_problem.cpp
   check_types.cpp
@@ -11,8 +12,10 @@ target_sources(tilemul PRIVATE
   config/table.cpp
   config/values.cpp
   describe.cpp
+  describe_epilogue.cpp
   describe_operand.cpp
   describe_view.cpp
+  epilogue_program.cpp
   footprint.cpp
   fork_safe_mutex.cpp
   merge.cpp

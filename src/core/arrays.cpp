@@ -3,10 +3,21 @@
 
 #include <new>
 
+#include "core/epilogue_program.hpp"
 #include "core/group_axes.hpp"
 #include "core/storage.hpp"
+#include "core/text.hpp"
 
 namespace tilemul {
+
+const char* output_name(std::size_t output) {
+  static const auto* const names = [] {
+    auto* const all = new std::vector<std::string>{"out"};
+    while (all->size() < 2 * Epilogue::max_results) all->push_back(concat("results[", all->size() - 1, ']'));
+    return all;
+  }();
+  return names->at(output).c_str();
+}
 
 // An operand that is not dense, with its extents in the product. Gating has not halved b's.
 struct ProblemArrays::Side {
@@ -35,6 +46,8 @@ ProblemArray& ProblemArrays::add(const ArrayName& name, const Layout& layout, st
   array.alignment_bytes = layout.alignment_bytes;
   array.is_batched = is_batched;
   array.is_gated = false;
+  array.is_written = slot == slot_out || slot >= slot_results;
+  array.may_be_in_place = false;
   array.has_elements = rows > 0 && columns > 0 && (has_batches_ || !is_batched);
   array.run = ProblemArray::Run::none;
   Footprint& footprint = *new (&array.footprint) Footprint(nullptr, size_bytes(layout.dtype));
@@ -95,12 +108,47 @@ void ProblemArrays::add_groups() {
   }
 }
 
+void ProblemArrays::add_epilogue() {
+  using Kind = EpilogueProgram::Input::Kind;
+  const Problem& problem = problem_;
+  const auto& [program, inputs, outputs] = *problem.epilogue;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].layout) continue;
+    const EpilogueProgram::Input& input = program->inputs[i];
+    const bool is_table = input.kind == Kind::table;
+    const std::int64_t columns = is_table                    ? inputs[i].table_columns
+                                 : input.kind == Kind::index ? 1
+                                                             : problem.n;
+    ProblemArray& array =
+        add(program->names[input.argument].c_str(), *inputs[i].layout,
+            is_table ? inputs[i].table_rows : problem.m, columns, inputs[i].slot, !is_table);
+    array.is_gated = input.pairing.has_value();
+    array.may_be_in_place = input.kind == Kind::values;
+  }
+  for (const EpilogueProgram::Result& result : program->results) {
+    const ResultForm& form = result.form;
+    const bool is_batched = has_batch_axes(problem, form);
+    const auto add_output = [&](std::size_t output, std::int64_t rows,
+                                std::int64_t columns) -> ProblemArray& {
+      return add(output_name(output), output == 0 ? problem.out : *outputs[output].layout, rows, columns,
+                 outputs[output].slot, is_batched);
+    };
+    ProblemArray& array =
+        add_output(result.output, form.axis == -2 ? 1 : problem.m, form.axis == -1 ? 1 : problem.n);
+    array.is_gated = result.pairing && form.axis != -1;
+    array.may_be_in_place = form.kind == ResultForm::Kind::matrix;
+    if (form.kind != ResultForm::Kind::quantized) continue;
+    add_output(result.output + 1, block_count(problem.m, form.block.rows),
+               block_count(problem.n * (result.pairing ? 2 : 1), form.block.columns));
+  }
+}
+
 // NOLINTNEXTLINE(*-member-init): only the first count_ arrays are ever read.
 ProblemArrays::ProblemArrays(const Problem& problem)
     : problem_(problem), has_batches_(problem.batch_count() > 0) {
   const auto& grouping = problem.grouping;
   const BatchedArrays batched = batched_arrays(problem);
-  const bool gated = is_gated(problem.activation);
+  const bool gated = problem.is_paired();
   const bool ragged_k = grouping && grouping->form == Grouping::Form::ragged_k;
   const std::int64_t k = problem.k;
 
@@ -123,7 +171,11 @@ ProblemArrays::ProblemArrays(const Problem& problem)
                  ragged_k ? grouping->scale_blocks[1] : block_count(k, encoding.block.rows),
                  block_count(columns, encoding.block.columns)});
   }
-  if (problem.c) add("c", *problem.c, problem.m, problem.n, slot_c, batched.out).is_gated = gated;
+  if (problem.c) {
+    ProblemArray& c = add("c", *problem.c, problem.m, problem.n, slot_c, batched.out);
+    c.is_gated = gated;
+    c.may_be_in_place = !gated;
+  }
   if (problem.bias) {
     add("bias", *problem.bias, problem.m, problem.n, slot_bias, true).is_gated = gated;
   }
@@ -134,7 +186,11 @@ ProblemArrays::ProblemArrays(const Problem& problem)
     add_vector("out_scale", {problem.out_scale.dtype}, 1, slot_out_scale);
   }
   if (grouping) add_groups();
-  add("out", problem.out, problem.m, problem.n, slot_out, batched.out);
+  if (problem.epilogue) {
+    add_epilogue();
+  } else {
+    add("out", problem.out, problem.m, problem.n, slot_out, batched.out).may_be_in_place = true;
+  }
 }
 
 std::vector<ProblemArray> ProblemArrays::without_layouts() const {

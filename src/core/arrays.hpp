@@ -23,6 +23,9 @@ struct ArrayName {
   const char* part;  // Null for the subject itself.
 };
 
+// "out", and then "results[0]" and so on.
+[[nodiscard]] const char* output_name(std::size_t output);
+
 struct ProblemArray {
   // The axis along which a compact format wants contiguous, aligned runs.
   enum class Run : std::uint8_t { none, along_rows, along_columns };
@@ -36,11 +39,15 @@ struct ProblemArray {
   bool is_batched;  // False only for the arrays of a grouped multiply that have no group axis.
   bool is_gated;    // Whether it may have an up_offset.
   bool has_elements;
+  bool is_written;
+  // An input and an output that both have this may be one array, if their layouts are equal.
+  bool may_be_in_place;
   Run run;
   Footprint footprint;  // At address 0. It means something only if there are elements.
 };
 
-// Of the problem's arrays those that it has, with `out` last. Allocates nothing. The problem must outlive it.
+// Of the problem's arrays those that it has, with the written ones last. Allocates nothing. The problem must
+// outlive it.
 class ProblemArrays {
  public:
   explicit ProblemArrays(const Problem& problem);
@@ -53,8 +60,6 @@ class ProblemArrays {
 
   // For check_arguments(), which needs no Layout. It takes a fraction of this list's memory.
   [[nodiscard]] std::vector<ProblemArray> without_layouts() const;
-
-  [[nodiscard]] const ProblemArray& out() const { return arrays_[count_ - 1]; }
 
  private:
   struct Side;
@@ -70,9 +75,10 @@ class ProblemArrays {
   void add_vector(ArrayName name, IndexLayout index, std::int64_t extent, int slot);
   void add_encoded(const Side& side);
   void add_groups();
+  void add_epilogue();
 
   static constexpr std::size_t max_vectors = 6;  // Two orders, offsets, rows, alpha and out_scale.
-  static constexpr std::size_t max_arrays = 14 + max_vectors;
+  static constexpr std::size_t max_arrays = 14 + max_vectors + (slot_count - slot_arguments);
 
   const Problem& problem_;
   bool has_batches_;

@@ -1,7 +1,9 @@
 // Whether one run's pointers and scalars fit a Problem.
+#include <algorithm>
 #include <cmath>
 
 #include "core/checks.hpp"
+#include "core/epilogue_program.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 
@@ -88,6 +90,19 @@ void check_beta(const Problem& problem, Slots slots) {
   check_factor(problem, "beta", slots.number(slot_beta_number));
 }
 
+const Layout& layout_in(const Problem& problem, int slot) {
+  if (!problem.epilogue) return slot == slot_c ? *problem.c : problem.out;
+  const auto& arrays =
+      slot == slot_out || slot >= slot_results ? problem.epilogue->outputs : problem.epilogue->inputs;
+  return *std::ranges::find(arrays, slot, &EpilogueArray::slot)->layout;
+}
+
+// Each element of the input is then read by whoever is about to write it.
+bool is_in_place(const Problem& problem, const ProblemArray& out, const ProblemArray& input) {
+  return out.may_be_in_place && input.may_be_in_place && !input.is_written &&
+         layout_in(problem, out.slot) == layout_in(problem, input.slot);
+}
+
 }  // namespace
 
 void check_apart(ArrayName result, const Footprint& footprint, ArrayName subject, const Footprint& other,
@@ -105,22 +120,44 @@ void check_arguments(const Problem& problem, std::span<const ProblemArray> array
                slots.number(slot_out_scale_number));
   check_nothing_is_ignored(problem, slots);
   check_beta(problem, slots);
-  if (has_empty_result(problem) && !problem.grouping) return;
+  if (!touches_memory(problem)) return;
 
   for (const ProblemArray& array : arrays) {
     if (array.has_elements) check_pointer(array.name, slots[array.slot], array.alignment_bytes);
   }
-  if (!arrays.back().has_elements) return;
-  const Footprint& out = arrays.back().footprint;
-  // Each element of c is then read by whoever is about to write it.
-  const bool in_place =
-      slots[slot_c] == slots[slot_out] && problem.c == problem.out && !is_gated(problem.activation);
-  for (const ProblemArray& input : arrays.first(arrays.size() - 1)) {
-    if (!input.has_elements || (in_place && input.slot == slot_c)) continue;
-    const void* const data = slots[input.slot];
-    if (lie_apart(out, slots[slot_out], input.footprint, data)) continue;
-    check_apart("out", out.at(slots[slot_out]), input.name, input.footprint.at(data),
-                " (only c may be out itself, with the same dtype, shape and strides)");
+  for (std::size_t i = arrays.size(); i-- > 0 && arrays[i].is_written;) {
+    const ProblemArray& out = arrays[i];
+    for (const ProblemArray& other : arrays.first(out.has_elements ? i : 0)) {
+      const void* const data = slots[other.slot];
+      if (!other.has_elements || lie_apart(out.footprint, slots[out.slot], other.footprint, data)) continue;
+      if (data == slots[out.slot] && is_in_place(problem, out, other)) continue;
+      check_apart(
+          out.name, out.footprint.at(slots[out.slot]), other.name, other.footprint.at(data),
+          problem.epilogue
+              ? " (only an epilogue's argument may be its result, with the same dtype, shape and strides)"
+              : " (only c may be out itself, with the same dtype, shape and strides)");
+    }
+  }
+}
+
+void check_epilogue_arguments(const Problem& problem, const Arguments& arguments) {
+  const EpilogueProgram* const program = problem.epilogue ? problem.epilogue->program.get() : nullptr;
+  const std::size_t planned = program != nullptr ? program->names.size() : 0;
+  const std::size_t results = program != nullptr ? program->output_count() - 1 : 0;
+  if (arguments.epilogue.size() != planned || arguments.results.size() != results) {
+    fail(ErrorCode::invalid_argument, "epilogue and results have ", arguments.epilogue.size(), " and ",
+         arguments.results.size(), " entries, but the plan was made for ", planned, " and ", results);
+  }
+  if (program == nullptr) return;
+  for (const ProblemArray& array : ProblemArrays(problem)) {
+    if (array.slot < slot_arguments || array.is_written || !array.has_elements) continue;
+    check_pointer(array.name, arguments.epilogue[array.slot - slot_arguments].array, array.alignment_bytes);
+  }
+  for (std::size_t i = 0; i < program->inputs.size(); ++i) {
+    const std::size_t argument = program->inputs[i].argument;
+    if (problem.epilogue->inputs[i].layout || arguments.epilogue[argument].array == nullptr) continue;
+    fail(ErrorCode::invalid_argument, program->names[argument],
+         " is an array, but the plan was made for a number; make a plan for this form of it");
   }
 }
 

@@ -51,7 +51,7 @@ void check_grouping(const Problem& problem) {
   const BatchedArrays batched = batched_arrays(grouping.form);
   check_storage("a", problem.a_encoding, batched.a);
   check_storage("b", problem.b_encoding, batched.b);
-  require_well_formed(grouping.form != Form::ragged_n || !is_gated(problem.activation), "a ragged N",
+  require_well_formed(grouping.form != Form::ragged_n || !problem.is_paired(), "a ragged N",
                       "cannot be gated");
   if (grouping.rows) check_rows(problem);
   if (grouping.row_weights) check_row_weights(problem);

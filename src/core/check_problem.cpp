@@ -125,7 +125,7 @@ void check_addresses(const Problem& problem, const ProblemArray& array) {
   check_span(array.name, array.footprint);
   check_count(problem, array);
   if (array.run != ProblemArray::Run::none) check_runs(array);
-  if (array.layout == &problem.out) check_distinct(array.name, array.footprint);
+  if (array.is_written) check_distinct(array.name, array.footprint);
 }
 
 void check_structure(const Problem& problem) {
@@ -147,8 +147,7 @@ void check_structure(const Problem& problem) {
 }
 
 void check_arrays(const Problem& problem, const ProblemArrays& arrays) {
-  // Indices are read even where there is nothing to compute.
-  const bool reads_memory = problem.grouping || !has_empty_result(problem);
+  const bool reads_memory = touches_memory(problem);
   for (const ProblemArray& array : arrays) {
     check_layout(problem, array);
     if (array.has_elements && reads_memory) check_addresses(problem, array);

@@ -123,6 +123,8 @@ void check_types(const Problem& problem) {
   const auto require_with_inputs = [&](const char* subject, DType dtype, DTypeSet allowed) {
     require(subject, dtype, allowed, a.has_scale || b.has_scale ? "scales and inputs" : "inputs", rule.input);
   };
+  if (problem.epilogue)
+    return check_epilogue(problem, rule.input == DType::float64 ? rule.out : floats | float8s);
   require_with_inputs("out", problem.out.dtype, rule.out);
   if (is_integer(problem.out.dtype)) {
     check_integer_epilogue(problem);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/arrays.hpp"
+#include "core/dtype_set.hpp"
 #include "tilemul/problem.hpp"
 
 namespace tilemul {
@@ -17,10 +18,14 @@ void check_arrays(const Problem& problem, const ProblemArrays& arrays);
 // For a problem that has passed: pointers, scalars, and what `out` may share memory with.
 void check_arguments(const Problem& problem, std::span<const ProblemArray> arrays, Slots slots);
 
+// What the slots cannot show: how many arguments an epilogue program has, and which are numbers.
+void check_epilogue_arguments(const Problem& problem, const Arguments& arguments);
+
 // The parts of check_problem().
 void check_device(Device device);
 void check_types(const Problem& problem);  // Which operands go together, and with which epilogue.
 void check_grouping(const Problem& problem);
+void check_epilogue(const Problem& problem, const DTypeSet& storable);
 void check_addresses(const Problem& problem, const ProblemArray& array);
 void check_span(ArrayName subject, const Footprint& footprint);
 

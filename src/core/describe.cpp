@@ -1,7 +1,9 @@
-// From views to a Problem. This runs on every call, so it allocates and formats nothing unless it fails.
+// From views to a Problem. This runs on every call, so it formats nothing unless it fails, and allocates
+// only for an epilogue program.
 #include <algorithm>
 
 #include "core/checks.hpp"
+#include "core/describe_epilogue.hpp"
 #include "core/describe_operand.hpp"
 #include "core/shapes.hpp"
 
@@ -9,10 +11,6 @@ namespace tilemul {
 namespace {
 
 using Form = Grouping::Form;
-
-AxisRoles roles_of(const ProductShape& shape) {
-  return {shape.batch.size(), shape.has_rows, shape.has_columns};
-}
 
 const void* describe_addend(const char* subject, const View& view, const ProductShape& shape, Home home,
                             Layout& layout) {
@@ -51,20 +49,9 @@ ScalarArgument describe_scalar(const char* subject, const Scalar& scalar, Home h
   return {.array = checked_data(subject, view, home)};
 }
 
-// Turns strides over all of a @ b's columns into strides over the gates.
-void pair_columns(Layout& layout, std::int64_t pairs, GateLayout gate_layout) {
-  // A product that overflows stands in as the largest stride, which check_problem() refuses.
-  const auto times = [stride = layout.column_stride](std::int64_t count) {
-    std::int64_t product = 0;
-    return __builtin_mul_overflow(stride, count, &product) ? INT64_MAX : product;
-  };
-  const bool halves = gate_layout == GateLayout::halves;
-  layout.up_offset = times(halves ? pairs : 1);
-  layout.column_stride = pairs > 1 ? times(halves ? 1 : 2) : 0;
-}
-
-void describe_gating(Problem& problem, GateLayout gate_layout) {
-  if (is_gated(problem.activation)) {
+void describe_gating(Problem& problem) {
+  const GateLayout gate_layout = problem.gate_layout;
+  if (problem.is_paired()) {
     problem.n /= 2;
     if (problem.b_encoding.storage == Storage::plain) pair_columns(problem.b, problem.n, gate_layout);
     if (problem.c) pair_columns(*problem.c, problem.n, gate_layout);
@@ -86,13 +73,9 @@ void describe_operand(const Operand& operand, const OperandPlace& place, AxisRol
 }
 
 void describe_product(Description& description, const ProductShape& shape, const Operand& a, const Operand& b,
-                      const MutableView& out, Home home) {
+                      Home home) {
   Problem& problem = description.problem;
   Arguments& arguments = description.arguments;
-  if (const Axes expected = shape.axes(problem.activation); out.shape != expected) {
-    fail(ErrorCode::invalid_argument, "out has shape ", axes_text(out.shape),
-         ", but must have the result's, ", axes_text(expected));
-  }
   problem.m = shape.m;
   problem.n = shape.n;
   problem.k = shape.k;
@@ -103,7 +86,19 @@ void describe_product(Description& description, const ProductShape& shape, const
                    {problem.a, problem.a_encoding, arguments.a, arguments.a_encoding});
   describe_operand(b, {"b", home, batch_axes, false, k_groups}, {batch_axes, true, shape.has_columns},
                    {problem.b, problem.b_encoding, arguments.b, arguments.b_encoding});
-  arguments.out = describe_view("out", out, home, roles_of(shape), problem.out);
+}
+
+void describe_out(Description& description, const ProductShape& shape, const MutableView& out,
+                  const Options& options, Home home) {
+  if (options.epilogue) return describe_epilogue(description, shape, out, options, home);
+  if (!options.results.empty())
+    fail(ErrorCode::invalid_argument,
+         "results is given, but no epilogue that would store them; leave it out");
+  if (const Axes expected = shape.axes(options.activation); out.shape != expected) {
+    fail(ErrorCode::invalid_argument, "out has shape ", axes_text(out.shape),
+         ", but must have the result's, ", axes_text(expected));
+  }
+  description.arguments.out = describe_view("out", out, home, roles_of(shape), description.problem.out);
 }
 
 const void* describe_indices(const char* subject, const View& view, Home home, IndexLayout& index) {
@@ -175,8 +170,9 @@ Description describe_views(const Operand& a, const Operand& b, const Groups* gro
   problem.activation = options.activation;
   problem.gate_layout = options.gate_layout;
 
-  describe_product(description, shape, a, b, out, home);
+  describe_product(description, shape, a, b, home);
   if (groups != nullptr) describe_groups(description, shape, a, b, *groups, home);
+  describe_out(description, shape, out, options, home);
   if (options.c) arguments.c = describe_addend("c", *options.c, shape, home, problem.c.emplace());
   if (options.bias) {
     Layout& layout = problem.bias.emplace();
@@ -185,7 +181,7 @@ Description describe_views(const Operand& a, const Operand& b, const Groups* gro
   }
   arguments.alpha = describe_scalar("alpha", options.alpha, home, problem.alpha);
   arguments.out_scale = describe_scalar("out_scale", options.out_scale, home, problem.out_scale);
-  describe_gating(problem, options.gate_layout);
+  describe_gating(problem);
 
   const double beta = options.beta.value_or(options.c ? 1 : 0);
   if (beta != 0 && !options.c) {

@@ -22,6 +22,12 @@ struct BatchedArrays {
   return problem.grouping ? batched_arrays(problem.grouping->form) : BatchedArrays{};
 }
 
+// Of an epilogue's result. A reduction along a ragged axis has a line for each group.
+[[nodiscard]] inline bool has_batch_axes(const Problem& problem, const ResultForm& form) {
+  using enum Grouping::Form;
+  return batched_arrays(problem).out || form.axis == (problem.grouping->form == ragged_m ? -2 : -1);
+}
+
 // What offsets divide, or the most that a count may be.
 [[nodiscard]] inline std::int64_t ragged_extent(const Problem& problem) {
   const Grouping::Form form = problem.grouping->form;

@@ -4,12 +4,13 @@
 #include <functional>
 #include <utility>
 
+#include "core/epilogue_program.hpp"
 #include "core/problem.hpp"
 
 namespace tilemul {
 namespace {
 
-constexpr std::size_t max_arrays = 13;
+constexpr std::size_t max_arrays = 13 + Epilogue::max_arguments + 2 * Epilogue::max_results;
 
 struct Axis {
   std::int64_t extent = 1;
@@ -26,6 +27,11 @@ class Layouts {
     layouts_[count_++] = &problem.out;
     add(problem.c);
     add(problem.bias);
+    if (!problem.epilogue) return;
+    for (EpilogueArray& input : problem.epilogue->inputs) {
+      if (input.table_rows == 0) add(input.layout);
+    }
+    for (EpilogueArray& output : problem.epilogue->outputs) add(output.layout);
   }
 
   [[nodiscard]] std::size_t size() const { return count_; }
@@ -98,11 +104,21 @@ bool has_uniform_rows(const Encoding& encoding) {
          std::ranges::all_of(encoding.scale->batch_strides, std::logical_not());
 }
 
+// Whether the program treats each row alike, and by itself.
+bool has_independent_rows(const EpilogueProgram& program) {
+  return !program.uses(Operation::row) &&
+         std::ranges::none_of(program.results, [](const EpilogueProgram::Result& result) {
+           const ResultForm& form = result.form;
+           return form.axis == -2 || (form.kind == ResultForm::Kind::quantized && form.block.rows != 1);
+         });
+}
+
 }  // namespace
 
 void merge_batch_axes(Problem& problem) {
   if (problem.batch_axes == 0) return;
-  const bool rows_may_merge = has_uniform_rows(problem.a_encoding);
+  const bool rows_may_merge = has_uniform_rows(problem.a_encoding) &&
+                              (!problem.epilogue || has_independent_rows(*problem.epilogue->program));
   const Layouts layouts(problem);
   const auto count = static_cast<std::size_t>(problem.batch_axes);
 

@@ -18,6 +18,11 @@ inline constexpr int max_alignment_bytes = 16;
   return problem.m == 0 || problem.n == 0 || (problem.batch_count() == 0 && batched_arrays(problem).out);
 }
 
+// Even with an empty product, indices are read, and an epilogue's reductions of nothing are written.
+[[nodiscard]] inline bool touches_memory(const Problem& problem) {
+  return problem.grouping || problem.epilogue || !has_empty_result(problem);
+}
+
 // The two halves of describe(). The first checks only that the views agree, and gives a Problem that may
 // break every other rule. `groups` is null unless the call is a grouped one.
 [[nodiscard]] Description describe_views(const Operand& a, const Operand& b, const Groups* groups,

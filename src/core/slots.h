@@ -22,7 +22,9 @@ enum Slot {
   slot_alpha_number = array_slot_count,
   slot_beta_number,
   slot_out_scale_number,
-  slot_count,
+  slot_arguments,                      // Of an epilogue program. Each is an array or a number.
+  slot_results = slot_arguments + 16,  // What that stores after `out`.
+  slot_count = slot_results + 15,
 };
 
 #ifdef __cplusplus

@@ -20,9 +20,16 @@ union Value {
 
 using Values = std::array<Value, slot_count>;
 
+static_assert(slot_results - slot_arguments == Epilogue::max_arguments);
+static_assert(slot_count - slot_results + 1 == 2 * Epilogue::max_results);
+
+[[nodiscard]] constexpr int output_slot(std::size_t output) {
+  return output == 0 ? slot_out : slot_results + static_cast<int>(output) - 1;
+}
+
 // The one place where the public names of the arguments meet their slots.
 [[nodiscard]] inline Values values_of(const Arguments& given) {
-  Values values;  // NOLINT(cppcoreguidelines-pro-type-member-init): every slot is set.
+  Values values;  // NOLINT(cppcoreguidelines-pro-type-member-init): every slot in use is set.
   const auto set = [&values](int first, std::initializer_list<const void*> addresses) {
     for (const void* address : addresses) values[first++].address = address;
   };
@@ -35,6 +42,12 @@ using Values = std::array<Value, slot_count>;
   values[slot_alpha_number].number = given.alpha.number;
   values[slot_beta_number].number = given.beta;
   values[slot_out_scale_number].number = given.out_scale.number;
+  for (std::size_t i = 0; i < given.epilogue.size(); ++i) {
+    const auto [number, array] = given.epilogue[i];
+    values.at(slot_arguments + i) = array != nullptr ? Value{.address = array} : Value{.number = number};
+  }
+  for (std::size_t i = 0; i < given.results.size(); ++i)
+    values.at(slot_results + i).address = given.results[i];
   return values;
 }
 
@@ -43,7 +56,7 @@ struct Slots {
   const Value* values;
 
   [[nodiscard]] const void* operator[](int slot) const { return values[slot].address; }
-  [[nodiscard]] void* out() const { return const_cast<void*>(values[slot_out].address); }
+  [[nodiscard]] void* out(int slot = slot_out) const { return const_cast<void*>(values[slot].address); }
   [[nodiscard]] double number(int slot) const { return values[slot].number; }
   [[nodiscard]] Slots of_entry(std::size_t entry) const { return {values + entry * slot_count}; }
 

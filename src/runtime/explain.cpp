@@ -7,6 +7,7 @@
 #include "core/checks.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
+#include "epilogue/text.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/selection.hpp"
 #include "runtime/tuning/tuner.hpp"
@@ -44,6 +45,8 @@ Explanation runtime::explain(Backend& backend, const Request& request, std::stri
       problem += "; tuned";
     }
   }
+  if (const auto& epilogue = request.problem.epilogue)
+    problem += "\nepilogue:" + program_text(*epilogue->program, "\n  ");
   return {std::move(problem), std::move(ranking.candidates), std::move(ranking.refusals)};
 }
 

@@ -30,12 +30,12 @@ void check_independent(const Calls& calls) {
   std::vector<MemoryAccess> accesses;
   std::vector<std::pair<std::size_t, ArrayName>> owners;  // Each access's entry, and its name there.
   for (std::size_t entry = 0; entry < calls.size(); ++entry) {
-    if (has_empty_result(calls[entry].problem)) continue;
+    if (has_empty_result(calls[entry].problem) && !calls[entry].problem.epilogue) continue;
     const ProblemArrays arrays(calls[entry].problem);
     const Values values = values_of(calls[entry].arguments);
     for (const ProblemArray& array : arrays) {
       if (!array.has_elements) continue;
-      accesses.push_back({array.footprint.at(values.at(array.slot).address), &array == &arrays.out()});
+      accesses.push_back({array.footprint.at(values.at(array.slot).address), array.is_written});
       owners.emplace_back(entry, array.name);
     }
   }
@@ -86,7 +86,7 @@ class ListPlan {
     std::vector<Request> requests;
     for (std::size_t entry = 0; entry < calls.size(); ++entry) {
       const Description& call = calls[entry];
-      if (has_empty_result(call.problem) || !call.options.kernel.empty()) continue;
+      if (has_empty_result(call.problem) || call.problem.epilogue || !call.options.kernel.empty()) continue;
       requests.push_back(
           for_entry(entry, [&] { return runtime::make_request(call.problem, call.options, settings); }));
       together_.push_back(entry);

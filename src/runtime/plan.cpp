@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "core/checks.hpp"
+#include "core/epilogue_program.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "runtime/backends.hpp"
@@ -94,6 +95,7 @@ const std::string& Plan::kernel() const { return state_->kernel; }
 std::size_t Plan::workspace_bytes() const { return state_->steps.workspace_bytes(); }
 
 void Plan::run(const Arguments& arguments, Workspace workspace, Stream stream) const {
+  check_epilogue_arguments(problem(), arguments);
   const Values values = values_of(arguments);
   state_->check({values.data()}, stream);
   state_->check(workspace);
@@ -101,6 +103,7 @@ void Plan::run(const Arguments& arguments, Workspace workspace, Stream stream) c
 }
 
 void Plan::run_with_scratch(const Arguments& arguments, Stream stream) const {
+  check_epilogue_arguments(problem(), arguments);
   const Values values = values_of(arguments);
   state_->check({values.data()}, stream);
   runtime::run_with_scratch(*state_->backend, problem().device, state_->steps, {values.data()}, stream);
@@ -131,6 +134,8 @@ std::size_t hash(const Problem& problem) {
     mix(encoding->storage, encoding->format, encoding->block.rows, encoding->block.columns);
     if (encoding->scale) mix_layout(*encoding->scale);
   }
+  if (problem.epilogue && problem.epilogue->program)
+    mix(problem.epilogue->program->instructions.size(), problem.epilogue->inputs.size());
   if (problem.grouping) mix(problem.grouping->form, problem.grouping->source_rows);
   return state;
 }

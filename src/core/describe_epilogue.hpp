@@ -1,0 +1,23 @@
+// From the views of an epilogue program's arguments and results to its part of a Description.
+#pragma once
+
+#include "core/describe_view.hpp"
+#include "core/shapes.hpp"
+
+namespace tilemul {
+
+[[nodiscard]] inline AxisRoles roles_of(const ProductShape& shape) {
+  return {shape.batch.size(), shape.has_rows, shape.has_columns};
+}
+
+// Turns strides over all of an array's columns into strides over the first halves of its pairs.
+void pair_columns(Layout& layout, std::int64_t pairs, GateLayout gate_layout);
+
+// The shape of each array that the program stores, in order.
+[[nodiscard]] std::vector<Axes> output_shapes(const ProductShape& shape, const EpilogueProgram& program);
+
+// Also describes `out`, which is the first of those arrays.
+void describe_epilogue(Description& description, const ProductShape& shape, const MutableView& out,
+                       const Options& options, Home home);
+
+}  // namespace tilemul
