@@ -13,14 +13,15 @@ std::vector<Test> tests_for(const Target& target) {
     for (const auto subject : subjects) std::ranges::copy(subject(), std::back_inserter(tests));
   };
   // The small tier is made of GPU kernels' names and features.
-  if (target.device.kind != DeviceKind::cpu) add({small_tests, small_format_tests, small_sm80_tests});
+  if (target.device.kind != DeviceKind::cpu)
+    add({small_tests, small_format_tests, small_sm80_tests, small_program_tests});
   if (target.device.kind == DeviceKind::xpu && !target.denies_matrix_engine) add({xe_tests});
   if (target.device.kind == DeviceKind::cuda) add({fallback_tests});
   if (target.effort == Effort::small) return tests;
   add({shape_tests, extreme_tests, reproducibility_tests, kernel_tests, epilogue_tests});
   if (target.device.kind == DeviceKind::cuda) add({vendor_tests});
   // Bad indices come last, since on a GPU a fault fails every later test too.
-  add({scaled_tests, packed_tests, sparse_tests, list_tests, random_tests, grouped_tests});
+  add({scaled_tests, packed_tests, sparse_tests, list_tests, random_tests, program_tests, grouped_tests});
   return tests;
 }
 

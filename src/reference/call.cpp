@@ -67,10 +67,6 @@ Share share_of(const Call& call, std::int64_t group, std::int64_t first, std::in
   if (form == Form::ragged_m || form == Form::masked) {
     share.call.a = slice(share.call.a, -2, first, count);
     if (c) c = slice(*c, -2, first, count);
-    if (const std::optional<View>& weights = call.groups->row_weights) {
-      const View line = form == Form::masked ? without_first_axis(*weights, group) : *weights;
-      share.row_weights = as_column(slice(line, 0, first, count));
-    }
     share.first_row += first;
   } else if (form == Form::ragged_n) {
     share.call.b = slice(share.call.b, -1, first, count);

@@ -29,7 +29,6 @@ struct Call {
 // One group's product, and where it lies in the result seen as one matrix, with the groups' rows end to end.
 struct Share {
   Call call;
-  std::optional<View> row_weights{};  // [rows, 1].
   std::int64_t first_row = 0;
   std::int64_t first_column = 0;
 };

@@ -86,6 +86,16 @@ std::string text(const char* label, const Factor& factor) {
   return factor.value == 1 ? "" : concat(", ", label, " ", factor.value);
 }
 
+std::string text(const Program& program) {
+  std::string result = ", epilogue " + program.name;
+  for (const Argument& argument : program.arguments) {
+    result += argument.number ? concat(", argument ", *argument.number)
+                              : text(argument.is_out ? "argument in place" : "argument",
+                                     Addend{argument.extent, argument.dtype, argument.storage});
+  }
+  return concat(result, ", lines ", text(program.lines));
+}
+
 }  // namespace
 
 bool covers(Along along, int axis, int rank) {
@@ -109,7 +119,8 @@ DType Case::result_dtype() const {
     if (size_bytes(element_dtype(side)) > 1) return element_dtype(side);
   }
   const bool is_whole = element_dtype(Side::a) == DType::int8 && !a_format.scale && !b_format.scale;
-  return is_whole ? DType::int32 : DType::bfloat16;
+  if (!is_whole) return DType::bfloat16;
+  return program ? DType::float32 : DType::int32;
 }
 
 Axes Case::a_shape() const {
@@ -170,6 +181,7 @@ std::string to_string(const Case& spec) {
              to_string(spec.out_shape()), " ", text(spec.out), spec.groups ? text(*spec.groups) : "",
              text("bias", spec.bias), text("c", spec.c), text("alpha", spec.alpha),
              text("out_scale", spec.out_scale));
+  if (spec.program) result += text(*spec.program);
   if (spec.c_is_out) result += ", c is out";
   if (spec.beta) result += concat(", beta ", *spec.beta);
   if (spec.activation != Activation::none) result += concat(", ", name(spec.activation));

@@ -110,6 +110,32 @@ struct Partition {
   [[nodiscard]] std::vector<double> ends() const;  // What the array of offsets or counts holds.
 };
 
+// An argument of an epilogue program. An array is as wide as the program reads it, and an index has an entry
+// for each row.
+struct Argument {
+  Extent extent = Extent::row;
+  std::optional<DType> dtype{};  // Unset: the usual result's, but bfloat16 for FP8, and int32 for an index.
+  Storage storage{};
+  std::optional<double> number{};  // Set: no array at all.
+  std::int64_t table_columns = 0;  // Set: the table is this narrow.
+  std::vector<double> values{};    // Set: these in turn, whatever the fill.
+  bool is_out = false;             // It is the first result's own array.
+};
+
+struct Program {
+  std::string name;
+  Epilogue epilogue;
+  std::vector<Argument> arguments{};
+  Storage lines{.pitch = Pitch::dense};  // Of reductions and scales. Matrices lie as the case's `out` does.
+};
+
+// An array that a case stores.
+struct Output {
+  DType dtype;
+  Axes shape;
+  Storage storage;
+};
+
 struct Case {
   std::int64_t m = 1;
   std::int64_t n = 1;  // Columns of b. A gated activation halves it.
@@ -134,10 +160,11 @@ struct Case {
   Activation activation = Activation::none;
   GateLayout gate_layout = GateLayout::halves;
   Factor out_scale{};
+  std::optional<Program> program{};  // In place of the keywords.
   Reduction reduction = Reduction::deterministic;
   bool tf32 = false;
   bool fast_accum = false;
-  bool wild_indices = false;  // Some entries of `rows` and `order` are far out of range.
+  bool wild_indices = false;  // Some entries of `rows`, `order` and a table's index are far out of range.
   int max_sms = 0;            // On the CPU, the number of threads. 0 means all.
   std::string kernel{};
 
@@ -148,7 +175,9 @@ struct Case {
   [[nodiscard]] Axes a_shape() const;
   [[nodiscard]] Axes b_shape() const;
   [[nodiscard]] Axes product_shape() const;  // Of a @ b.
-  [[nodiscard]] Axes out_shape() const;
+  [[nodiscard]] Axes out_shape() const;      // Under the keywords.
+  [[nodiscard]] bool splits_product() const;
+  [[nodiscard]] std::vector<Output> outputs() const;  // `out`, and then Options::results.
 };
 
 // The options that are not arrays.

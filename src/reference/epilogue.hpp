@@ -1,29 +1,41 @@
-// The epilogue in fp64, carrying the error that docs/reference/numerics.md allows a back end at each step.
+// Runs an epilogue program on one element, or one pair of columns, at a time.
 #pragma once
 
-#include "tilemul/options.hpp"
+#include <array>
+#include <vector>
+
+#include "reference/arithmetic.hpp"
 
 namespace tilemul::reference {
 
-// A back end's own figure, before its one rounding to the output's dtype, lies within `error` of `value`.
-// NaN and infinite values must be matched exactly. An infinite error means that nothing is promised.
-struct Bounded {
-  double value = 0;
-  double error = 0;
+// What the program reads there. Each array has an entry for each half.
+struct Element {
+  std::array<Bounded, 2> accumulator{};
+  std::vector<std::array<double, 2>> inputs{};  // One for each of the program's.
+  std::int64_t row = 0;
+  std::int64_t column = 0;
+  std::int64_t column_count = 0;
 };
 
-struct FloatEpilogue {
-  double roundoff = 0;  // The relative error of one operation.
-  double alpha = 1;
-  double beta = 0;
-  double out_scale = 1;
-  Activation activation = Activation::none;
+class Interpreter {
+ public:
+  // `out_dtype` matters only if it is an integer and the program is the keywords'. Their result is then
+  // exact, and already clamped. The program must outlive this.
+  Interpreter(const EpilogueProgram& program, double roundoff, bool is_preset, DType out_dtype);
 
-  // alpha * sum + beta * c + bias, in any order, fused or not.
-  [[nodiscard]] Bounded combine(Bounded sum, double c, double bias) const;
+  // The value of each instruction, until the next call.
+  const std::vector<Bounded>& run(const Element& element);
 
-  // The activation, out_scale and the row's weight. Only a gated activation reads `up`.
-  [[nodiscard]] Bounded finish(Bounded x, Bounded up, double row_weight = 1) const;
+  [[nodiscard]] const Arithmetic& arithmetic() const { return arithmetic_; }
+
+ private:
+  void run_exactly(const Element& element);
+
+  const EpilogueProgram& program_;
+  Arithmetic arithmetic_;
+  std::optional<DType> integer_dtype_;
+  std::vector<Bounded> values_;
+  std::vector<std::int64_t> integers_;
 };
 
 }  // namespace tilemul::reference

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "reference/program.hpp"
+
 namespace tilemul::reference {
 namespace {
 
@@ -92,12 +94,20 @@ Operands::Operands(Case spec, Fill fill)
       bias_(make_addend(spec_, fill, Role::bias, spec_.bias)),
       c_(make_addend(spec_, fill, Role::c, spec_.c_is_out ? Addend{.extent = Extent::full} : spec_.c)),
       alpha_(make_factor(spec_.alpha)),
-      out_scale_(make_factor(spec_.out_scale)) {
+      out_scale_(make_factor(spec_.out_scale)),
+      arguments_(make_arguments(spec_, fill)) {
   if (!spec_.groups || spec_.has_form(Form::batched)) return;
   const Partition& groups = *spec_.groups;
   offsets_ = make_offsets(groups);
   if (groups.rows) rows_ = make_rows(spec_, fill);
   if (groups.row_weights) row_weights_ = make_row_weights(spec_, fill);
+}
+
+const Array* Operands::in_place() const {
+  for (std::size_t i = 0; i < arguments_.size(); ++i) {
+    if (spec_.program->arguments[i].is_out) return &arguments_[i].value();
+  }
+  return spec_.c_is_out ? &c_.value() : nullptr;
 }
 
 Call Operands::call(const Place& place) const {
@@ -106,6 +116,11 @@ Call Operands::call(const Place& place) const {
   call.options.c = place_if_given(place, c_);
   if (alpha_) call.options.alpha = place(*alpha_);
   if (out_scale_) call.options.out_scale = place(*out_scale_);
+  if (spec_.program) call.options.epilogue = spec_.program->epilogue();
+  for (std::size_t i = 0; i < arguments_.size(); ++i) {
+    call.options.epilogue->arguments.push_back(arguments_[i] ? Scalar(place(*arguments_[i]))
+                                                             : spec_.program->arguments[i].number.value());
+  }
   if (spec_.groups) {
     call.groups = {.rows = place_if_given(place, rows_), .row_weights = place_if_given(place, row_weights_)};
     (spec_.has_form(Form::masked) ? call.groups->counts : call.groups->offsets) =

@@ -10,7 +10,9 @@ class Operands {
   Operands(Case spec, Fill fill);
 
   [[nodiscard]] const Case& spec() const { return spec_; }
-  [[nodiscard]] const std::optional<Array>& c() const { return c_; }
+
+  // What `out` holds before the call, if that is read.
+  [[nodiscard]] const Array* in_place() const;
 
   // The case's arguments, with each array wherever `place` puts it.
   [[nodiscard]] Call call(const Place& place = &Array::view) const;
@@ -26,6 +28,7 @@ class Operands {
   std::optional<Array> offsets_;  // Or the counts.
   std::optional<Array> rows_;
   std::optional<Array> row_weights_;
+  std::vector<std::optional<Array>> arguments_;  // The program's. Unset for a number.
 };
 
 }  // namespace tilemul::reference

@@ -1,183 +1,226 @@
-// Every operand is first expanded to dense doubles. Sums of int8 products stay below 2^53, so they are exact.
+// The keywords become their preset. The program then runs over each batch or group, reading the caller's
+// views.
 #include "reference/oracle.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
-
+#include "core/slots.h"
+#include "epilogue/presets.hpp"
 #include "reference/encoding.hpp"
-#include "reference/expand.hpp"
 #include "reference/host_array.hpp"
+#include "reference/product.hpp"
 
 namespace tilemul::reference {
 namespace {
+
+using Input = EpilogueProgram::Input;
+
+// The view with an axis of extent 1 in front of its last `following` ones.
+View with_axis(View view, int following) {
+  for (Axes* axes : {&view.shape, &view.strides}) {
+    axes->push_back(1);
+    for (int axis = axes->size() - 1; axis >= axes->size() - following; --axis)
+      std::swap((*axes)[axis], (*axes)[axis - 1]);
+  }
+  return view;
+}
 
 double number_in(const Scalar& scalar) {
   const View* array = std::get_if<View>(&scalar);
   return array != nullptr ? values_of(*array).at(0) : std::get<double>(scalar);
 }
 
-// a @ b, before any epilogue.
-struct Product {
-  Axes shape;
-  std::size_t columns = 0;
-  std::vector<double> sums;
-  std::vector<double> errors;
+EpilogueCall preset_of(const Call& call, DType out_dtype, DeviceKind device) {
+  const Options& options = call.options;
+  Problem problem;
+  std::array<Scalar, slot_count> slots;
+  const auto give_number = [&](Slot slot, const Scalar& scalar, ScalarForm& form) {
+    slots[slot] = number_in(scalar);
+    if (number_in(scalar) != 1) form.kind = ScalarForm::Kind::number;
+  };
+  const auto give_array = [&](Slot slot, const View& view, std::optional<Layout>& layout) {
+    slots[slot] = view;
+    layout.emplace();
+  };
+  problem.device.kind = device;
+  problem.out.dtype = out_dtype;
+  problem.activation = options.activation;
+  problem.gate_layout = options.gate_layout;
+  give_number(slot_alpha_number, options.alpha, problem.alpha);
+  give_number(slot_out_scale_number, options.out_scale, problem.out_scale);
+  slots[slot_beta_number] = options.beta.value_or(1);
+  if (options.c && options.beta != 0.0) give_array(slot_c, *options.c, problem.c);
+  if (options.bias && call.groups && options.bias->shape.size() == 2) {
+    give_array(slot_bias, with_axis(*options.bias, form_of(call) == Form::ragged_n ? 0 : 1), problem.bias);
+  } else if (options.bias) {
+    give_array(slot_bias, *options.bias, problem.bias);
+  }
+  if (call.groups && call.groups->row_weights) {
+    problem.grouping = Grouping{};
+    give_array(slot_row_weights, with_axis(*call.groups->row_weights, 0), problem.grouping->row_weights);
+  }
+
+  const EpilogueLayouts layouts = epilogue_of(problem);
+  EpilogueCall preset{layouts.program, std::vector<Scalar>(layouts.program->names.size())};
+  for (std::size_t i = 0; i < layouts.inputs.size(); ++i)
+    preset.arguments[layouts.program->inputs[i].argument] = slots.at(layouts.inputs[i].slot);
+  return preset;
+}
+
+// Where a half of one of `count` columns lies in an array.
+std::int64_t column_in(Pairing pairing, std::int64_t column, int half, std::int64_t count) {
+  if (!pairing) return column;
+  return pairing == GateLayout::halves ? column + half * count : 2 * column + half;
+}
+
+// An argument's values. Unless it is a table, they are broadcast over the batches, rows and columns.
+class Argument {
+ public:
+  Argument(const Scalar& given, Input::Kind kind, const Product& product) : batch_(product.batch) {
+    const View* array = std::get_if<View>(&given);
+    matrix_ =
+        array != nullptr ? Matrix{array->shape, values_of(*array)} : Matrix{{}, {std::get<double>(given)}};
+    View view = matrix_.view();
+    if (kind != Input::Kind::table) {
+      const int rank = (product.ragged_axis == 0 ? batch_.size() : 0) + (product.has_rows ? 2 : 1);
+      if (!product.has_columns || (kind == Input::Kind::index && view.shape.size() < rank))
+        view = with_axis(view, 0);
+      if (!product.has_rows && view.shape.size() > 0) view = with_axis(view, 1);
+    }
+    strides_ = broadcast(view, joined(batch_, {1, 1})).strides;
+  }
+
+  void seek(std::int64_t group) {
+    const Axes index = index_at(batch_, group);
+    start_ = 0;
+    for (int axis = 0; axis < index.size(); ++axis) start_ += index[axis] * strides_[axis];
+  }
+
+  [[nodiscard]] double at(std::int64_t row, std::int64_t column) const {
+    return matrix_
+        .values[static_cast<std::size_t>(start_ + row * rows_in(strides_) + column * columns_in(strides_))];
+  }
+
+  [[nodiscard]] double take(double row, std::int64_t column) const {
+    if (row < 0 || row >= static_cast<double>(rows_in(matrix_.shape))) return std::nan("");
+    return at(static_cast<std::int64_t>(row), column % columns_in(matrix_.shape));
+  }
+
+ private:
+  Axes batch_;
+  Matrix matrix_;
+  Axes strides_;
+  std::int64_t start_ = 0;
 };
 
-// A vector on the left is one row, and on the right one column.
-View as_row(const View& v) { return {v.data, v.dtype, {1, v.shape[0]}, {0, v.strides[0]}, v.device}; }
-
-Axes batch_shape(const Axes& a, const Axes& b) {
-  Axes batch;
-  for (int from_end = std::max(a.size(), b.size()); from_end > 2; --from_end) {
-    const std::int64_t of_a = from_end <= a.size() ? a[a.size() - from_end] : 1;
-    const std::int64_t of_b = from_end <= b.size() ? b[b.size() - from_end] : 1;
-    batch.push_back(of_a == 1 ? of_b : of_a);
+class Evaluation {
+ public:
+  Evaluation(const EpilogueCall& call, const Product& product, Interpreter interpreter)
+      : program_(*call.program),
+        product_(product),
+        interpreter_(std::move(interpreter)),
+        pairs_(program_.product ? 2 : 1),
+        n_(product.n / pairs_) {
+    for (const Input& input : program_.inputs)
+      arguments_.emplace_back(call.arguments[input.argument], input.kind, product);
+    const std::int64_t matrices = product.ragged_axis == 0 ? element_count(product.batch) : 1;
+    for (const EpilogueProgram::Result& result : program_.results)
+      results_.emplace_back(matrices * product.m * width_of(result));
   }
-  return batch;
-}
 
-// Adds a row of a, times b, to a row of sums. Four terms at a time, to spare loads and stores.
-void accumulate_row(const double* a, const double* b, std::int64_t k, std::int64_t n, double* sums) {
-  for (; k >= 4; k -= 4, a += 4, b += 4 * n) {
-    const std::array left{a[0], a[1], a[2], a[3]};
-    for (std::int64_t j = 0; j < n; ++j) {
-      sums[j] += left[0] * b[j] + left[1] * b[n + j] + left[2] * b[2 * n + j] + left[3] * b[3 * n + j];
+  [[nodiscard]] std::vector<std::vector<Bounded>> results() && {
+    for (const Region& region : product_.regions) run(region);
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      if (program_.results[i].form.is_reduction()) results_[i] = reduced(program_.results[i], results_[i]);
+    }
+    return std::move(results_);
+  }
+
+ private:
+  [[nodiscard]] std::int64_t width_of(const EpilogueProgram::Result& result) const {
+    return result.pairing ? 2 * n_ : n_;
+  }
+
+  void run(const Region& region) {
+    for (Argument& argument : arguments_) argument.seek(region.group);
+    Element element{.inputs = std::vector<std::array<double, 2>>(arguments_.size()), .column_count = n_};
+    for (std::int64_t i = 0; i < region.rows; ++i) {
+      for (std::int64_t j = 0; j < region.columns / pairs_; ++j) {
+        element.row = region.first_row + i;
+        element.column = region.first_column + j;
+        for (int half = 0; half < pairs_; ++half) {
+          const std::int64_t at = i * region.columns + column_in(program_.product, j, half, n_);
+          element.accumulator[half] = {region.sums[at], region.errors[at]};
+        }
+        read_inputs(element);
+        store(interpreter_.run(element), region.matrix * product_.m + element.row, element.column);
+      }
     }
   }
-  for (; k > 0; --k, ++a, b += n) {
-    for (std::int64_t j = 0; j < n; ++j) sums[j] += *a * b[j];
-  }
-}
 
-Product multiply(const Matrix& a_matrix, const Matrix& b_matrix, const Tolerance& tolerance) {
-  const bool a_is_vector = a_matrix.shape.size() == 1;
-  const bool b_is_vector = b_matrix.shape.size() == 1;
-  const View a = a_is_vector ? as_row(a_matrix.view()) : a_matrix.view();
-  const View b = b_is_vector ? as_row(b_matrix.view()).transposed() : b_matrix.view();
-  const Axes batch = batch_shape(a.shape, b.shape);
-  const std::int64_t m = rows_in(a.shape);
-  const std::int64_t k = columns_in(a.shape);
-  const std::int64_t n = columns_in(b.shape);
-  std::vector<double> left = values_of(broadcast(a, joined(batch, {m, k})));
-  std::vector<double> right = values_of(broadcast(b, joined(batch, {k, n})));
-
-  Product product{batch, static_cast<std::size_t>(n), {}, {}};
-  if (!a_is_vector) product.shape.push_back(m);
-  if (!b_is_vector) product.shape.push_back(n);
-  const auto left_times_right = [&] {
-    std::vector<double> sums(static_cast<std::size_t>(element_count(product.shape)));
-    for (std::int64_t row = 0; row < element_count(batch) * m; ++row) {
-      accumulate_row(left.data() + row * k, right.data() + row / m * k * n, k, n, sums.data() + row * n);
-    }
-    return sums;
-  };
-  product.sums = left_times_right();
-  const double share = tolerance.share(k);
-  for (double& value : left) value = share * std::max(std::abs(value), tolerance.least_magnitude(Side::a));
-  for (double& value : right) value = std::max(std::abs(value), tolerance.least_magnitude(Side::b));
-  product.errors = share == 0 ? std::vector<double>(product.sums.size()) : left_times_right();
-  return product;
-}
-
-std::vector<double> addend_values(const std::optional<View>& addend, const Product& product) {
-  return addend ? values_of(broadcast(*addend, product.shape)) : std::vector<double>(product.sums.size());
-}
-
-// The terms reach 2^61, which a double would round. Past 2^53 the result clamps, whatever its low bits.
-Bounded integer_result(const FloatEpilogue& scalars, double sum, double c, double bias, DType out_dtype) {
-  const auto whole = [](double value) { return static_cast<std::int64_t>(value); };
-  std::int64_t value = whole(scalars.alpha) * whole(sum) + whole(scalars.beta) * whole(c) + whole(bias);
-  if (scalars.activation == Activation::relu) value = std::max<std::int64_t>(value, 0);
-  return {round_to(out_dtype, static_cast<double>(value) * scalars.out_scale), 0};
-}
-
-// An entry that no group covers may be out of range.
-Matrix gathered(const Matrix& source, const View& rows) {
-  const std::int64_t columns = columns_in(source.shape);
-  Matrix matrix{{rows.shape[0], columns},
-                std::vector<double>(static_cast<std::size_t>(rows.shape[0] * columns))};
-  auto target = matrix.values.begin();
-  for (const double entry : values_of(rows)) {
-    const auto row = static_cast<std::int64_t>(entry);
-    if (row >= 0 && row < rows_in(source.shape))
-      std::copy_n(source.values.begin() + row * columns, columns, target);
-    target += columns;
-  }
-  return matrix;
-}
-
-std::vector<Bounded> evaluate_grouped(Call call, DType out_dtype, const Tolerance& tolerance) {
-  Groups& groups = *call.groups;
-  // A group may start inside a block of scales, except along K. So operands are expanded before they are cut.
-  Matrix a;
-  Matrix b;
-  if (form_of(call) != Form::ragged_k) {
-    a = groups.rows ? gathered(expand(call.a), *groups.rows) : expand(call.a);
-    b = expand(call.b);
-    call.a = a.view();
-    call.b = b.view();
-    groups.rows.reset();
-  }
-  const Axes shape = grouped_product_shape(call);
-  const int narrowing = is_gated(call.options.activation) ? 2 : 1;
-  std::vector<Bounded> result(static_cast<std::size_t>(element_count(shape) / narrowing));
-  const std::optional<View>& ends = groups.offsets ? groups.offsets : groups.counts;
-  for (const Share& share : divide(call, ends ? values_of(*ends) : std::vector<double>())) {
-    const std::vector<Bounded> part = evaluate_plain(share, out_dtype, tolerance);
-    const std::int64_t width = columns_in(share.call.b.shape()) / narrowing;
-    for (std::int64_t row = 0; row * width < std::ssize(part); ++row) {
-      std::copy_n(
-          part.begin() + row * width, width,
-          result.begin() + (share.first_row + row) * (columns_in(shape) / narrowing) + share.first_column);
+  void read_inputs(Element& element) const {
+    for (std::size_t i = 0; i < arguments_.size(); ++i) {
+      const Input& input = program_.inputs[i];
+      for (int half = 0; half < (input.pairing ? 2 : 1); ++half) {
+        const std::int64_t column = column_in(input.pairing, element.column, half, n_);
+        element.inputs[i][half] = input.kind == Input::Kind::table
+                                      ? arguments_[i].take(arguments_[input.index].at(element.row, 0), column)
+                                      : arguments_[i].at(element.row, column);
+      }
     }
   }
-  return result;
-}
+
+  void store(const std::vector<Bounded>& values, std::int64_t row, std::int64_t column) {
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      const EpilogueProgram::Result& result = program_.results[i];
+      for (int half = 0; half < (result.pairing ? 2 : 1); ++half)
+        results_[i][row * width_of(result) + column_in(result.pairing, column, half, n_)] =
+            values[result.values[half]];
+    }
+  }
+
+  [[nodiscard]] std::vector<Bounded> reduced(const EpilogueProgram::Result& result,
+                                             const std::vector<Bounded>& values) const {
+    const bool by_rows = result.form.axis == -1;
+    const bool is_shared = product_.ragged_axis != 0 && product_.ragged_axis != result.form.axis;
+    const std::int64_t width = width_of(result);
+    const std::int64_t length = by_rows ? product_.m : width;
+    std::vector<Bounded> lines(
+        static_cast<std::size_t>((is_shared ? 1 : element_count(product_.batch)) * length));
+    std::vector<Bounded> terms;
+    for (const Region& region : product_.regions) {
+      const std::int64_t columns = product_.ragged_axis == -1 ? region.columns : width;
+      const std::int64_t corner =
+          (region.matrix * product_.m + region.first_row) * width + region.first_column;
+      const std::int64_t first =
+          (is_shared ? 0 : region.group * length) + (by_rows ? region.first_row : region.first_column);
+      for (std::int64_t line = 0; line < (by_rows ? region.rows : columns); ++line) {
+        terms.clear();
+        for (std::int64_t step = 0; step < (by_rows ? columns : region.rows); ++step)
+          terms.push_back(values[corner + (by_rows ? line * width + step : step * width + line)]);
+        lines[first + line] = interpreter_.arithmetic().reduce(result.form.kind, terms);
+      }
+    }
+    return lines;
+  }
+
+  const EpilogueProgram& program_;
+  const Product& product_;
+  Interpreter interpreter_;
+  int pairs_;
+  std::int64_t n_;
+  std::vector<Argument> arguments_;  // One for each of the program's inputs.
+  std::vector<std::vector<Bounded>> results_;
+};
 
 }  // namespace
 
-std::vector<Bounded> evaluate_plain(const Share& share, DType out_dtype, const Tolerance& tolerance) {
-  const Options& options = share.call.options;
-  const FloatEpilogue epilogue{.roundoff = tolerance.roundoff(),
-                               .alpha = number_in(options.alpha),
-                               .beta = options.c ? options.beta.value_or(1) : 0,
-                               .out_scale = number_in(options.out_scale),
-                               .activation = options.activation};
-  const Product product = multiply(expand(share.call.a), expand(share.call.b), tolerance);
-  const std::vector<double> c = addend_values(epilogue.beta != 0 ? options.c : std::nullopt, product);
-  const std::vector<double> bias = addend_values(options.bias, product);
-  const auto combined = [&](std::size_t at) {
-    return epilogue.combine({product.sums[at], product.errors[at]}, c[at], bias[at]);
-  };
-
-  const std::vector<double> weights =
-      share.row_weights ? values_of(*share.row_weights) : std::vector<double>();
-
-  const bool gated = is_gated(options.activation);
-  const std::size_t columns = product.columns / (gated ? 2 : 1);
-  std::vector<Bounded> result(product.sums.size() / (gated ? 2 : 1));
-  for (std::size_t at = 0; at < result.size(); ++at) {
-    const double weight = weights.empty() ? 1 : weights[at / columns];
-    if (is_integer(out_dtype)) {
-      result[at] = integer_result(epilogue, product.sums[at], c[at], bias[at], out_dtype);
-    } else if (!gated) {
-      result[at] = epilogue.finish(combined(at), {}, weight);
-    } else if (options.gate_layout == GateLayout::interleaved) {
-      result[at] = epilogue.finish(combined(2 * at), combined(2 * at + 1), weight);
-    } else {
-      const std::size_t gate = at / columns * product.columns + at % columns;
-      result[at] = epilogue.finish(combined(gate), combined(gate + columns), weight);
-    }
-  }
-  return result;
-}
-
-std::vector<Bounded> evaluate(const Call& call, DType out_dtype, Inputs inputs, DeviceKind device) {
+std::vector<std::vector<Bounded>> evaluate(const Call& call, DType out_dtype, Inputs inputs,
+                                           DeviceKind device) {
   const Tolerance tolerance(call, inputs, device);
-  return call.groups ? evaluate_grouped(call, out_dtype, tolerance)
-                     : evaluate_plain({call}, out_dtype, tolerance);
+  const std::optional<EpilogueCall>& given = call.options.epilogue;
+  const EpilogueCall epilogue = given ? *given : preset_of(call, out_dtype, device);
+  const Product product = product_of(call, tolerance);
+  return Evaluation(epilogue, product, {*epilogue.program, tolerance.roundoff(), !given, out_dtype})
+      .results();
 }
 
 Admissible admissible(const Bounded& expected, DType out_dtype) {

@@ -1,5 +1,6 @@
 // What a multiply must give, element by element. It is slow and plain, and works from the caller's views and
-// options: it shares no arithmetic, no conversion and no merging of axes with the library.
+// options: it shares no arithmetic, no conversion and no merging of axes with the library. It does share the
+// keywords' presets, which oracle_test.cpp holds to the manual's formula.
 #pragma once
 
 #include <cmath>
@@ -10,14 +11,11 @@
 
 namespace tilemul::reference {
 
-// The result in row-major order, before rounding, with the error that is allowed on that kind of device.
-// Every view is on the host. An integer result is exact, and already clamped.
-[[nodiscard]] std::vector<Bounded> evaluate(const Call& call, DType out_dtype, Inputs inputs,
-                                            DeviceKind device = DeviceKind::cpu);
-
-// The same for a multiply without groups, under a tolerance of the caller's.
-[[nodiscard]] std::vector<Bounded> evaluate_plain(const Share& share, DType out_dtype,
-                                                  const Tolerance& tolerance);
+// Each result of the epilogue in row-major order, before rounding, with the error that is allowed on that
+// kind of device. Every view is on the host. An integer result is exact, and already clamped. Of a quantised
+// result these are the values that are quantised.
+[[nodiscard]] std::vector<std::vector<Bounded>> evaluate(const Call& call, DType out_dtype, Inputs inputs,
+                                                         DeviceKind device = DeviceKind::cpu);
 
 // The elements that an output may hold.
 struct Admissible {

@@ -1,8 +1,10 @@
 // Gathers the lines behind the grid, as tilemul/problem.hpp defines them, into a small dense multiply.
 #include "reference/sample.hpp"
 
+#include "core/slots.h"
 #include "core/storage.hpp"
-#include "reference/expand.hpp"
+#include "epilogue/presets.hpp"
+#include "reference/product.hpp"
 
 namespace tilemul::reference {
 namespace {
@@ -35,7 +37,7 @@ double element_of(const Problem& problem, const Sample& sample, bool is_a, std::
   std::int64_t k = sample.k_range.first + step;
   std::int64_t& column = encoding.along_k ? k : outer;
   if (encoding.has_order) {
-    const std::int64_t lines = is_a ? problem.m : problem.n * (is_gated(problem.activation) ? 2 : 1);
+    const std::int64_t lines = is_a ? problem.m : problem.n * (problem.is_paired() ? 2 : 1);
     column = sample.stored_column(column, encoding.along_k ? problem.k : lines);
   }
   const auto at = [&](const Layout& array, std::int64_t line, std::int64_t place) {
@@ -67,8 +69,8 @@ Matrix tabulate(std::int64_t rows, std::int64_t columns, const auto& element) {
 
 }  // namespace
 
-std::vector<Bounded> evaluate(const Problem& problem, Options options, const Sample& sample) {
-  const int halves = is_gated(problem.activation) ? 2 : 1;
+std::vector<Bounded> evaluate(const Problem& problem, const Options& options, const Sample& sample) {
+  const int halves = problem.is_paired() ? 2 : 1;
   const std::int64_t m = std::ssize(sample.rows);
   const std::int64_t n = std::ssize(sample.columns) * halves;
   const std::int64_t k = sample.k_range.second - sample.k_range.first;
@@ -78,25 +80,35 @@ std::vector<Bounded> evaluate(const Problem& problem, Options options, const Sam
   const Matrix b = tabulate(k, n, [&](std::int64_t step, std::int64_t j) {
     return element_of(problem, sample, false, sample.columns[j / halves], j % halves, step);
   });
-  const auto term = [&](const std::optional<Layout>& array, std::int64_t columns, double otherwise) {
-    return tabulate(m, columns, [&](std::int64_t i, std::int64_t j) {
-      return array ? sample.element(*array, sample.rows[i], sample.columns[j / halves], j % halves)
-                   : otherwise;
-    });
-  };
-  const Matrix c = term(problem.c, n, 0);
-  const Matrix bias = term(problem.bias, n, 0);
-  const std::optional<Layout> none;
-  const Matrix weights = term(problem.grouping ? problem.grouping->row_weights : none, 1, 1);
-  options.c = c.view();
-  options.bias = bias.view();
-  options.activation = problem.activation;
-  options.gate_layout = GateLayout::interleaved;
-
   const auto typed = [&](const Layout& array) { return View(nullptr, array.dtype, {1, k}, problem.device); };
   const Tolerance tolerance({typed(problem.a), typed(problem.b), options}, Inputs::exact,
                             problem.device.kind);
-  return evaluate_plain({{a.view(), b.view(), options}, weights.view()}, problem.out.dtype, tolerance);
+  const Product product = product_of(a, b, tolerance);
+  const Region& region = product.regions.at(0);
+
+  const EpilogueLayouts epilogue = epilogue_of(problem);
+  const EpilogueProgram& program = *epilogue.program;
+  Interpreter interpreter(program, tolerance.roundoff(), !problem.epilogue, problem.out.dtype);
+  Element element{.inputs = std::vector<std::array<double, 2>>(program.inputs.size()),
+                  .column_count = problem.n};
+  const auto read = [&](const EpilogueArray& input, int half) {
+    if (input.slot == slot_alpha || input.slot == slot_alpha_number) return std::get<double>(options.alpha);
+    if (input.slot == slot_out_scale || input.slot == slot_out_scale_number)
+      return std::get<double>(options.out_scale);
+    return input.layout ? sample.element(*input.layout, element.row, element.column, half) : 1.0;
+  };
+  std::vector<Bounded> grid;
+  for (std::int64_t at = 0; at < m * n; at += halves) {
+    element.row = sample.rows[at / n];
+    element.column = sample.columns[at % n / halves];
+    for (int half = 0; half < halves; ++half) {
+      element.accumulator[half] = {region.sums[at + half], region.errors[at + half]};
+      for (std::size_t i = 0; i < element.inputs.size(); ++i)
+        element.inputs[i][half] = read(epilogue.inputs[i], half);
+    }
+    grid.push_back(interpreter.run(element)[program.results[0].values[0]]);
+  }
+  return grid;
 }
 
 }  // namespace tilemul::reference

@@ -21,6 +21,7 @@ struct Sample {
 };
 
 // The grid in row-major order, for Inputs::exact. `options` gives the scalars and the reduction.
-[[nodiscard]] std::vector<Bounded> evaluate(const Problem& problem, Options options, const Sample& sample);
+[[nodiscard]] std::vector<Bounded> evaluate(const Problem& problem, const Options& options,
+                                            const Sample& sample);
 
 }  // namespace tilemul::reference

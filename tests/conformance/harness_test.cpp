@@ -1,7 +1,7 @@
 // The harness against planted faults.
 #include <gtest/gtest.h>
 
-#include "conformance/harness/test_context.hpp"
+#include "conformance/cases/programs.hpp"
 #include "reference/encoding.hpp"
 
 namespace tilemul::conformance {
@@ -15,7 +15,7 @@ class harness : public testing::Test {
   void run(const Case& spec, Fill fill) {
     trial_.emplace(Target{.name = "cpu", .device = Device::cpu()}, spec, fill);
     out_.emplace(trial_->make_output());
-    trial_->run(trial_->call(), out_->view(), Api::plan);
+    trial_->run(trial_->call(), *out_, Api::plan);
     ASSERT_EQ(verdict(), "");
   }
 
@@ -44,7 +44,7 @@ class harness : public testing::Test {
   }
 
   std::optional<Trial> trial_;
-  std::optional<DeviceArray> out_;
+  std::optional<Outputs> out_;
 };
 
 TEST_F(harness, catches_the_last_bit_of_one_exact_element) {
@@ -71,7 +71,7 @@ TEST_F(harness, catches_one_stray_write) {
   for (const auto& [row, column] : {std::pair{0, -1}, {3, 43}, {37, 0}}) {
     run({.m = 37, .n = 43, .k = 75}, Fill::integers);
     reference::encode(bfloat16, 0, element(row, column));
-    expect_verdict("2 bytes outside the output were written");
+    expect_verdict("2 bytes outside out were written");
   }
 }
 
@@ -80,6 +80,20 @@ TEST_F(harness, catches_a_write_to_an_input) {
   reference::encode(bfloat16, 9,
                     static_cast<std::byte*>(const_cast<void*>(std::get<View>(trial_->call().b).data)));
   EXPECT_THROW(trial_->expect_inputs_unchanged("planted"), Violation);
+}
+
+TEST_F(harness, catches_the_last_bit_of_a_reduction_or_a_scale) {
+  for (const Program& program : {column_sums(), quantized(e4m3, {1, 32})}) {
+    run({.m = 37, .n = 43, .k = 75, .program = program}, Fill::integers);
+    *static_cast<std::byte*>(out_->arrays[1].view().data) ^= std::byte{1};
+    expect_verdict("in results[0], 1 of ");
+  }
+}
+
+TEST_F(harness, catches_two_steps_in_one_quantised_element) {
+  run({.m = 37, .n = 43, .k = 75, .program = quantized(int8, {1, 32})}, Fill::random);
+  *element(5, 7) ^= std::byte{2};
+  expect_verdict("in out, 1 of 1591 elements are wrong\n  [5, 7] is ");
 }
 
 TEST(context, reports_the_failure_of_a_nested_job) {

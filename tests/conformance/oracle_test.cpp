@@ -48,15 +48,105 @@ TEST(oracle, rounds_to_nearest_even) {
   EXPECT_EQ(round_to(int8, -1e30), -128);
 }
 
+// With K = 1 and a = 1, b is the product.
+Bounded first_of(const Values& product, const Options& options, DeviceKind device = DeviceKind::cpu) {
+  const HostArray one(float32, {1, 1}, {1});
+  const HostArray b(float32, {1, std::ssize(product)}, product);
+  return evaluate({one.view(), b.view(), options}, float32, Inputs::exact, device)[0][0];
+}
+
 TEST(oracle, activations_match_tables) {
   const auto at = [](Activation activation, double x, double up = 0) {
-    return FloatEpilogue{.activation = activation}.finish({x}, {up}).value;
+    return first_of({x, up}, {.activation = activation}).value;
   };
   EXPECT_NEAR(at(Activation::gelu, 1), 0.8413447460685429, 1e-15);
   EXPECT_NEAR(at(Activation::gelu_tanh, 1), 0.8411919906082768, 1e-15);
   EXPECT_NEAR(at(Activation::silu, -1), -0.2689414213699951, 1e-15);
+  EXPECT_NEAR(at(Activation::swiglu, -1, 3), 3 * -0.2689414213699951, 1e-15);
+  EXPECT_NEAR(at(Activation::geglu, 1, -2), -2 * 0.8413447460685429, 1e-15);
   EXPECT_NEAR(at(Activation::swiglu_clamped, 9, -8), -6 * 7 / (1 + std::exp(-11.914)), 1e-13);
+  EXPECT_NEAR(at(Activation::swiglu_clamped, -8, 9), 8 * -8 / (1 + std::exp(13.616)), 1e-13);
+  EXPECT_EQ(at(Activation::relu, -2), 0);
   EXPECT_TRUE(std::isnan(at(Activation::relu, std::nan(""))));
+}
+
+// The oracle and the kernels share the presets, so only this ties them to the manual.
+TEST(oracle, every_preset_is_the_manuals_formula) {
+  const HostArray bias(float32, {4}, {0.5, -1, 2, 0.25});
+  const HostArray c(float32, {4}, {3, 1, -2, 5});
+  const Values product{2, -3, 1, 4};
+  for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::xpu}) {
+    for (int keywords = 0; keywords < 32; ++keywords) {
+      const auto has = [&](int bit) { return (keywords >> bit & 1) != 0; };
+      const double alpha = has(0) ? 0.3 : 1;
+      const double out_scale = has(1) ? -1.7 : 1;
+      Options options{.alpha = alpha,
+                      .activation = Activation::swiglu,
+                      .gate_layout = has(2) ? GateLayout::interleaved : GateLayout::halves,
+                      .out_scale = out_scale};
+      if (has(3)) options.bias = bias.view();
+      if (has(4)) options.c = c.view();
+      if (has(4)) options.beta = 0.7;
+      const auto x = [&](std::size_t j) {
+        return alpha * product[j] + (has(4) ? 0.7 * values_of(c.view())[j] : 0) +
+               (has(3) ? values_of(bias.view())[j] : 0);
+      };
+      const Bounded result = first_of(product, options, device);
+      EXPECT_NEAR(result.value, x(0) / (1 + std::exp(-x(0))) * x(has(2) ? 1 : 2) * out_scale, 1e-13);
+      EXPECT_LT(result.error, 1e-5 * std::abs(result.value) + 1e-5);
+    }
+  }
+}
+
+TEST(oracle, integer_keywords_are_exact_and_clamped) {
+  const HostArray a(int8, {1, 1}, {-128});
+  const HostArray b(int8, {1, 3}, {-128, 1, 0});
+  const HostArray c(int32, {3}, {-0x1p14, 0x1p31 - 1, -9});
+  const HostArray bias(int32, {}, {7});
+  const Options options{.bias = bias.view(),
+                        .c = c.view(),
+                        .alpha = 65536.0,
+                        .beta = 65536.0,
+                        .activation = Activation::relu,
+                        .out_scale = -3.0};
+  const std::vector<Bounded> result = evaluate({a.view(), b.view(), options}, int32, Inputs::exact)[0];
+  EXPECT_EQ((Values{result[0].value, result[1].value, result[2].value}), (Values{-21, -0x1p31, 0}));
+}
+
+TEST(oracle, accepts_either_branch_only_within_the_error) {
+  const auto choice = [](Bounded x) {
+    const Arithmetic arithmetic;
+    const Bounded condition = arithmetic.apply({.operation = Operation::less}, x, {1}, {});
+    return admissible(arithmetic.apply({.operation = Operation::where}, condition, {10}, {20}), float32);
+  };
+  EXPECT_TRUE(choice({1.001, 0.01}).contains(10) && choice({1.001, 0.01}).contains(20));
+  EXPECT_FALSE(choice({1.1, 0.01}).contains(10));
+  EXPECT_FALSE(choice({0.9, 0.01}).contains(20));
+}
+
+TEST(oracle, runs_a_worked_program_on_groups) {
+  const HostArray column(float16, {4, 1}, {1, 2, 3, 4});
+  const HostArray experts(float16, {3, 1, 2}, {1, 2, 0, 0, 10, 20});
+  const HostArray offsets(int32, {3}, {1, 1, 3});
+  const HostArray table(float32, {2, 1}, {100, 200});
+  const HostArray index(int32, {4}, {1, 0, 1, 9});
+  const Epilogue program([](const Expression& acc, const Expression& rows, const Expression& chosen) {
+    const auto [x, y] = ops::split(acc, GateLayout::halves);
+    return Results{ops::join(y + ops::take(rows, chosen), x + ops::row(), GateLayout::interleaved),
+                   ops::sum(acc, -1), ops::max(acc, -2)};
+  });
+  std::vector<Values> results;
+  const Call call{column.view(),
+                  experts.view(),
+                  {.epilogue = program(table.view(), index.view())},
+                  Groups{offsets.view()}};
+  for (const std::vector<Bounded>& result : evaluate(call, float32, Inputs::exact)) {
+    results.emplace_back();
+    for (const Bounded& element : result) results.back().push_back(element.value);
+  }
+  EXPECT_EQ(results,
+            (std::vector<Values>{
+                {202, 1, 140, 21, 260, 32, 0, 0}, {3, 60, 90, 0}, {1, 2, -infinity, -infinity, 30, 60}}));
 }
 
 TEST(oracle, knows_the_8_bit_floats) {
@@ -111,7 +201,8 @@ TEST(oracle, expands_sparse_positions) {
 
 Values exact_result(const Call& call) {
   Values values;
-  for (const Bounded& element : evaluate(call, float32, Inputs::exact)) {
+  const std::vector<Bounded> result = evaluate(call, float32, Inputs::exact)[0];
+  for (const Bounded& element : result) {
     values.push_back(element.value);
     EXPECT_EQ(element.error, 0);
   }

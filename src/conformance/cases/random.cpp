@@ -19,10 +19,9 @@ bool multiplies(const Case& spec) { return spec.k > 0 && reference::element_coun
 std::vector<std::string> candidates(const Target& target, const Trial& trial,
                                     const std::string& kernel = {}) {
   const config::Patch settings(settings_for(target, trial.spec().max_sms));
-  const DeviceArray out = trial.make_output();
-  Call call = trial.call();
+  const Outputs out = trial.make_output();
+  Call call = out.bound(trial.call(), trial.spec());
   call.options.kernel = kernel;
-  if (trial.spec().c_is_out) call.options.c = out.view();
   try {
     return names_in(explain(call, out.view()));
   } catch (const Error& error) {

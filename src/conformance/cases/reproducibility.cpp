@@ -151,7 +151,7 @@ void run_among_threads(TestContext& context, const Trial& trial, const Plan* sha
   start.arrive_and_wait();
   const config::Patch settings(settings_for(context.target(), 0));
   for (int repeat = 0; repeat < 8; ++repeat) {
-    const DeviceArray out = trial.make_output();
+    const Outputs out = trial.make_output();
     const auto device = share_device();
     if (shared != nullptr) {
       shared->run_with_scratch(describe(call.a, call.b, out.view(), call.options).arguments);

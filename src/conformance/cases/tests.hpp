@@ -22,6 +22,8 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> small_tests();
 [[nodiscard]] std::vector<Test> shape_tests();
 [[nodiscard]] std::vector<Test> epilogue_tests();
+[[nodiscard]] std::vector<Test> program_tests();
+[[nodiscard]] std::vector<Test> small_program_tests();
 [[nodiscard]] std::vector<Test> extreme_tests();
 [[nodiscard]] std::vector<Test> reproducibility_tests();
 [[nodiscard]] std::vector<Test> kernel_tests();
@@ -62,7 +64,7 @@ void small_every_format(TestContext& context);
   const bool along_m = spec.out.order == Order::column_major;
   std::int64_t& extent = along_m ? spec.m : spec.n;
   const int unit =
-      (size_bytes(spec.result_dtype()) == 1 ? 16 : 8) * (!along_m && is_gated(spec.activation) ? 2 : 1);
+      (size_bytes(spec.result_dtype()) == 1 ? 16 : 8) * (!along_m && spec.splits_product() ? 2 : 1);
   if (extent >= unit) extent = (divide_up(extent, unit) | 1) * unit;
   return spec;
 }

@@ -25,14 +25,14 @@ class Baseline {
 
  private:
   void expect_part_repeats(const Call& call, std::int64_t first_row, std::int64_t first_column) const;
-  void compare(const Trial& trial, const DeviceArray& out, const std::string& kernel, std::int64_t first_row,
+  void compare(const Trial& trial, const Outputs& out, const std::string& kernel, std::int64_t first_row,
                std::int64_t first_column) const;
 
   TestContext& context_;
   Trial trial_;
-  DeviceArray out_;
+  Outputs out_;
   std::string kernel_;
-  reference::HostArray result_;
+  std::vector<reference::HostArray> results_;
 };
 
 }  // namespace tilemul::conformance

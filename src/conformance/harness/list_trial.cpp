@@ -8,10 +8,10 @@ namespace tilemul::conformance {
 ListTrial::ListTrial(const Target& target, const std::vector<Case>& cases, Fill fill) {
   std::vector<Multiply> multiplies;
   for (const Case& spec : cases) {
-    const Call& call = trials.emplace_back(target, spec, fill).call();
-    const MutableView out = outputs.emplace_back(trials.back().make_output()).view();
-    multiplies.push_back({call.a, call.b, out, call.options});
-    if (spec.c_is_out) multiplies.back().options.c = out;
+    const Trial& trial = trials.emplace_back(target, spec, fill);
+    const Outputs& out = outputs.emplace_back(trial.make_output());
+    const Call call = out.bound(trial.call(), spec);
+    multiplies.push_back({call.a, call.b, out.view(), call.options});
   }
   const config::Patch settings(settings_for(target, cases.at(0).max_sms));
   try {

@@ -13,7 +13,7 @@ struct ListTrial {
   [[nodiscard]] std::string label(std::size_t index) const;
 
   std::deque<Trial> trials;
-  std::deque<DeviceArray> outputs;
+  std::deque<Outputs> outputs;
 };
 
 }  // namespace tilemul::conformance

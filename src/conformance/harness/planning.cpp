@@ -26,8 +26,13 @@ Addresses addresses_for(Device device, const Case& spec) {
   const auto place = [&](const reference::Array& input) {
     return array(input.values.dtype, input.shape, input.storage);
   };
-  return {reference::Operands(spec, Fill::none).call(place),
-          array(spec.result_dtype(), spec.out_shape(), spec.out)};
+  Call call = reference::Operands(spec, Fill::none).call(place);
+  std::vector<MutableView>& views = call.options.results;
+  for (const reference::Output& output : spec.outputs())
+    views.push_back(array(output.dtype, output.shape, output.storage));
+  const MutableView out = views.front();
+  views.erase(views.begin());
+  return {call, out};
 }
 
 }  // namespace

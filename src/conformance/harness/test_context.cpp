@@ -109,11 +109,11 @@ void TestContext::check_if_served(const Case& given) {
 
 std::string TestContext::check_now(const Case& spec, Fill fill) {
   const Trial trial(target_, without_foreign_kernel(spec), fill);
-  const DeviceArray out = trial.make_output();
+  const Outputs out = trial.make_output();
   std::string kernel;
   try {
     // So a case that is run under both oracles also goes through both APIs.
-    kernel = trial.run(trial.call(), out.view(), fill == Fill::random ? Api::matmul : Api::plan);
+    kernel = trial.run(trial.call(), out, fill == Fill::random ? Api::matmul : Api::plan);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::device_failed) throw;
     trial.violated("none", error.what());
@@ -126,9 +126,9 @@ std::string TestContext::check_now(const Case& spec, Fill fill) {
 bool TestContext::force(const Trial& trial, const std::string& kernel) {
   Call call = trial.call();
   call.options.kernel = kernel;
-  const DeviceArray out = trial.make_output();
+  const Outputs out = trial.make_output();
   try {
-    const std::string used = trial.run(call, out.view(), Api::plan);
+    const std::string used = trial.run(call, out, Api::plan);
     record(used, trial.judge(out, used));
     return true;
   } catch (const Error& error) {
@@ -142,9 +142,9 @@ bool TestContext::force(const Trial& trial, const std::string& kernel) {
 }
 
 void TestContext::expect_refused(const Trial& trial, const Call& call, std::string_view words) {
-  const DeviceArray out = trial.make_output();
+  const Outputs out = trial.make_output();
   try {
-    trial.violated(trial.run(call, out.view(), Api::matmul), concat("no error about ", words));
+    trial.violated(trial.run(call, out, Api::matmul), concat("no error about ", words));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_argument ||
         std::string_view(error.what()).find(words) == std::string::npos) {
@@ -160,14 +160,16 @@ void TestContext::expect_caught(const Trial& trial, const Call& call, std::strin
   if (on_cpu()) return expect_refused(trial, call, subject);
   // A fresh output would hold NaN already.
   const Case& spec = trial.spec();
-  const reference::Array zeros{reference::HostArray(spec.result_dtype(), spec.out_shape()), spec.out_shape(),
+  const std::vector<reference::Output> arrays = spec.outputs();
+  const reference::Array zeros{reference::HostArray(arrays[0].dtype, arrays[0].shape), arrays[0].shape,
                                spec.out};
-  const DeviceArray out(target_.device, zeros, spec.out, Access::write);
-  const auto [kernel, error] = trial.run_alone(call, out.view());
-  const std::vector<double> result = reference::values_of(trial.collect(out, kernel).view());
+  const Outputs out(target_.device, arrays, &zeros);
+  const auto [kernel, error] = trial.run_alone(call, out);
+  const std::vector<double> result = reference::values_of(trial.collect(out, kernel)[0].view());
   trial.expect_inputs_unchanged(kernel);
   if (target_.device.kind == DeviceKind::cuda) {
-    if (error.find(concat(subject, '[')) == std::string::npos)
+    // A GPU's report has no room for the name of a program's argument.
+    if (error.find(spec.program ? "take" : concat(subject, '[')) == std::string::npos)
       trial.violated(kernel, concat("the next call gave no error about ", subject, ": ", error));
     const double least = spec.result_dtype() == DType::int8 ? -0x1p7 : -0x1p31;
     const auto poisoned = std::ranges::count_if(result, [&](double value) {

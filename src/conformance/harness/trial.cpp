@@ -1,12 +1,15 @@
 // Everything here goes through the public interface, except for allocating and copying device memory.
 #include "conformance/harness/trial.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <future>
 
+#include "conformance/harness/quantized.hpp"
+#include "core/arrays.hpp"
 #include "core/device_kinds.hpp"
 #include "core/storage.hpp"
 #include "core/text.hpp"
@@ -30,7 +33,7 @@ class Faults {
  public:
   explicit Faults(const Axes& shape) : shape_(shape) {}
 
-  void add(std::int64_t position, double actual, const reference::Bounded& expected) {
+  void add(std::int64_t position, double actual, const reference::Admissible& expected) {
     const Axes index = reference::index_at(shape_, position);
     if (count_++ == 0) lowest_ = highest_ = index;
     for (int axis = 0; axis < index.size(); ++axis) {
@@ -38,8 +41,8 @@ class Faults {
       highest_[axis] = std::max(highest_[axis], index[axis]);
     }
     if (count_ > errors_shown) return;
-    examples_ += concat("\n  ", reference::to_string(index), " is ", actual, ", not ", expected.value, " +- ",
-                        expected.error);
+    examples_ += concat("\n  ", reference::to_string(index), " is ", actual, ", not ", expected.lowest,
+                        expected.lowest < expected.highest ? concat(" to ", expected.highest) : "");
   }
 
   [[nodiscard]] bool any() const { return count_ != 0; }
@@ -100,9 +103,10 @@ void expect_bounded_workspace(const Plan& plan, const Case& spec) {
     const bool is_halved = format.sparse || (format.packed && code_bits(*format.packed) == 4);
     return element_count(shape) * size_bytes(spec.element_dtype(side)) / (is_halved ? 2 : 1);
   };
-  const std::int64_t limit_bytes =
-      input_bytes(reference::Side::a, spec.a_shape()) + input_bytes(reference::Side::b, spec.b_shape()) +
-      element_count(spec.out_shape()) * size_bytes(spec.result_dtype()) + (std::int64_t{64} << 20);
+  std::int64_t limit_bytes = input_bytes(reference::Side::a, spec.a_shape()) +
+                             input_bytes(reference::Side::b, spec.b_shape()) + (std::int64_t{64} << 20);
+  for (const reference::Output& output : spec.outputs())
+    limit_bytes += element_count(output.shape) * size_bytes(output.dtype);
   if (plan.workspace_bytes() <= static_cast<std::size_t>(limit_bytes)) return;
   throw Violation(concat(plan.kernel(), " wants a workspace of ", plan.workspace_bytes(), " bytes, above ",
                          limit_bytes, "\n  case:   ", to_string(spec)));
@@ -110,6 +114,8 @@ void expect_bounded_workspace(const Plan& plan, const Case& spec) {
 
 Trial::Trial(const Target& target, const Case& spec, Fill fill)
     : target_(target),
+      results_(spec.program ? spec.program->epilogue.program()->results
+                            : std::vector<EpilogueProgram::Result>(1)),
       fill_(fill),
       operands_(spec, fill),
       call_(operands_.call([&](const reference::Array& array) {
@@ -122,13 +128,11 @@ void Trial::violated(const std::string& kernel, const std::string& what) const {
   throw Violation(concat(what, "\n  case:   ", description(), "\n  kernel: ", kernel, " on ", target_.name));
 }
 
-DeviceArray Trial::make_output() const {
-  if (spec().c_is_out) return {target_.device, operands_.c().value(), spec().out, Access::write};
-  return {target_.device, spec().result_dtype(), spec().out_shape(), spec().out, Access::write};
-}
+Outputs Trial::make_output() const { return {target_.device, spec().outputs(), operands_.in_place()}; }
 
-std::string Trial::run(Call call, const MutableView& out, Api api) const {
-  if (spec().c_is_out) call.options.c = out;
+std::string Trial::run(const Call& given, const Outputs& outputs, Api api) const {
+  const Call call = outputs.bound(given, spec());
+  const MutableView out = outputs.view();
   const config::Patch settings(settings_for(target_, spec().max_sms));
   const Description description = describe(call, out);
   // Compiles here, in parallel with other trials, and not under launch()'s lock.
@@ -144,9 +148,9 @@ std::string Trial::run(Call call, const MutableView& out, Api api) const {
   return plan.kernel();
 }
 
-Trial::Aftermath Trial::run_alone(const Call& call, const MutableView& out) const {
+Trial::Aftermath Trial::run_alone(const Call& given, const Outputs& outputs) const {
   const config::Patch settings(settings_for(target_, spec().max_sms));
-  const Description description = describe(call, out);
+  const Description description = describe(outputs.bound(given, spec()), outputs.view());
   const Plan plan(description.problem, description.options);
   const std::scoped_lock turn(device_queue);
   const std::scoped_lock alone(device_users);
@@ -192,40 +196,79 @@ void Trial::launch(const Plan& plan, const std::function<void()>& enqueue) const
   }
 }
 
-reference::HostArray Trial::collect(const DeviceArray& out, const std::string& kernel) const {
-  DeviceArray::Contents contents = out.read();
-  if (contents.stray_bytes != 0) {
-    violated(kernel, concat(contents.stray_bytes, " bytes outside the output were written"));
+std::vector<reference::HostArray> Trial::collect(const Outputs& outputs, const std::string& kernel) const {
+  std::vector<reference::HostArray> arrays;
+  for (const DeviceArray& array : outputs.arrays) {
+    DeviceArray::Contents contents = array.read();
+    if (contents.stray_bytes != 0)
+      violated(kernel,
+               concat(contents.stray_bytes, " bytes outside ", output_name(arrays.size()), " were written"));
+    arrays.push_back(std::move(contents.elements));
   }
-  return std::move(contents.elements);
+  return arrays;
 }
 
 void Trial::consult_oracle() const {
   std::call_once(consulted_, [this] {
-    const DType dtype = spec().result_dtype();
-    expected_ = reference::evaluate(operands_.call(), dtype, inputs_of(fill_), target_.device.kind);
-    admissible_.reserve(expected_.size());
-    for (const reference::Bounded& element : expected_) admissible_.push_back(admissible(element, dtype));
+    expected_ =
+        reference::evaluate(operands_.call(), spec().result_dtype(), inputs_of(fill_), target_.device.kind);
+    for (const EpilogueProgram::Result& result : results_) {
+      const DType dtype = spec().outputs()[result.output].dtype;
+      const std::vector<reference::Bounded>& elements = expected_[admissible_.size()];
+      std::vector<reference::Admissible>& bounds = admissible_.emplace_back();
+      bounds.reserve(elements.size());
+      for (const reference::Bounded& element : elements) bounds.push_back(admissible(element, dtype));
+    }
   });
 }
 
-double Trial::judge(const DeviceArray& out, const std::string& kernel) const {
-  consult_oracle();
-  const std::vector<double> result = reference::values_of(collect(out, kernel).view());
-  // Narrower outputs would only show their own rounding.
-  const bool shows_error =
-      spec().result_dtype() == (spec().dtype == DType::float64 ? DType::float64 : DType::float32);
-  Faults faults(out.view().shape);
-  double largest_share = 0;
-  for (std::size_t at = 0; at < expected_.size(); ++at) {
-    const reference::Bounded& expected = expected_[at];
-    const double actual = result.at(at);
-    if (shows_error && expected.error > 0) {
-      largest_share = std::max(largest_share, std::abs(actual - expected.value) / expected.error);
-    }
-    if (!admissible_[at].contains(actual)) faults.add(static_cast<std::int64_t>(at), actual, expected);
+void Trial::expect_within(const std::vector<reference::Admissible>& bounds, const reference::HostArray& array,
+                          std::size_t output, const std::string& kernel) const {
+  const std::vector<double> actual = reference::values_of(array.view());
+  Faults faults(array.shape);
+  for (std::size_t at = 0; at < actual.size(); ++at) {
+    if (!bounds.at(at).contains(actual[at]))
+      faults.add(static_cast<std::int64_t>(at), actual[at], bounds[at]);
   }
-  if (faults.any()) violated(kernel, faults.text());
+  if (faults.any()) violated(kernel, concat("in ", output_name(output), ", ", faults.text()));
+}
+
+// If the same values are also stored in float32, those decide every bit.
+void Trial::judge_quantized(std::size_t result, const std::vector<reference::HostArray>& arrays,
+                            const std::string& kernel) const {
+  const auto& [form, pairing, instructions, output] = results_[result];
+  std::vector<reference::Bounded> values = expected_[result];
+  for (const EpilogueProgram::Result& other : results_) {
+    const reference::HostArray& array = arrays[other.output];
+    if (other.form.is_reduction() || array.dtype != DType::float32) continue;
+    if (other.values != instructions || other.pairing != pairing) continue;
+    std::ranges::transform(reference::values_of(array.view()), values.begin(),
+                           [](double value) { return reference::Bounded{value}; });
+  }
+  const QuantizedBounds bounds = quantized_bounds(form, arrays[output].shape, values, arrays[output + 1]);
+  expect_within(bounds.scales, arrays[output + 1], output + 1, kernel);
+  expect_within(bounds.data, arrays[output], output, kernel);
+}
+
+double Trial::judge(const Outputs& outputs, const std::string& kernel) const {
+  consult_oracle();
+  const std::vector<reference::HostArray> arrays = collect(outputs, kernel);
+  double largest_share = 0;
+  for (std::size_t i = 0; i < results_.size(); ++i) {
+    const reference::HostArray& array = arrays[results_[i].output];
+    if (results_[i].form.kind == ResultForm::Kind::quantized) {
+      judge_quantized(i, arrays, kernel);
+      continue;
+    }
+    expect_within(admissible_[i], array, results_[i].output, kernel);
+    // Narrower outputs would only show their own rounding.
+    if (array.dtype != (spec().dtype == DType::float64 ? DType::float64 : DType::float32)) continue;
+    const std::vector<double> actual = reference::values_of(array.view());
+    for (std::size_t at = 0; at < actual.size(); ++at) {
+      const auto [value, error] = expected_[i][at];
+      if (error > 0) largest_share = std::max(largest_share, std::abs(actual[at] - value) / error);
+    }
+  }
   return largest_share;
 }
 

@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "conformance/harness/device_array.hpp"
+#include "conformance/harness/outputs.hpp"
 #include "conformance/harness/target.hpp"
 #include "reference/operands.hpp"
 #include "reference/oracle.hpp"
@@ -55,11 +55,11 @@ class Trial {
   [[nodiscard]] const Call& call() const { return call_; }
   [[nodiscard]] std::string description() const;
 
-  // All poison, unless it doubles as c.
-  [[nodiscard]] DeviceArray make_output() const;
+  // All poison, unless `out` is also read.
+  [[nodiscard]] Outputs make_output() const;
 
   // Takes call(), or a variation on it. Returns the kernel's name.
-  std::string run(Call call, const MutableView& out, Api api) const;
+  std::string run(const Call& given, const Outputs& outputs, Api api) const;
 
   // For a call with bad indices, whose error any thread's next call could meet. It runs while no other trial
   // does, and then makes that next call.
@@ -67,17 +67,18 @@ class Trial {
     std::string kernel;
     std::string next_error;  // Empty if there was none.
   };
-  [[nodiscard]] Aftermath run_alone(const Call& call, const MutableView& out) const;
+  [[nodiscard]] Aftermath run_alone(const Call& given, const Outputs& outputs) const;
 
-  // The elements of `out`. Throws a Violation if anything around them was written.
-  [[nodiscard]] reference::HostArray collect(const DeviceArray& out, const std::string& kernel) const;
+  // The elements of each array. Throws a Violation if anything around them was written.
+  [[nodiscard]] std::vector<reference::HostArray> collect(const Outputs& outputs,
+                                                          const std::string& kernel) const;
 
   // Works out the reference, once. judge() does so if need be, while other threads wait.
   void consult_oracle() const;
 
   // collect(), which also throws if any element is outside its bound. Returns the largest error, as a share
   // of its bound.
-  double judge(const DeviceArray& out, const std::string& kernel) const;
+  double judge(const Outputs& outputs, const std::string& kernel) const;
 
   void expect_inputs_unchanged(const std::string& kernel) const;
 
@@ -85,16 +86,21 @@ class Trial {
 
  private:
   void launch(const Plan& plan, const std::function<void()>& enqueue) const;
+  void judge_quantized(std::size_t result, const std::vector<reference::HostArray>& arrays,
+                       const std::string& kernel) const;
+  void expect_within(const std::vector<reference::Admissible>& bounds, const reference::HostArray& array,
+                     std::size_t output, const std::string& kernel) const;
   void run_on_workspace(const Plan& plan, const Arguments& arguments) const;
 
   Target target_;
+  std::vector<EpilogueProgram::Result> results_;
   Fill fill_;
   reference::Operands operands_;
   std::deque<DeviceArray> inputs_;
   Call call_;
   mutable std::once_flag consulted_;
-  mutable std::vector<reference::Bounded> expected_;
-  mutable std::vector<reference::Admissible> admissible_;
+  mutable std::vector<std::vector<reference::Bounded>> expected_;  // For each result.
+  mutable std::vector<std::vector<reference::Admissible>> admissible_;
 };
 
 }  // namespace tilemul::conformance
