@@ -20,6 +20,7 @@ target_sources(tilemul PRIVATE
   fork_safe_mutex.cpp
   merge.cpp
   names.cpp
+  nested_steps.cpp
   problem.cpp
   shapes.cpp
   sweep.cpp

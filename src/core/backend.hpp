@@ -47,6 +47,13 @@ class Backend {
   [[nodiscard]] virtual std::vector<Device> devices() = 0;
   [[nodiscard]] virtual std::string model_name(Device device) = 0;
 
+  // Whether its kernels make this quantised result of the request's epilogue program. By default they make
+  // none. The runtime rewrites each other one to store float32, and then runs the steps of quantize(). So the
+  // answer may not depend on the kernel, nor change when another result is rewritten.
+  [[nodiscard]] virtual bool quantizes_in_kernel(const Request& /*request*/, std::size_t /*result*/) {
+    return false;
+  }
+
   // Compiles nothing. The runtime applies the `allow` and `deny` settings to the result.
   [[nodiscard]] virtual Ranking rank(const Request& request, Search search) = 0;
 

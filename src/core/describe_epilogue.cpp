@@ -169,6 +169,20 @@ void pair_columns(Layout& layout, std::int64_t pairs, GateLayout gate_layout) {
   layout.column_stride = pairs > 1 ? times(halves ? 1 : 2) : 0;
 }
 
+Layout unpaired(Layout layout, std::int64_t pairs, Pairing pairing) {
+  if (!pairing || pairs == 0) return layout;
+  layout.column_stride = std::exchange(layout.up_offset, 0) / (pairing == GateLayout::halves ? pairs : 1);
+  return layout;
+}
+
+Axes stored_shape(const Problem& problem, const EpilogueProgram::Result& result) {
+  const int batch_axes = has_batch_axes(problem, result.form) ? problem.batch_axes : 0;
+  Axes shape(std::span(problem.batch_shape).first(static_cast<std::size_t>(batch_axes)));
+  shape.push_back(problem.m);
+  shape.push_back(problem.n * (result.pairing ? 2 : 1));
+  return shape;
+}
+
 std::vector<Axes> output_shapes(const ProductShape& shape, const EpilogueProgram& program) {
   std::vector<Axes> shapes;
   for_each_output(shape, program,

@@ -38,7 +38,7 @@ class ItemTasks final : public Tasks {
 Step conversion_step(const formats::Job& given) {
   return [given](const Frame& frame) {
     formats::Job job = given;
-    if (job.scratch) bind_scratch(job.constants.pass, frame[*job.scratch], job.params);
+    given.bind(frame, job.params);
     const ItemTasks tasks(job);
     if (tasks.count() == 1) return tasks.run(0, 0);
     const int limit = thread_limit(*current_settings(DeviceKind::cpu));

@@ -57,6 +57,52 @@ Cut cut_of(Blocks blocks, std::int64_t length, std::int64_t block, std::int64_t 
   return {length, block, scales, divide_up(block, run_length)};
 }
 
+// Completes a job of quantising that has its arrays.
+void cut_into_blocks(Job& job, Block block, const Axes& scale_shape) {
+  Constants& constants = job.constants;
+  Params& params = job.params;
+  Matrix& matrix = params.matrix;
+  std::int64_t row_scales = rows_of(scale_shape);
+  std::int64_t column_scales = columns_of(scale_shape);
+  if (block.rows == 1 && constants.offsets == no_dtype) {
+    merge_batches_into_rows(job);
+    row_scales = matrix.rows;
+  }
+  // Runs are stored along the columns, so the whole job is turned if the data lies the other way.
+  if (lies_by_columns(matrix.data)) {
+    for (Array* array : {&params.dense, &matrix.data, &matrix.scale}) *array = transposed(*array);
+    std::swap(matrix.rows, matrix.columns);
+    std::swap(constants.row_blocks, constants.column_blocks);
+    std::swap(row_scales, column_scales);
+    block = block.transposed();
+  }
+  constants.dense_by_columns = lies_by_columns(params.dense);
+  if (block.columns == 1 && constants.column_blocks == Blocks::even) {
+    constants.column_blocks = Blocks::single;
+  } else if (block.rows == 1 && constants.row_blocks == Blocks::even) {
+    constants.row_blocks = Blocks::single;
+  }
+  params.row_cut = cut_of(constants.row_blocks, matrix.rows, block.rows, row_scales);
+  params.column_cut = cut_of(constants.column_blocks, matrix.columns, block.columns, column_scales);
+
+  params.maxima = {.row_stride = column_scales, .column_stride = 1};
+  int64 stride = row_scales * column_scales;
+  for (int axis = constants.batch_axes - 1; axis >= 0; --axis)
+    params.maxima.batch_strides[axis] = std::exchange(stride, stride * params.batch_shape[axis]);
+}
+
+Job job_over(Device device, const Axes& shape, const PlacedArray& dense) {
+  const int batch_axes = shape.size() - 2;
+  Job job{.device = device,
+          .constants = {.batch_axes = static_cast<uint8>(batch_axes), .dense = dense.layout.dtype},
+          .places = {.dense = dense.place}};
+  std::copy_n(shape.begin(), batch_axes, job.params.batch_shape);
+  job.params.matrix.rows = rows_of(shape);
+  job.params.matrix.columns = columns_of(shape);
+  job.params.dense = array_of(dense.layout, nullptr);
+  return job;
+}
+
 // Along a ragged axis the caller chooses how many blocks a group may have.
 Axes expected_scale_shape(const Axes& x, const Quantization& quantization, const View& scale) {
   Axes expected = scale_array(x, quantization, scale.dtype).shape;
@@ -133,7 +179,7 @@ Job quantize_job(const View& x, const Quantization& quantization, const MutableV
   Constants& constants = call.job.constants;
   Params& params = call.job.params;
   Matrix& matrix = params.matrix;
-  Block block = quantization.block;
+  const Block block = quantization.block;
   if (const std::optional<View>& offsets = quantization.offsets) {
     constants.batch_axes = 1;
     constants.offsets = offsets->dtype;
@@ -149,34 +195,27 @@ Job quantize_job(const View& x, const Quantization& quantization, const MutableV
   constants.matrix = {.element = data.dtype, .scale = scale.dtype};
   constants.power_of_two = quantization.power_of_two;
 
-  std::int64_t row_scales = rows_of(scale_shape);
-  std::int64_t column_scales = columns_of(scale_shape);
-  if (block.rows == 1 && !quantization.offsets) {
-    merge_batches_into_rows(call.job);
-    row_scales = matrix.rows;
-  }
-  // Runs are stored along the columns, so the whole job is turned if the data lies the other way.
-  if (lies_by_columns(matrix.data)) {
-    for (Array* array : {&params.dense, &matrix.data, &matrix.scale}) *array = transposed(*array);
-    std::swap(matrix.rows, matrix.columns);
-    std::swap(constants.row_blocks, constants.column_blocks);
-    std::swap(row_scales, column_scales);
-    block = block.transposed();
-  }
-  constants.dense_by_columns = lies_by_columns(params.dense);
-  if (block.columns == 1 && constants.column_blocks == Blocks::even) {
-    constants.column_blocks = Blocks::single;
-  } else if (block.rows == 1 && constants.row_blocks == Blocks::even) {
-    constants.row_blocks = Blocks::single;
-  }
-  params.row_cut = cut_of(constants.row_blocks, matrix.rows, block.rows, row_scales);
-  params.column_cut = cut_of(constants.column_blocks, matrix.columns, block.columns, column_scales);
-
-  params.maxima = {.row_stride = column_scales, .column_stride = 1};
-  int64 stride = row_scales * column_scales;
-  for (int axis = constants.batch_axes - 1; axis >= 0; --axis)
-    params.maxima.batch_strides[axis] = std::exchange(stride, stride * params.batch_shape[axis]);
+  cut_into_blocks(call.job, block, scale_shape);
   return call.job;
+}
+
+Job fill_job(Device device, const Axes& shape, const PlacedArray& array, uint32 bits) {
+  Job job = job_over(device, shape, array);
+  job.params.fill_bits = bits;
+  return job.doing(Pass::fill);
+}
+
+Job quantize_job(Device device, const Axes& shape, const ResultForm& form, const PlacedArray& x,
+                 const PlacedArray& data, const PlacedArray& scale) {
+  Job job = job_over(device, shape, x);
+  job.places.data = data.place;
+  job.places.scale = scale.place;
+  job.params.matrix.data = array_of(data.layout, nullptr);
+  job.params.matrix.scale = array_of(scale.layout, nullptr);
+  job.constants.matrix = {.element = data.layout.dtype, .scale = scale.layout.dtype};
+  job.constants.power_of_two = form.power_of_two;
+  cut_into_blocks(job, form.block, blocks_of(shape, form.block));
+  return job;
 }
 
 Packed packed_of(const View& w, const Packing& packing, const PackedArrays<MutableView>& out) {

@@ -30,6 +30,22 @@ constexpr auto loops_of(std::index_sequence<steps...> /*all*/) {
 
 }  // namespace
 
+void Job::bind(const Frame& frame, Params& copy) const {
+  const auto set = [&frame](Array& array, const Place& place) {
+    if (std::holds_alternative<std::monostate>(place)) return;
+    array.data = static_cast<char*>(const_cast<void*>(value_at(frame, place).address));
+  };
+  set(copy.dense, places.dense);
+  set(copy.matrix.data, places.data);
+  set(copy.matrix.scale, places.scale);
+  if (!scratch) return;
+  if (constants.pass == Pass::find_wide_code || constants.pass == Pass::find_overfull_group) {
+    copy.finding = reinterpret_cast<uint64*>(frame[*scratch]);
+  } else {
+    set(constants.pass == Pass::fill ? copy.dense : copy.maxima, *scratch);
+  }
+}
+
 ItemGrid items_of(const Job& job) {
   const Constants& constants = job.constants;
   const Params& params = job.params;

@@ -1,32 +1,35 @@
 // What the runtime asks of a device in order to convert arrays on it.
 #pragma once
 
-#include "core/steps.hpp"
+#include "core/nested_steps.hpp"
 #include "formats/host_device/job.hpp"
 
 namespace tilemul::formats {
+
+// The arrays whose addresses are not known until a step runs. Params holds those of the others.
+struct Places {
+  Place dense{};
+  Place data{};
+  Place scale{};
+};
 
 struct Job {
   Device device;
   Constants constants{};
   Params params{};
-  std::optional<Buffer>
-      scratch{};  // What a fill sets, a find reports in, or the other passes have as `maxima`.
+  // What a fill sets, a find reports in, or the other passes have as `maxima`.
+  std::optional<Buffer> scratch{};
+  Places places{};
 
   [[nodiscard]] Job doing(Pass pass) const {
     Job job = *this;
     job.constants.pass = pass;
     return job;
   }
-};
 
-inline void bind_scratch(Pass pass, std::byte* scratch, Params& params) {
-  if (pass == Pass::find_wide_code || pass == Pass::find_overfull_group) {
-    params.finding = reinterpret_cast<uint64*>(scratch);
-  } else {
-    (pass == Pass::fill ? params.dense : params.maxima).data = reinterpret_cast<char*>(scratch);
-  }
-}
+  // Gives a copy of `params` the addresses of one run.
+  void bind(const Frame& frame, Params& copy) const;
+};
 
 // The items of a job's pass.
 struct ItemGrid {

@@ -19,6 +19,17 @@ namespace tilemul::formats {
 [[nodiscard]] Job quantize_job(const View& x, const Quantization& quantization, const MutableView& data,
                                const MutableView& scale);
 
+// An array of a Problem, which has passed its checks, and where a step finds it.
+struct PlacedArray {
+  Layout layout;
+  Place place;
+};
+
+// The same two jobs, for a plan.
+[[nodiscard]] Job fill_job(Device device, const Axes& shape, const PlacedArray& array, uint32 bits);
+[[nodiscard]] Job quantize_job(Device device, const Axes& shape, const ResultForm& form, const PlacedArray& x,
+                               const PlacedArray& data, const PlacedArray& scale);
+
 [[nodiscard]] Packed packed_of(const View& w, const Packing& packing, const PackedArrays<MutableView>& out);
 [[nodiscard]] Job pack_job(const View& w, const Packing& packing, const PackedArrays<MutableView>& out);
 [[nodiscard]] Job pack_codes_job(const View& codes, PackedFormat format, const MutableView& packed);

@@ -1,6 +1,8 @@
 target_sources(tilemul PRIVATE
   backends.cpp
+  conversion_steps.cpp
   convert.cpp
+  empty_product.cpp
   explain.cpp
   gpu_model.cpp
   indices.cpp
@@ -10,6 +12,7 @@ target_sources(tilemul PRIVATE
   prepare.cpp
   scratch.cpp
   selection.cpp
+  staged_request.cpp
   tuning/key.cpp
   tuning/pattern_array.cpp
   tuning/race.cpp

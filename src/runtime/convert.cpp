@@ -4,12 +4,12 @@
 #include <algorithm>
 
 #include "core/describe_operand.hpp"
-#include "core/device_kinds.hpp"
 #include "core/shapes.hpp"
 #include "core/storage.hpp"
 #include "core/text.hpp"
 #include "formats/jobs.hpp"
 #include "runtime/backends.hpp"
+#include "runtime/conversion_steps.hpp"
 #include "runtime/indices.hpp"
 #include "runtime/scratch.hpp"
 
@@ -34,22 +34,7 @@ class Conversion {
 
   void add(Pass pass) { add(job.doing(pass)); }
 
-  void add(const Job& part) {
-    if (formats::items_of(part).count() == 0) return;
-    Step step = backend.convert(part);
-    if (!step) {
-      fail(ErrorCode::unsupported, "tilemul does not convert arrays on ",
-           config::name(scope_of(job.device.kind)),
-           "; convert them on the cpu and copy the result, whose layout is the same on every device");
-    }
-    steps.add(std::move(step));
-  }
-
-  Buffer add_zeroed_words(std::int64_t count) {
-    const Buffer words = steps.add_buffer(static_cast<std::size_t>(count) * 4);
-    add(formats::clear_job(job.device, words, count));
-    return words;
-  }
+  void add(const Job& part) { runtime::add_job(backend, steps, part); }
 
   // Waits for a find pass, and calls refuse(index, extra bit) with what it reports first in an array of this
   // shape, if anything.
@@ -61,7 +46,8 @@ class Conversion {
       fail(ErrorCode::invalid_argument, verb,
            " must read its input to check it, but the stream is being captured; call it before the capture");
     }
-    find.scratch = add_zeroed_words(2);
+    find.scratch = steps.add_buffer(sizeof(std::uint64_t));
+    add(formats::clear_job(job.device, *find.scratch, 2));
     add(find);
     steps.add([this, finding = *find.scratch, shape, refuse](const Frame& frame) {
       backend.wait(job.device, frame.stream);
@@ -138,21 +124,13 @@ void check_order(const Packed& weights, Stream stream) {
 Scaled quantize(const View& x, const Quantization& quantization, const MutableView& data,
                 const MutableView& scale, Stream stream) {
   Conversion conversion(formats::quantize_job(x, quantization, data, scale), stream);
-  Job& job = conversion.job;
-  job.constants.pass = Pass::encode_blocks;
+  const Job& job = conversion.job;
   if (quantization.offsets && checks_indices(x.device)) check_offsets(x, quantization, scale, stream);
 
   const bool has_elements = std::ranges::count(x.shape, 0) == 0;
   if (quantization.offsets || !has_elements)
     conversion.add(formats::fill_job(scale, formats::one_bits(job.constants.matrix.scale)));
-  if (Step all = has_elements ? conversion.backend.quantize_in_one_pass(job) : nullptr) {
-    conversion.steps.add(std::move(all));
-  } else if (has_elements) {
-    job.scratch =
-        conversion.add_zeroed_words(formats::items_of(job.doing(Pass::choose_block_scales)).count());
-    for (const Pass pass : {Pass::measure_blocks, Pass::choose_block_scales, Pass::encode_blocks})
-      conversion.add(pass);
-  }
+  if (has_elements) runtime::add_quantization(conversion.backend, conversion.steps, job);
   conversion.run();
   return {data, scale, quantization.block};
 }

@@ -10,6 +10,7 @@
 #include "epilogue/text.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/selection.hpp"
+#include "runtime/staged_request.hpp"
 #include "runtime/tuning/tuner.hpp"
 
 namespace tilemul {
@@ -31,9 +32,11 @@ void put_first(Ranking& ranking, Candidate forced) {
 
 }  // namespace
 
-Explanation runtime::explain(Backend& backend, const Request& request, std::string_view forced) {
+Explanation runtime::explain(Backend& backend, const Request& whole, std::string_view forced) {
+  const StagedRequest staged(backend, whole);
+  const Request& request = staged.multiply();
   Ranking ranking;
-  std::string problem = request_text(request);
+  std::string problem = request_text(whole);
   if (has_empty_result(request.problem)) {
     ranking.refusals.push_back({"*", "the result is empty, so there is nothing to compute"});
   } else {
@@ -45,8 +48,8 @@ Explanation runtime::explain(Backend& backend, const Request& request, std::stri
       problem += "; tuned";
     }
   }
-  if (const auto& epilogue = request.problem.epilogue)
-    problem += "\nepilogue:" + program_text(*epilogue->program, "\n  ");
+  if (const auto& epilogue = whole.problem.epilogue)
+    problem += "\nepilogue:" + program_text(*epilogue->program, "\n  ") + staged.text();
   return {std::move(problem), std::move(ranking.candidates), std::move(ranking.refusals)};
 }
 

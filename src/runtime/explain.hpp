@@ -6,6 +6,6 @@
 namespace tilemul::runtime {
 
 // `forced` is the `kernel` option.
-[[nodiscard]] Explanation explain(Backend& backend, const Request& request, std::string_view forced);
+[[nodiscard]] Explanation explain(Backend& backend, const Request& whole, std::string_view forced);
 
 }  // namespace tilemul::runtime

@@ -10,8 +10,10 @@
 #include "cuda/driver/offline_driver.hpp"
 #include "jit/disk_store.hpp"
 #include "runtime/backends.hpp"
+#include "runtime/empty_product.hpp"
 #include "runtime/explain.hpp"
 #include "runtime/selection.hpp"
+#include "runtime/staged_request.hpp"
 #include "runtime/tuning/tuner.hpp"
 
 namespace tilemul {
@@ -82,15 +84,20 @@ Explanation GpuModel::explain(const Problem& problem, const PlanOptions& options
 }
 
 std::string GpuModel::precompile(const Problem& problem, const PlanOptions& options) const {
-  const Request request = request_for(problem, options);
-  Backend& backend = state_->backend_for(request.settings.cache_dir);
-  if (has_empty_result(problem)) return "none";
+  const Request whole = request_for(problem, options);
+  Backend& backend = state_->backend_for(whole.settings.cache_dir);
+  if (has_empty_result(problem)) {
+    static_cast<void>(runtime::empty_product_steps(backend, whole));
+    return "none";
+  }
+  const runtime::StagedRequest staged(backend, whole);
+  const Request& request = staged.multiply();
   std::string kernel = options.kernel;
   if (kernel.empty()) {
     const std::optional<Candidate> tuned = runtime::tuned_kernel(backend, request);
     kernel = tuned ? tuned->kernel : runtime::choose_kernel(backend, request);
   }
-  static_cast<void>(backend.build(request, kernel));
+  static_cast<void>(staged.complete(backend.build(request, kernel)));
   return kernel;
 }
 

@@ -5,7 +5,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "core/group_axes.hpp"
+#include "core/epilogue_program.hpp"
+#include "core/problem.hpp"
 #include "core/storage.hpp"
 #include "core/text.hpp"
 #include "formats/host_device/index_error.hpp"
@@ -50,9 +51,12 @@ void wait_to_read(Backend& backend, Device device, ArrayName subject, Stream str
   backend.wait(device, stream);
 }
 
+Indices::const_iterator first_outside(const Indices& indices, std::int64_t last) {
+  return std::ranges::find_if(indices, [last](std::int64_t index) { return index < 0 || index > last; });
+}
+
 void check_range(const char* subject, const Indices& indices, std::int64_t last, const char* reason) {
-  const auto bad =
-      std::ranges::find_if(indices, [last](std::int64_t index) { return index < 0 || index > last; });
+  const auto bad = first_outside(indices, last);
   if (bad == indices.end()) return;
   fail(ErrorCode::invalid_argument, subject, '[', bad - indices.begin(), "] is ", *bad,
        ", but must be from 0 to ", last, ", ", reason);
@@ -77,6 +81,24 @@ void check_scales_cover(const char* subject, const Indices& offsets, std::int64_
   }
 }
 
+// Of each matrix of the batch, or of all the ragged groups together, how many rows the multiply computes.
+Indices covered_rows(Backend& backend, const Problem& problem, Slots slots) {
+  const auto& grouping = problem.grouping;
+  if (!grouping || (grouping->form != Grouping::Form::masked && grouping->form != Grouping::Form::ragged_m))
+    return Indices(static_cast<std::size_t>(problem.batch_count()), problem.m);
+  Indices ends =
+      fetch(backend, problem.device, slots[slot_offsets], grouping->offsets, problem.batch_count());
+  if (grouping->form == Grouping::Form::ragged_m && !ends.empty()) ends = {ends.back()};
+  return ends;
+}
+
+std::int64_t batch_offset(const Problem& problem, const Layout& layout, std::int64_t batch) {
+  std::int64_t offset = 0;
+  for (int axis = problem.batch_axes - 1; axis >= 0; batch /= problem.batch_shape[axis--])
+    offset += batch % problem.batch_shape[axis] * layout.batch_strides[axis];
+  return offset;
+}
+
 std::string reported_text(std::uint64_t word) {
   using enum formats::IndexError;
   const auto entry = [word](const char* subject, const char* fault) {
@@ -95,6 +117,9 @@ std::string reported_text(std::uint64_t word) {
       return entry("counts", "was negative, or more than the rows that a group has room for");
     case rows:
       return entry("rows", "was negative, or past the last row of a");
+    case table_row:
+      return concat("the index that the epilogue's take() had for row ", formats::position_in(word),
+                    " was negative, or past the last row of its table");
     default:
       return entry("order", "of a Packed was negative, or past the last column");
   }
@@ -130,6 +155,32 @@ void check_indices(Backend& backend, const Problem& problem, Slots slots, Stream
   if (grouping.rows && !offsets.empty()) {
     check_range("rows", fetch(backend, device, slots[slot_rows], *grouping.rows, offsets.back()),
                 grouping.source_rows - 1, "the last row of a");
+  }
+}
+
+void check_table_indices(Backend& backend, const Problem& problem, Slots slots, Stream stream) {
+  if (has_empty_result(problem)) return;
+  const EpilogueLayouts& epilogue = *problem.epilogue;
+  const EpilogueProgram& program = *epilogue.program;
+  for (std::size_t i = 0; i < program.inputs.size(); ++i) {
+    const EpilogueProgram::Input& table = program.inputs[i];
+    if (table.kind != EpilogueProgram::Input::Kind::table) continue;
+    const char* const subject = program.names[program.inputs[table.index].argument].c_str();
+    wait_to_read(backend, problem.device, subject, stream);
+    const Layout& layout = *epilogue.inputs[table.index].layout;
+    const auto* const data = static_cast<const std::byte*>(slots[epilogue.inputs[table.index].slot]);
+    std::int64_t batch = 0;
+    for (const std::int64_t rows : covered_rows(backend, problem, slots)) {
+      const std::byte* const first = data + batch_offset(problem, layout, batch) * size_bytes(layout.dtype);
+      const Indices indices = fetch(backend, problem.device, first, {layout.dtype, layout.row_stride}, rows);
+      const std::int64_t last = epilogue.inputs[i].table_rows - 1;
+      if (const auto bad = first_outside(indices, last); bad != indices.end()) {
+        fail(ErrorCode::invalid_argument, subject, " is ", *bad, " for row ",
+             batch * problem.m + (bad - indices.begin()), " of the product, but must be from 0 to ", last,
+             ", the last row of ", program.names[table.argument]);
+      }
+      ++batch;
+    }
   }
 }
 

@@ -10,6 +10,10 @@ namespace tilemul::runtime {
 // `stream`, and so is an error while that is being captured.
 void check_indices(Backend& backend, const Problem& problem, Slots slots, Stream stream);
 
+// Refuses an index of an epilogue's take() that is outside its table. Any groups have passed their check, and
+// the rows that they do not cover may hold anything. It waits likewise.
+void check_table_indices(Backend& backend, const Problem& problem, Slots slots, Stream stream);
+
 // Refuses a Packed's `order`, which is int32 and contiguous, unless it is a permutation. It waits likewise.
 void check_order(Backend& backend, ArrayName subject, const View& order, Stream stream);
 

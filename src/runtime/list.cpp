@@ -44,22 +44,24 @@ void check_independent(const Calls& calls) {
     if (entry == owners[out].first ||
         overlap(accesses[out].footprint, accesses[other].footprint) == Overlap::no)
       return;
-    fail(ErrorCode::invalid_argument, "the out of multiply ", owners[out].first, " shares memory with the ",
-         subject, " of multiply ", entry,
+    fail(ErrorCode::invalid_argument, "the ", owners[out].second, " of multiply ", owners[out].first,
+         " shares memory with the ", subject, " of multiply ", entry,
          "; the multiplies of a list must be independent, so make separate calls");
   });
 }
 
-void check_orders(const Calls& calls, Stream stream) {
+void check_indices(const Calls& calls, Stream stream) {
   const Device device = calls.front().problem.device;
   for (std::size_t entry = 0; entry < calls.size(); ++entry) {
     const Problem& problem = calls[entry].problem;
-    if (!problem.a_encoding.has_order && !problem.b_encoding.has_order) continue;
+    if (!problem.a_encoding.has_order && !problem.b_encoding.has_order && !problem.epilogue) continue;
     if (device.kind != DeviceKind::cpu && !current_settings(device.kind)->check_indices) return;
     const ProblemArrays arrays(problem);
     for_entry(entry, [&] {
-      runtime::check_orders(runtime::backend_for(device.kind), device, {arrays.begin(), arrays.end()},
-                            {values_of(calls[entry].arguments).data()}, stream);
+      Backend& backend = runtime::backend_for(device.kind);
+      const Values values = values_of(calls[entry].arguments);
+      runtime::check_orders(backend, device, {arrays.begin(), arrays.end()}, {values.data()}, stream);
+      if (problem.epilogue) runtime::check_table_indices(backend, problem, {values.data()}, stream);
     });
   }
 }
@@ -163,7 +165,7 @@ void matmul_many(std::span<const Multiply> multiplies, Stream stream) {
   if (multiplies.empty()) return;
   const Calls calls = describe_all(multiplies);
   runtime::check_stream(calls.front().problem.device, stream);
-  check_orders(calls, stream);
+  check_indices(calls, stream);
   cached_plan(calls, stream)->run(calls, stream);
 }
 

@@ -1,5 +1,4 @@
-// Plans, and the cache that finds them. A Plan is a checked Problem and the back end's steps for it. An empty
-// result has no steps.
+// Plans, and the cache that finds them. A Plan is a checked Problem and the back end's steps for it.
 #include "tilemul/plan.hpp"
 
 #include <bit>
@@ -9,10 +8,12 @@
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "runtime/backends.hpp"
+#include "runtime/empty_product.hpp"
 #include "runtime/indices.hpp"
 #include "runtime/plan_cache.hpp"
 #include "runtime/scratch.hpp"
 #include "runtime/selection.hpp"
+#include "runtime/staged_request.hpp"
 #include "runtime/tuning/tuner.hpp"
 
 namespace tilemul {
@@ -23,10 +24,15 @@ struct Plan::State {
       : problem(wanted) {
     check_problem(problem);
     arrays = ProblemArrays(problem).without_layouts();
-    const Request request = runtime::make_request(problem, options, settings);
+    Request whole = runtime::make_request(problem, options, settings);
     backend = &runtime::backend_for(problem.device.kind);
     checks_indices = problem.device.kind == DeviceKind::cpu || settings.check_indices;
-    if (has_empty_result(problem)) return;
+    if (has_empty_result(problem)) {
+      steps = runtime::empty_product_steps(*backend, whole);
+      return;
+    }
+    const runtime::StagedRequest staged(*backend, std::move(whole));
+    const Request& request = staged.multiply();
     runtime::Choice choice = {options.kernel};
     if (options.kernel.empty()) choice = runtime::choose_or_tune(*backend, request, stream);
     kernel = std::move(choice.kernel);
@@ -34,7 +40,8 @@ struct Plan::State {
     // Before the build, so that a failure follows the line that names its kernel.
     if (settings.log) runtime::warn(concat(kernel, " for ", runtime::request_text(request)));
     const bool waits = compilation == Compilation::wait || !options.kernel.empty();
-    steps = waits ? backend->build(request, kernel) : backend->start_building(request, kernel);
+    steps =
+        staged.complete(waits ? backend->build(request, kernel) : backend->start_building(request, kernel));
   }
 
   void check(Slots slots, Stream stream) const {
@@ -43,6 +50,7 @@ struct Plan::State {
     runtime::raise_reported_error(*backend, problem.device);
     if (!checks_indices) return;
     if (problem.grouping) runtime::check_indices(*backend, problem, slots, stream);
+    if (problem.epilogue) runtime::check_table_indices(*backend, problem, slots, stream);
     runtime::check_orders(*backend, problem.device, arrays, slots, stream);
   }
 

@@ -5,10 +5,12 @@
 #include <set>
 
 #include "core/checks.hpp"
+#include "core/epilogue_program.hpp"
 #include "core/problem.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/in_parallel.hpp"
 #include "runtime/selection.hpp"
+#include "runtime/staged_request.hpp"
 #include "runtime/tuning/tuner.hpp"
 #include "tilemul/plan.hpp"
 
@@ -23,8 +25,8 @@ struct Size {
   std::string kernel{};
 
   [[nodiscard]] Backend& backend() const { return backend_for(call->problem.device.kind); }
-  [[nodiscard]] Request request() const {
-    return make_request(first_rows(call->problem, rows), call->options, *call->settings);
+  [[nodiscard]] StagedRequest request() const {
+    return {backend(), make_request(first_rows(call->problem, rows), call->options, *call->settings)};
   }
 };
 
@@ -52,10 +54,24 @@ std::vector<Size> sizes_of(std::span<const SampleCall> calls) {
 }
 
 void choose(Size& size) {
-  if (size.kernel.empty()) size.kernel = choose_or_tune(size.backend(), size.request(), {}).kernel;
+  if (size.kernel.empty()) size.kernel = choose_or_tune(size.backend(), size.request().multiply(), {}).kernel;
 }
 
-void build(Size& size) { static_cast<void>(size.backend().build(size.request(), size.kernel)); }
+void build(Size& size) {
+  const StagedRequest staged = size.request();
+  static_cast<void>(staged.complete(size.backend().build(staged.multiply(), size.kernel)));
+}
+
+void keep_first_rows(EpilogueLayouts& epilogue, std::int64_t rows) {
+  for (EpilogueArray& input : epilogue.inputs) {
+    if (rows == 1 && input.layout && input.table_rows == 0) input.layout->row_stride = 0;
+  }
+  for (const EpilogueProgram::Result& result : epilogue.program->results) {
+    if (rows == 1) epilogue.outputs[result.output].layout->row_stride = 0;
+    if (result.form.kind == ResultForm::Kind::quantized && rows <= result.form.block.rows)
+      epilogue.outputs[result.output + 1].layout->row_stride = 0;
+  }
+}
 
 }  // namespace
 
@@ -64,6 +80,7 @@ Problem first_rows(Problem problem, std::int64_t rows) {
   Encoding& encoding = problem.a_encoding;
   const bool gathers = problem.grouping && problem.grouping->rows;
   if (encoding.scale && !gathers && rows <= encoding.block.rows) encoding.scale->row_stride = 0;
+  if (problem.epilogue) keep_first_rows(*problem.epilogue, rows);
   if (rows > 1) return problem;
 
   problem.out.row_stride = 0;

@@ -6,7 +6,16 @@
 
 namespace tilemul::formats {
 
-enum class IndexError : uint8 { none, offsets_range, offsets_order, offsets_length, counts, rows, order };
+enum class IndexError : uint8 {
+  none,
+  offsets_range,
+  offsets_order,
+  offsets_length,
+  counts,
+  rows,
+  order,
+  table_row,  // An index of take(). The position is the row of the product.
+};
 
 constexpr uint64 error_word(IndexError error, int64 position) {
   return static_cast<uint64>(position) << 8 | static_cast<uint64>(error);

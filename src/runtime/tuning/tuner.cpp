@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/selection.hpp"
+#include "runtime/staged_request.hpp"
 #include "runtime/tuning/table.hpp"
 #include "runtime/tuning/trial.hpp"
 
@@ -108,8 +109,9 @@ Tuning tune(const Problem& problem, const PlanOptions& options) {
          "', which leaves nothing to tune; leave it out");
   }
   check_problem(problem);
-  const Request request = runtime::make_request(problem, options, *current_settings(problem.device.kind));
+  const Request whole = runtime::make_request(problem, options, *current_settings(problem.device.kind));
   Backend& backend = runtime::backend_for(problem.device.kind);
+  const Request request = runtime::StagedRequest(backend, whole).multiply();
   if (backend.is_capturing(problem.device, {})) {
     fail(ErrorCode::invalid_argument,
          "tune() waits for the device, but a graph is being captured; tune before that");

@@ -9,12 +9,12 @@ namespace tilemul::cuda {
 Step Converter::step_of(const formats::Job& job, const ConversionPlan& plan,
                         const Architecture& architecture) {
   const int device = job.device.index;
-  return [this, device, plan, kernel = load(device, plan.kernel, architecture), scratch = job.scratch,
+  return [this, device, plan, kernel = load(device, plan.kernel, architecture), job,
           dependent = architecture.has_dependent_launch](const Frame& frame) {
     constexpr std::uint64_t most_launch_tiles = 1U << 27;
     const auto cluster_blocks = static_cast<unsigned>(plan.kernel.cluster_blocks);
     device::convert::KernelParams params = plan.params;
-    if (scratch) bind_scratch(plan.kernel.constants.pass, frame[*scratch], params.job);
+    job.bind(frame, params.job);
     for (std::uint64_t done = 0; done < plan.tiles; done += most_launch_tiles) {
       const std::uint64_t tiles = std::min(plan.tiles - done, most_launch_tiles);
       const LaunchShape shape{.blocks = static_cast<unsigned>(tiles) * cluster_blocks,
