@@ -72,9 +72,9 @@ class Backend {
   }
 
   // Runs the requests together, with kernels of its own choice that pass the `allow` and `deny` settings.
-  // They share a device, none is grouped, and no `out` overlaps another's arrays. The default returns
-  // nothing, and the runtime then runs them one after another. It may return as early as start_building().
-  // Request i finds its arguments in Slots::of_entry(i).
+  // They share a device, none is grouped or has a program, and no `out` overlaps another's arrays. The
+  // default returns nothing, and the runtime then runs them one after another. It may return as early as
+  // start_building(). Request i finds its arguments in Slots::of_entry(i).
   [[nodiscard]] virtual std::optional<Steps> build_list(std::span<const Request> requests);
 
   // The step for a conversion's job, which has at least one item. Null if the device converts nothing.

@@ -34,6 +34,17 @@ class CpuBackend final : public Backend {
   std::vector<Device> devices() override { return {Device::cpu()}; }
   std::string model_name(Device /*device*/) override { return processor_name(); }
 
+  // Blocks of whole vectors within a row, which no tile then cuts. A narrow product is left free to be
+  // swapped.
+  bool quantizes_in_kernel(const Request& request, std::size_t result) override {
+    const Problem& problem = request.problem;
+    const EpilogueProgram::Result& wanted = problem.epilogue->program->results[result];
+    const Block block = wanted.form.block;
+    return block.rows == 1 && block.columns >= direct_column_multiple &&
+           segment_columns % block.columns == 0 && !wanted.pairing && problem.n >= segment_columns &&
+           !(problem.grouping && problem.grouping->form == Grouping::Form::ragged_n);
+  }
+
   Ranking rank(const Request& request, Search search) override {
     const InstructionSet& isa = instruction_set(request.settings.isa);
     Ranking ranking;

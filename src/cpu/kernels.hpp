@@ -11,7 +11,7 @@
 #include <cstdint>
 
 #include "cpu/encoded.hpp"
-#include "tilemul/options.hpp"
+#include "cpu/passes.hpp"
 
 namespace tilemul::cpu {
 
@@ -67,42 +67,6 @@ inline constexpr std::int64_t direct_tile_rows = 32;  // The most in one block.
 inline constexpr std::int64_t row_kernel_column_multiple = 64;
 inline constexpr std::int64_t direct_column_multiple = 16;  // For the other two.
 
-// One matrix of a batch. Strides and the offset are in bytes. Absent if data is null.
-template <class Byte>
-struct Matrix {
-  Byte* data;
-  DType dtype;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-  std::int64_t up_offset;
-};
-
-struct Epilogue {
-  Matrix<std::byte> out;
-  Matrix<const std::byte> c;
-  Matrix<const std::byte> bias;
-  Matrix<const std::byte> weights;  // The last factor.
-  double alpha;
-  double beta;
-  double out_scale;
-  Activation activation;
-  bool gated;
-  bool integer;  // Whether `out` is.
-};
-
-// Finished sums, and where in the result they belong. The epilogue may overwrite them and their padding,
-// which reaches to a whole vector.
-struct Strip {
-  std::byte* sums;
-  std::int64_t stride;
-  std::int64_t up_offset;
-  DType dtype;
-  std::int64_t first_row;
-  std::int64_t first_column;
-  std::int64_t rows;
-  std::int64_t columns;
-};
-
 struct BlockSizes {
   std::int64_t micro_rows;
   std::int64_t micro_columns;
@@ -135,7 +99,7 @@ struct KernelSet {
   // B becomes panels, each holding micro_columns words for every step along K.
   void (*pack_b)(const Slab& from, std::byte* to, std::int64_t panel_bytes);
   void (*multiply)(const MicroTile&);
-  void (*finish)(const Epilogue&, const Strip&);
+  EpilogueKernels epilogue;
 
   DirectKernel rows;       // For B with contiguous rows.
   DirectKernel dots;       // For B with contiguous columns. Each lane keeps a sum of its own.
@@ -159,8 +123,7 @@ struct KernelSet {
 // Each may be called only on a processor that has the instructions.
 namespace generic {
 KernelSet kernels(DType input);
-double read_number(DType dtype, const void* address);
-}  // namespace generic
+}
 namespace avx2 {
 KernelSet kernels(DType input);
 }

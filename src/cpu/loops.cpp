@@ -1,7 +1,6 @@
 #include "cpu/loops.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
 #include <utility>
 
@@ -23,37 +22,6 @@ Lookahead lookahead_over(const std::byte* start, std::int64_t stride, std::int64
                          std::int64_t calls) {
   bytes += static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(start) % cache_line_bytes);
   return {start, stride, bytes, runs, 0, divide_up(runs * divide_up(bytes, cache_line_bytes), calls)};
-}
-
-double value_of(const ScalarForm& form, const void* array, double number) {
-  if (form.kind == ScalarForm::Kind::array) return generic::read_number(form.dtype, array);
-  return form.kind == ScalarForm::Kind::one ? 1 : number;
-}
-
-Epilogue epilogue_of(const Problem& problem, Slots slots, std::int64_t batch) {
-  const auto input = [&](const Layout& layout, const void* data) {
-    return matrix_of(problem, layout, static_cast<const std::byte*>(data), batch);
-  };
-  Epilogue epilogue{};
-  epilogue.out = matrix_of(problem, problem.out, static_cast<std::byte*>(slots.out()), batch);
-  if (problem.c && slots.number(slot_beta_number) != 0) epilogue.c = input(*problem.c, slots[slot_c]);
-  if (problem.bias) epilogue.bias = input(*problem.bias, slots[slot_bias]);
-  if (problem.grouping && problem.grouping->row_weights) {
-    epilogue.weights = input(*problem.grouping->row_weights, slots[slot_row_weights]);
-  }
-  epilogue.alpha = value_of(problem.alpha, slots[slot_alpha], slots.number(slot_alpha_number));
-  epilogue.beta = slots.number(slot_beta_number);
-  epilogue.out_scale =
-      value_of(problem.out_scale, slots[slot_out_scale], slots.number(slot_out_scale_number));
-  epilogue.activation = problem.activation;
-  epilogue.gated = is_gated(problem.activation);
-  epilogue.integer = is_integer(problem.out.dtype);
-  return epilogue;
-}
-
-bool changes_nothing(const Epilogue& epilogue) {
-  return epilogue.c.data == nullptr && epilogue.bias.data == nullptr && epilogue.weights.data == nullptr &&
-         epilogue.alpha == 1 && epilogue.out_scale == 1 && epilogue.activation == Activation::none;
 }
 
 // Which rows of A a thread's scratch memory holds.
@@ -80,7 +48,7 @@ class Tile {
   Tile(const Product& product, std::int64_t batch, Range rows, Range columns, std::byte* scratch)
       : schedule_(*product.schedule),
         kernels_(schedule_.kernels),
-        epilogue_(epilogue_of(schedule_.problem, product.slots, batch)),
+        epilogue_(product, batch, scratch),
         scratch_(scratch),
         a_(schedule_, Side::a, product.slots, batch, product.depth.first,
            scratch + schedule_.scratch.staging),
@@ -91,9 +59,7 @@ class Tile {
         columns_(columns),
         k_(product.depth.count),
         has_a_(claim_rows(product, batch, rows, scratch)),
-        sums_are_result_(changes_nothing(epilogue_) && scaler_.is_idle() &&
-                         epilogue_.out.dtype == kernels_.sum_dtype &&
-                         schedule_.problem.out.column_stride == 1) {}
+        sums_are_result_(schedule_.epilogue.copies_sums && scaler_.is_idle()) {}
 
   void run() {
     std::int64_t done = 0;
@@ -206,7 +172,8 @@ class Tile {
   void multiply_micro_row(const Step& step, Range rows, Range columns, const std::byte* a, Lookahead& ahead) {
     const BlockSizes& sizes = kernels_.sizes;
     const std::int64_t micro_row_bytes = sizes.micro_columns * kernels_.word_bytes;
-    const Matrix<std::byte>& out = epilogue_.out;
+    const Access& out = schedule_.epilogue.first_matrix;
+    std::byte* const results = epilogue_.address(out, rows.first, columns.first);
     // Whole register tiles that need no epilogue go straight to the result.
     const bool straight = step.closes_span && sums_are_result_ && rows.count % kernels_.word_multiple == 0;
     const std::int64_t straight_columns = straight ? columns.count - columns.count % sizes.micro_columns : 0;
@@ -224,8 +191,7 @@ class Tile {
         tile.sums = partial_;
         tile.sums_stride = micro_row_bytes;
         if (step.closes_span) {
-          std::byte* const result =
-              out.data + rows.first * out.row_stride + (columns.first + column) * out.column_stride;
+          std::byte* const result = results + column * out.column_stride;
           prefetch_result(result, rows.count, tile.columns);
           const std::int64_t in_strip = half * schedule_.half_bytes + column * kernels_.word_bytes;
           tile.sums = column < straight_columns ? result : strip() + in_strip;
@@ -241,9 +207,10 @@ class Tile {
   }
 
   void prefetch_result(const std::byte* start, std::int64_t rows, std::int64_t columns) const {
-    if (schedule_.problem.out.column_stride != 1) return;
-    for (std::int64_t row = 0; row < rows; ++row, start += epilogue_.out.row_stride) {
-      for (std::int64_t at = 0; at < columns * epilogue_.out.column_stride; at += cache_line_bytes) {
+    if (!schedule_.stores_rows) return;
+    const Access& out = schedule_.epilogue.first_matrix;
+    for (std::int64_t row = 0; row < rows; ++row, start += out.row_stride) {
+      for (std::int64_t at = 0; at < columns * out.column_stride; at += cache_line_bytes) {
         __builtin_prefetch(start + at, 1, 2);
       }
     }
@@ -260,12 +227,12 @@ class Tile {
                      .rows = rows.count,
                      .columns = columns.count - skipped};
     const Strip totals = scaler_.add(sums, step.span);
-    if (step.span.end() == k_) kernels_.finish(epilogue_, totals);
+    if (step.span.end() == k_) epilogue_.finish(totals);
   }
 
   const Schedule& schedule_;
   const KernelSet& kernels_;
-  Epilogue epilogue_;
+  TileEpilogue epilogue_;
   std::byte* scratch_;
   Source a_;
   Source b_;
@@ -278,18 +245,6 @@ class Tile {
   // Every block of K visits the tile in the same order, so this simply runs through its buffer.
   std::byte* partial_ = nullptr;
 };
-
-void clear(const Product& product, std::int64_t batch, Range rows, Range columns) {
-  const Problem& problem = product.schedule->problem;
-  const auto out = matrix_of(problem, problem.out, static_cast<std::byte*>(product.slots.out()), batch);
-  const std::int64_t run = problem.out.column_stride == 1 ? columns.count : 1;
-  for (std::int64_t row = rows.first; row < rows.end(); ++row) {
-    for (std::int64_t column = columns.first; column < columns.end(); column += run) {
-      std::memset(out.data + row * out.row_stride + column * out.column_stride, 0,
-                  run * size_bytes(out.dtype));
-    }
-  }
-}
 
 }  // namespace
 
@@ -308,7 +263,7 @@ void run_tiles(const Product& product, Range tiles, std::byte* scratch) {
     const Range columns = product.columns.part(index / down % across * tiling.columns, tiling.columns);
     const std::int64_t batch = product.batches.first + index / down / across;
     if (product.is_gap) {
-      clear(product, batch, rows, columns);
+      clear_tile(product, batch, rows, columns);
     } else {
       Tile(product, batch, rows, columns, scratch).run();
     }

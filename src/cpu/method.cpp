@@ -14,6 +14,7 @@ constexpr double cycles_per_new_stream = 120;
 constexpr double cycles_per_padded_run = 12;
 constexpr double cycles_per_result_row = 15;
 constexpr double cycles_per_lane_sum = 9;
+constexpr double cycles_per_instruction = 2;  // Of an epilogue program.
 constexpr double cycles_per_tile = 200;
 constexpr double packed_bytes_per_cycle = 6;
 constexpr double streamed_bytes_per_cycle = 16;  // Only the part that does not hide behind the arithmetic.
@@ -85,6 +86,12 @@ double step_cycles(const Recipe& recipe, std::int64_t rows, std::int64_t columns
          static_cast<double>(columns) * reading + (by_rows ? run_cycles : 0);
 }
 
+// For one vector. The keywords are too short to count.
+double program_cycles(const Recipe& recipe) {
+  const auto& epilogue = recipe.problem.epilogue;
+  return epilogue ? cycles_per_instruction * static_cast<double>(epilogue->program->instructions.size()) : 0;
+}
+
 bool reads_b_as_it_must(const Recipe& recipe) {
   const Problem& problem = recipe.problem;
   if (recipe.scaling == Scaling::groups) return true;
@@ -103,7 +110,15 @@ std::string kernel_name(std::string_view isa, Method method) {
 
 std::string_view objection(const Request& request, const InstructionSet& isa, const Recipe& recipe) {
   if (recipe.swapped && recipe.halves == 2) {
-    return "a gated activation pairs columns, so the operands cannot be swapped";
+    return "a gated activation or a split pairs columns, so the operands cannot be swapped";
+  }
+  if (recipe.swapped && request.problem.epilogue) {
+    for (const EpilogueProgram::Result& result : request.problem.epilogue->program->results) {
+      if (result.form.kind == ResultForm::Kind::quantized)
+        return "the epilogue quantises blocks of a row, so the operands cannot be swapped";
+      if (result.form.axis == -1 && request.reduction == Reduction::batch_invariant)
+        return "it reduces a row in another order than the packed kernel, which \"batch_invariant\" forbids";
+    }
   }
   if (recipe.path == Path::packed) return {};
   if (recipe.direct().multiply == nullptr) return "this instruction set has no such kernel for these types";
@@ -128,7 +143,7 @@ double tile_cycles(const Recipe& recipe, Extents tile) {
   const bool spans = recipe.scaling == Scaling::spans;
   const double per_span = (dots ? cycles_per_lane_sum : 0) + (spans ? cycles_per_scaled_vector / lanes : 0);
   const double per_result =
-      (recipe.problem.out.column_stride == 1 ? 1 / lanes : cycles_per_gathered_element) +
+      (recipe.stores_rows ? 1 / lanes : cycles_per_gathered_element) + program_cycles(recipe) / lanes +
       per_span * static_cast<double>(spans ? divide_up(tile.depth, recipe.scale_depth) : 1);
   return cycles_per_tile + depth * step_cycles(recipe, tile.rows, b_columns) +
          static_cast<double>(tile.rows) * (depth * packing_cycles(recipe, Side::a) + cycles_per_result_row +

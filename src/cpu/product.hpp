@@ -30,10 +30,21 @@ struct Product {
   Tiling tiling;
   double task_cycles;
   std::int64_t first_task;
+  std::byte* partials;  // Of the epilogue's reductions.
 
   [[nodiscard]] std::int64_t tiles() const {
     return batches.count * divide_up(rows.count, tiling.rows) * divide_up(columns.count, tiling.columns);
   }
+};
+
+// One matrix of a batch. Strides and the offset are in bytes.
+template <class Byte>
+struct Matrix {
+  Byte* data;
+  DType dtype;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+  std::int64_t up_offset;
 };
 
 template <class Byte>

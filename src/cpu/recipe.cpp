@@ -18,16 +18,25 @@ void transpose(Problem& problem) {
   std::swap(problem.m, problem.n);
   std::swap(problem.a, problem.b);
   std::swap(problem.a_encoding, problem.b_encoding);
-  for (Layout* layout : {&problem.a, &problem.b, &problem.out}) transpose(*layout);
-  transpose(problem.c);
-  transpose(problem.bias);
-  if (problem.grouping) transpose(problem.grouping->row_weights);
+  transpose(problem.a);
+  transpose(problem.b);
   for (Encoding* encoding : {&problem.a_encoding, &problem.b_encoding}) {
     encoding->block = encoding->block.transposed();
     for (auto* part : {&encoding->scale, &encoding->zeros, &encoding->row_scale, &encoding->positions}) {
       transpose(*part);
     }
   }
+}
+
+bool stores_rows(const Problem& problem, bool swapped) {
+  const Layout* layout = &problem.out;
+  if (const auto& epilogue = problem.epilogue) {
+    const auto& results = epilogue->program->results;
+    const auto matrix = std::ranges::find(results, 0, [](const auto& result) { return result.form.axis; });
+    if (matrix == results.end()) return true;
+    layout = &*epilogue->outputs[matrix->output].layout;
+  }
+  return (swapped ? layout->row_stride : layout->column_stride) == 1;
 }
 
 std::int64_t scale_depth_of(const Problem& problem) {
@@ -109,7 +118,8 @@ Recipe make_recipe(const Problem& problem, const InstructionSet& isa, Method met
   if (method.swapped) transpose(recipe.problem);
   recipe.path = method.path;
   recipe.swapped = method.swapped;
-  recipe.halves = is_gated(problem.activation) ? 2 : 1;
+  recipe.halves = problem.is_paired() ? 2 : 1;
+  recipe.stores_rows = stores_rows(problem, method.swapped);
   recipe.scale_depth = scale_depth_of(recipe.problem);
   recipe.a = reading_of(recipe, Side::a);
   recipe.b = reading_of(recipe, Side::b);

@@ -32,10 +32,12 @@ enum class Scaling {
 };
 
 struct Recipe {
-  Problem problem;  // Transposed, if swapped.
+  Problem problem;  // Transposed, if swapped, but for the arrays of its epilogue.
   Path path;
   bool swapped;
-  std::int64_t halves;  // Under a gated activation each column of the result stands for two of B.
+  std::int64_t halves;  // Where the epilogue splits the product, each of its columns stands for two of B.
+  bool
+      stores_rows;  // Whether the first matrix that it stores, if any, is contiguous along the kernel's rows.
   DType dtype;
   KernelSet kernels;
   Reading a;

@@ -2,6 +2,7 @@
 // the totals over several spans of K, which are float32 under scales and otherwise int64.
 #pragma once
 
+#include "cpu/epilogue.hpp"
 #include "cpu/source.hpp"
 
 namespace tilemul::cpu {

@@ -54,6 +54,26 @@ void choose_blocks(Schedule& schedule) {
   schedule.block_columns = std::max<std::int64_t>(panels, 1) * sizes.micro_columns;
 }
 
+// A tile holds whole register tiles, and whole segments of what the epilogue reduces or quantises.
+void choose_steps(Schedule& schedule) {
+  const KernelSet& kernels = schedule.kernels;
+  const bool packed = schedule.path == Path::packed;
+  schedule.row_step = schedule.scaling == Scaling::groups ? decoding_rows
+                      : packed                            ? kernels.word_multiple
+                                                          : 1;
+  schedule.column_step = packed                        ? kernels.sizes.micro_columns
+                         : schedule.path == Path::rows ? row_kernel_column_multiple
+                                                       : direct_column_multiple;
+  static_assert(segment_rows == direct_tile_rows);
+  for (const Pass& pass : schedule.epilogue.passes) {
+    if (pass.kind == Pass::Kind::quantize || pass.reduces_along) {
+      schedule.column_step = std::lcm(schedule.column_step, segment_columns);
+    } else if (pass.kind == Pass::Kind::reduce) {
+      schedule.row_step = round_up(std::min(schedule.problem.m, segment_rows), schedule.row_step);
+    }
+  }
+}
+
 void choose_kept_blocks(Schedule& schedule, std::int64_t most_bytes) {
   const Problem& problem = schedule.problem;
   const std::int64_t rows = round_up(std::min(problem.m, direct_tile_rows),
@@ -79,12 +99,12 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
   const std::int64_t least_across = divide_up(problem.n * schedule.halves, most_columns);
 
   schedule.tapers = schedule.kept_blocks > 0 && schedule.threads > 1 &&
-                    least_down * problem.batch_count() == 1 &&
-                    problem.n >= 2 * schedule.threads * schedule.column_step();
+                    schedule.epilogue.reductions.empty() && least_down * problem.batch_count() == 1 &&
+                    problem.n >= 2 * schedule.threads * schedule.column_step;
   if (schedule.tapers) {
     const std::int64_t columns =
         divide_up(problem.n, std::max<std::int64_t>(least_across, 2L * schedule.threads));
-    schedule.tiling = {problem.m, round_up(columns, schedule.column_step()), 1};
+    schedule.tiling = {problem.m, round_up(columns, schedule.column_step), 1};
     return;
   }
 
@@ -94,9 +114,9 @@ void choose_tiles(Schedule& schedule, std::int64_t extent) {
   const std::int64_t most_splits = 8L * (schedule.threads - 1);
   for (std::int64_t more_down = 0; more_down <= most_splits; ++more_down) {
     for (std::int64_t more_across = 0; (more_down + 1) * more_across <= most_splits; ++more_across) {
-      const std::int64_t rows = round_up(divide_up(problem.m, least_down + more_down), schedule.row_step());
+      const std::int64_t rows = round_up(divide_up(problem.m, least_down + more_down), schedule.row_step);
       const std::int64_t columns =
-          round_up(divide_up(problem.n, least_across + more_across), schedule.column_step());
+          round_up(divide_up(problem.n, least_across + more_across), schedule.column_step);
       const std::int64_t tiles =
           problem.batch_count() * divide_up(problem.m, rows) * divide_up(problem.n, columns);
       const double each =
@@ -126,9 +146,9 @@ void lay_out_scratch(Schedule& schedule) {
   const BlockSizes& sizes = kernels.sizes;
   const bool packed = schedule.path == Path::packed;
   const std::int64_t blocks = packed ? divide_up(schedule.tiling.columns, schedule.block_columns) : 1;
-  const std::int64_t columns = packed
-                                   ? round_up(divide_up(schedule.tiling.columns, blocks), sizes.micro_columns)
-                                   : schedule.tiling.columns;
+  const std::int64_t columns =
+      packed ? round_up(divide_up(schedule.tiling.columns, blocks), schedule.column_step)
+             : schedule.tiling.columns;
   schedule.block_columns = columns;
   schedule.patch_columns = std::min(patch_columns(schedule), columns);
   schedule.half_bytes = columns * kernels.word_bytes;
@@ -163,14 +183,17 @@ void lay_out_scratch(Schedule& schedule) {
                                         : std::max(columns, direct_tile_rows) + kernels.lanes;
   schedule.table_bytes = round_up(table_floats * size_bytes(DType::float32), cache_line_bytes);
   scratch.scales = take(schedule.scaling != Scaling::elements, scale_tables * schedule.table_bytes);
+  scratch.values = take(true, schedule.epilogue.buffers_bytes);
 }
 
 // With many worker slots, smaller tiles keep the workspace within bounds.
 Schedule fit_in_memory(const Recipe& recipe, int threads, int slots) {
   constexpr std::int64_t least_extent = 128;
+  Schedule schedule{};
+  static_cast<Recipe&>(schedule) = recipe;
+  schedule.epilogue = make_epilogue_code(recipe);
+  choose_steps(schedule);
   for (std::int64_t extent = recipe.kernels.sizes.tile_extent;; extent /= 2) {
-    Schedule schedule{};
-    static_cast<Recipe&>(schedule) = recipe;
     schedule.threads = threads;
     choose_blocks(schedule);
     choose_kept_blocks(schedule, most_kept_bytes * extent / recipe.kernels.sizes.tile_extent);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/arithmetic.hpp"
+#include "cpu/epilogue_code.hpp"
 #include "cpu/method.hpp"
 
 namespace tilemul::cpu {
@@ -18,6 +19,7 @@ struct Scratch {
   std::int64_t carry;    // Totals over the spans of K so far.
   std::int64_t staging;  // One decoded patch.
   std::int64_t scales;   // Tables of them, as float32.
+  std::int64_t values;   // The epilogue's buffers.
   std::int64_t bytes;
 };
 
@@ -29,7 +31,7 @@ struct Tiling {
   std::int64_t tiles_per_task;
 };
 
-// Columns are the result's. Under a gated activation each stands for two of B, one in each of two halves.
+// Columns are the result's. Where they are paired each stands for two of B, one in each of two halves.
 struct Schedule : Recipe {
   std::int64_t depth;  // The most elements of K in a block.
   // Elements of K that one sum takes: all, unless it would overflow or a scale changes. Blocks restart with
@@ -54,15 +56,11 @@ struct Schedule : Recipe {
   std::int64_t table_bytes;  // Of each table of scales.
   Scratch scratch;
 
+  EpilogueCode epilogue;
+
   // Tiles have multiples of these extents, except at the edges.
-  [[nodiscard]] std::int64_t row_step() const {
-    if (scaling == Scaling::groups) return decoding_rows;
-    return path == Path::packed ? kernels.word_multiple : 1;
-  }
-  [[nodiscard]] std::int64_t column_step() const {
-    if (path == Path::packed) return kernels.sizes.micro_columns;
-    return path == Path::rows ? row_kernel_column_multiple : direct_column_multiple;
-  }
+  std::int64_t row_step;
+  std::int64_t column_step;
 };
 
 // Less work does not repay the time that it takes to wake a thread.

@@ -20,11 +20,11 @@ void cut(Product& product, double most_cycles) {
   std::int64_t down = divide_up(product.rows.count, schedule.tiling.rows);
   std::int64_t across = divide_up(product.columns.count, schedule.tiling.columns);
   while (true) {
-    const std::int64_t rows = round_up(divide_up(product.rows.count, down), schedule.row_step());
-    const std::int64_t columns = round_up(divide_up(product.columns.count, across), schedule.column_step());
+    const std::int64_t rows = round_up(divide_up(product.rows.count, down), schedule.row_step);
+    const std::int64_t columns = round_up(divide_up(product.columns.count, across), schedule.column_step);
     const double cycles =
         cycles_of(product, std::min(rows, product.rows.count), std::min(columns, product.columns.count));
-    const bool by_columns = columns > schedule.column_step();
+    const bool by_columns = columns > schedule.column_step;
     const bool by_rows = rows > direct_tile_rows;
     if (cycles <= most_cycles || (!by_columns && !by_rows)) {
       product.tiling = {rows, columns, tiles_per_task(cycles)};
@@ -79,7 +79,7 @@ std::span<Product> taper(const Product& whole, std::span<Product> room) {
     part.tiling.columns = columns;
     part.columns = rest;
     const std::int64_t wave = columns * schedule.threads;
-    const std::int64_t narrower = round_up(columns / 2, schedule.column_step());
+    const std::int64_t narrower = round_up(columns / 2, schedule.column_step);
     if (used == room.size() || narrower == columns || rest.count <= wave ||
         cycles_of(whole, whole.rows.count, narrower) < least_cycles_per_thread) {
       return room.first(used);

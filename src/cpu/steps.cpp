@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "cpu/epilogue.hpp"
 #include "cpu/sharing.hpp"
 
 namespace tilemul::cpu {
@@ -25,35 +26,50 @@ Product whole_product(const Schedule& schedule, Slots slots) {
           .is_gap = false,
           .tiling = schedule.tiling,
           .task_cycles = 0,
-          .first_task = 0};
+          .first_task = 0,
+          .partials = nullptr};
 }
 
-// Schedules that share the threads, and a workspace: each thread's scratch, and then the products.
+// Schedules that share the threads, and a workspace: each thread's scratch, the partial results of
+// reductions, and then the products.
 class SharedSchedules {
  public:
   SharedSchedules(std::span<const Recipe> recipes, int threads, std::int64_t most_products)
       : threads_(threads), most_products_(most_products) {
+    std::array<std::int64_t, 2> partials{};  // Some groups may be swapped, and others not.
     for (const Recipe& recipe : recipes) {
-      scratch_bytes_ = std::max(scratch_bytes_,
-                                schedules_.emplace_back(make_shared_schedule(recipe, threads)).scratch.bytes);
+      const Schedule& schedule = schedules_.emplace_back(make_shared_schedule(recipe, threads));
+      scratch_bytes_ = std::max(scratch_bytes_, schedule.scratch.bytes);
+      std::int64_t& most = partials.at(recipe.swapped ? 1 : 0);
+      most = std::max(most, most_partials_bytes(schedule));
     }
+    partials_bytes_ = partials[0] + partials[1];
   }
 
   [[nodiscard]] std::span<const Schedule> schedules() const { return schedules_; }
 
+  // The entries of a list have no programs, so all the schedules agree.
+  [[nodiscard]] bool reduces() const { return !schedules_.front().epilogue.reductions.empty(); }
+
   [[nodiscard]] std::size_t workspace_bytes() const {
-    return cache_line_bytes + threads_ * scratch_bytes_ + most_products_ * sizeof(Product);
+    return cache_line_bytes + threads_ * scratch_bytes_ + partials_bytes_ + most_products_ * sizeof(Product);
   }
 
   // Calls list(add), which calls add(product) for each.
   template <class List>
   void run(void* workspace, const List& list) const {
     std::byte* const scratch = aligned(workspace);
-    auto* const first = reinterpret_cast<Product*>(scratch + threads_ * scratch_bytes_);
+    std::byte* partials = scratch + threads_ * scratch_bytes_;
+    auto* const first = reinterpret_cast<Product*>(partials + partials_bytes_);
     Product* end = first;
     list([&end](const Product& product) { std::construct_at(end++, product); });
     const std::span products(first, end);
+    if (reduces()) {
+      for (Product& product : products)
+        product.partials = std::exchange(partials, partials + partials_bytes(product));
+    }
     run_products(products, share_by_cost(products, threads_), scratch, scratch_bytes_);
+    if (reduces()) std::ranges::for_each(products, finish_reductions);
   }
 
  private:
@@ -61,6 +77,7 @@ class SharedSchedules {
   int threads_;
   std::int64_t most_products_;
   std::int64_t scratch_bytes_ = 0;
+  std::int64_t partials_bytes_ = 0;
 };
 
 class GroupedMultiply {
@@ -86,7 +103,11 @@ class GroupedMultiply {
       for (std::int64_t group = 0; group < any.problem.batch_count(); ++group) {
         const std::int64_t first = masked ? 0 : end;
         end = index_at(slots[slot_offsets], grouping_.offsets, group);
-        if (end > first || along_k) add(cheapest(slots, group, {first, end - first}));
+        if (end > first || along_k) {
+          add(cheapest(slots, group, {first, end - first}));
+        } else if (shared_.reduces()) {
+          finish_reductions(part_of(any, slots, group, {first, 0}));
+        }
         if (masked) add_gap(group, end);
       }
       if (!masked && !along_k) add_gap(0, end);
@@ -142,12 +163,15 @@ Steps one_step(std::size_t buffer_bytes, Run run) {
 
 Steps multiply_steps(const Recipe& recipe, int most_threads) {
   const Schedule schedule = make_schedule(recipe, most_threads);
-  const std::size_t bytes = cache_line_bytes + schedule.threads * schedule.scratch.bytes;
+  const std::size_t bytes =
+      cache_line_bytes + schedule.threads * schedule.scratch.bytes + most_partials_bytes(schedule);
   return one_step(bytes, [schedule](Slots slots, void* workspace) {
     Product whole = whole_product(schedule, slots);
+    whole.partials = aligned(workspace) + schedule.threads * schedule.scratch.bytes;
     std::array<Product, 6> parts;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     run_products(schedule.tapers ? taper(whole, parts) : std::span(&whole, 1), schedule.threads,
                  aligned(workspace), schedule.scratch.bytes);
+    if (!schedule.epilogue.reductions.empty()) finish_reductions(whole);
   });
 }
 

@@ -23,8 +23,4 @@ constexpr Tuning tuning{
 
 KernelSet kernels(DType input) { return kernels_for<tuning, Int16Pairs<PairArithmetic>, tuning>(input); }
 
-double read_number(DType dtype, const void* address) {
-  return read_one<double>(dtype, static_cast<const std::byte*>(address));
-}
-
 }  // namespace tilemul::cpu::generic

@@ -239,17 +239,21 @@ void with_element(DType dtype, const Body& body) {
   }
 }
 
+template <class Real, class Element>
+Real read_element(const std::byte* from) {
+  if constexpr (std::is_enum_v<Element>) {
+    // GCC 12 crashes if it sees through this on the way to a vector of doubles.
+    const Bits first_lane = in_register(Bits{load<std::underlying_type_t<Element>>(from)});
+    return load_as<float, Element>(bytes_in(first_lane))[0];
+  } else {
+    return static_cast<Real>(load<Element>(from));
+  }
+}
+
 template <class Real>
 Real read_one(DType dtype, const std::byte* from) {
   Real number = 0;
-  with_element(dtype, [&]<class Element>() {
-    if constexpr (std::is_enum_v<Element>) {
-      const Bits first_lane{load<std::underlying_type_t<Element>>(from)};
-      number = load_as<float, Element>(bytes_in(first_lane))[0];
-    } else {
-      number = static_cast<Real>(load<Element>(from));
-    }
-  });
+  with_element(dtype, [&]<class Element>() { number = read_element<Real, Element>(from); });
   return number;
 }
 

@@ -1,158 +1,209 @@
-// The epilogue: turns a strip of finished sums, still in the cache, into elements of the result.
-//
-// Each row takes one short pass for every step that the call asks for. Edges and strided arrays go through
-// the same vector arithmetic as the rest, so an element's bits do not depend on where it lies. A row of c is
-// read before that row of the result is written, so the two may be one array.
+// The arithmetic of an epilogue program, and the function for each pass. That is chosen when the plan is
+// made, so running a pass costs one call and its loops.
 #pragma once
 
-#include "cpu/simd/activations.hpp"
-#include "cpu/simd/convert.hpp"
+#include "cpu/simd/functions.hpp"
+#include "cpu/simd/reductions.hpp"
+#include "cpu/simd/transfers.hpp"
 
 namespace tilemul::cpu::TILEMUL_ISA {
 
-template <class Byte>
-Byte* row_start(const Matrix<Byte>& matrix, const Strip& strip, std::int64_t row) {
-  return matrix.data + (strip.first_row + row) * matrix.row_stride +
-         strip.first_column * matrix.column_stride;
-}
+// One row of an operand. A uniform one is loaded once.
+template <class Real, bool IsUniform>
+struct OperandRow {
+  explicit OperandRow(const std::byte* row)
+      : data(row), first(IsUniform ? load<Vector<Real>>(row) : Vector<Real>{}) {}
 
-// One row of values, padded to whole vectors.
-template <class Real>
-struct RealRow {
-  using Reals = Vector<Real>;
-  static constexpr std::int64_t step = lanes<Real>;
-
-  std::byte* values;
-  std::int64_t columns;
-
-  [[nodiscard]] Reals at(std::int64_t column) const { return load<Reals>(values + column * bytes_of<Real>); }
-
-  template <class Function>
-  void update(const Function& value_at) const {
-    const RealRow row = *this;  // A copy cannot alias the stores.
-    for (std::int64_t column = 0; column < row.columns; column += step) {
-      store(row.values + column * bytes_of<Real>, value_at(column));
-    }
+  [[nodiscard]] Vector<Real> at(std::int64_t offset) const {
+    return IsUniform ? first : load<Vector<Real>>(data + offset);
   }
 
-  // Takes the values from integer sums, which may be in the same place if they are no narrower.
-  void convert(const std::byte* sums, std::int64_t first, DType dtype) const {
-    update([=](std::int64_t column) {
-      return dtype == DType::int64
-                 ? load_as<Real, std::int64_t>(sums + (first + column) * bytes_of<std::int64_t>)
-                 : load_as<Real, std::int32_t>(sums + (first + column) * bytes_of<std::int32_t>);
-    });
-  }
-
-  void scale(double factor) const {
-    if (factor != 1) update([*this, factor](std::int64_t column) { return at(column) * Real(factor); });
-  }
-
-  // Replaces each value with function(value, element), where the elements are those from `from` on.
-  template <class Function>
-  void merge(const std::byte* from, DType dtype, std::int64_t stride, const Function& function) const {
-    if (stride == 0) {
-      const Reals element = broadcast(read_one<Real>(dtype, from));
-      return update([=, *this](std::int64_t column) { return function(at(column), element); });
-    }
-    with_element(dtype, [&]<class Element>() {
-      const std::int64_t contiguous = stride == bytes_of<Element> ? columns : 0;
-      update([=, *this](std::int64_t column) {
-        const std::byte* const elements = from + column * stride;
-        return function(at(column), column + step <= contiguous
-                                        ? load_as<Real, Element>(elements)
-                                        : gather_as<Real, Element>(elements, stride, columns - column));
-      });
-    });
-  }
-
-  template <class Element>
-  void write(std::byte* to, std::int64_t stride) const {
-    const RealRow row = *this;
-    std::int64_t column = 0;
-    for (; stride == bytes_of<Element> && column + step <= row.columns; column += step) {
-      store_as<Element, Real>(to + column * stride, row.at(column));
-    }
-    for (; column < row.columns; column += step) {
-      std::byte rounded[step * sizeof(Element)];
-      store_as<Element, Real>(rounded, row.at(column));
-      copy_elements<Element>(to + column * stride, stride, rounded, sizeof(Element),
-                             smaller(step, row.columns - column));
-    }
-  }
+  const std::byte* data;
+  Vector<Real> first;
 };
 
-// alpha * sum + bias + beta * c, in place, for the gate (half 0) or the up columns (half 1) of one row.
-template <class Real>
-RealRow<Real> combine(const Epilogue& epilogue, const Strip& strip, std::int64_t row, int half) {
-  std::byte* const sums = strip.sums + row * strip.stride + half * strip.up_offset;
-  const RealRow<Real> values{sums, strip.columns};
-  if (strip.dtype == DType::int32 || strip.dtype == DType::int64) values.convert(sums, 0, strip.dtype);
-  values.scale(epilogue.alpha);
-  const auto add = [&](const Matrix<const std::byte>& term, double factor) {
-    if (term.data == nullptr) return;
-    values.merge(row_start(term, strip, row) + half * term.up_offset, term.dtype, term.column_stride,
-                 [factors = broadcast(Real(factor))](Vector<Real> sum, Vector<Real> terms) {
-                   return multiply_add(terms, factors, sum);
-                 });
+// Stores function(operands...) for each vector. A short function is unrolled, or its loop would cost as much.
+template <class Real, unsigned Uniform, bool IsShort, class Function, int... I>
+[[gnu::always_inline]] inline void map_rows(const Pass& pass, const Chunk& chunk, const Function& function,
+                                            std::integer_sequence<int, I...> /*operands*/) {
+  ValueRows from[] = {chunk.values[pass.operands[I]]...};
+  Destination to(pass, chunk);
+  to.publish(pass, chunk);
+  const std::int64_t bytes = pass.varies_along ? chunk.columns * bytes_of<Real> : vector_bytes;
+  const auto map_row = [&](const auto... rows) __attribute__((always_inline)) {
+    std::int64_t at = 0;
+    for (; IsShort && at + 3 * vector_bytes < bytes; at += 4 * vector_bytes) {
+      unrolled<4>([&](std::int64_t i) __attribute__((always_inline)) {
+        store(to.data + at + i * vector_bytes, function(rows.at(at + i * vector_bytes)...));
+      });
+    }
+    for (; at < bytes; at += vector_bytes) store(to.data + at, function(rows.at(at)...));
   };
-  add(epilogue.bias, 1);
-  add(epilogue.c, epilogue.beta);
-  return values;
+  do {
+    map_row(OperandRow<Real, (Uniform >> I & 1U) != 0>(from[I].data)...);
+    ((from[I].data += from[I].stride), ...);
+    to.data += to.stride;
+  } while (--to.rows > 0);
 }
 
-// Integers come only from float64 values, and narrow floats only from float32.
-template <class Real, class Element>
-inline constexpr bool is_result =
-    std::is_same_v<Real, float> ? !std::is_integral_v<Element> && !std::is_same_v<Element, Float8E8M0>
-                                : std::is_signed_v<Element>;
+template <class Real, int Operands, unsigned Uniform, bool IsShort, class Function>
+[[gnu::flatten]] void apply(const Pass& pass, const Chunk& chunk) {
+  map_rows<Real, Uniform, IsShort>(pass, chunk, Function{}, std::make_integer_sequence<int, Operands>{});
+}
+
+// For a function of one operand, whose own cost hides that of the loop.
+template <class Real, class Function>
+PassFunction long_function(Function /*function*/) {
+  return apply<Real, 1, 0, false, Function>;
+}
+
+// The operands are never all uniform.
+template <class Real, int Operands, unsigned Uniform = (1U << Operands) - 2, class Function>
+PassFunction short_function(const Pass& pass, Function function) {
+  if constexpr (Uniform > 0) {
+    if (pass.uniform != Uniform) return short_function<Real, Operands, Uniform - 1>(pass, function);
+  }
+  return apply<Real, Operands, Uniform, true, Function>;
+}
 
 template <class Real>
-void finish_reals(const Epilogue& epilogue, const Strip& strip) {
-  for (std::int64_t row = 0; row < strip.rows; ++row) {
-    const RealRow<Real> values = combine<Real>(epilogue, strip, row, 0);
-    const RealRow<Real> ups = epilogue.gated ? combine<Real>(epilogue, strip, row, 1) : values;
-    with_activation<Real>(epilogue.activation, [&](const auto& function) {
-      values.update([=](std::int64_t column) { return function(values.at(column), ups.at(column)); });
-    });
-    values.scale(epilogue.out_scale);
-    if (const Matrix<const std::byte>& weights = epilogue.weights; weights.data != nullptr) {
-      values.merge(row_start(weights, strip, row), weights.dtype, weights.column_stride,
-                   [](Vector<Real> value, Vector<Real> weight) { return value * weight; });
-    }
-    with_element(epilogue.out.dtype, [&]<class Element>() {
-      if constexpr (is_result<Real, Element>) {
-        values.template write<Element>(row_start(epilogue.out, strip, row), epilogue.out.column_stride);
+[[gnu::flatten]] void apply_silu(const Pass& pass, const Chunk& chunk) {
+  const auto silu = [beta = static_cast<Real>(pass.constant)](Vector<Real> x) {
+    return x * sigmoid(beta * x);
+  };
+  map_rows<Real, 0, false>(pass, chunk, silu, std::make_integer_sequence<int, 1>{});
+}
+
+template <class Real>
+void set_constant(const Pass& pass, const Chunk& chunk) {
+  const Destination to(pass, chunk);
+  to.publish(pass, chunk);
+  store(to.data, broadcast(static_cast<Real>(pass.constant)));
+}
+
+// The index of each row, or of each column.
+template <class Real>
+void set_indices(const Pass& pass, const Chunk& chunk) {
+  const Destination to(pass, chunk);
+  to.publish(pass, chunk);
+  for (std::int64_t row = 0; pass.varies_down && row < to.rows; ++row)
+    store(to.data + row * to.stride, broadcast(static_cast<Real>(chunk.first_row + row)));
+  for (std::int64_t i = 0; pass.varies_along && i < chunk.columns; i += lanes<Real>)
+    store(to.data + i * bytes_of<Real>, lane_indices<Real>() + static_cast<Real>(chunk.first_column + i));
+}
+
+// The sums are int64 only in the tiles whose K is long enough to need it.
+template <class Real>
+void convert_sums(const Pass& pass, const Chunk& chunk) {
+  const ValueRows from = chunk.values[pass.operands[0]];
+  const Destination to(pass, chunk);
+  to.publish(pass, chunk);
+  const std::int64_t columns = chunk.columns;
+  const auto convert = [=]<class Sum>() {
+    for (std::int64_t row = 0; row < to.rows; ++row) {
+#pragma GCC unroll 4
+      for (std::int64_t i = 0; i < columns; i += lanes<Real>) {
+        store(to.data + row * to.stride + i * bytes_of<Real>,
+              load_as<Real, Sum>(from.data + row * from.stride + i * bytes_of<Sum>));
       }
-    });
-  }
-}
-
-// An integer epilogue is exact in float64. Its terms are whole numbers, and c and bias add less than 2^48, so
-// a value can pass 2^53, where rounding starts, only on its way to being clamped.
-inline void finish_integers(const Epilogue& epilogue, const Strip& strip) {
-  constexpr std::int64_t chunk_columns = 512;
-  alignas(cache_line_bytes) std::byte values[chunk_columns * sizeof(double)];
-  for (std::int64_t row = 0; row < strip.rows; ++row) {
-    for (std::int64_t first = 0; first < strip.columns; first += chunk_columns) {
-      const Strip chunk{.sums = values,
-                        .stride = 0,
-                        .up_offset = 0,
-                        .dtype = DType::float64,
-                        .first_row = strip.first_row + row,
-                        .first_column = strip.first_column + first,
-                        .rows = 1,
-                        .columns = smaller(chunk_columns, strip.columns - first)};
-      RealRow<double>{values, chunk.columns}.convert(strip.sums + row * strip.stride, first, strip.dtype);
-      finish_reals<double>(epilogue, chunk);
     }
-  }
+  };
+  if (chunk.sums_dtype == DType::int64) return convert.template operator()<std::int64_t>();
+  convert.template operator()<std::int32_t>();
 }
 
-inline void finish(const Epilogue& epilogue, const Strip& strip) {
-  if (epilogue.integer) return finish_integers(epilogue, strip);
-  if (strip.dtype == DType::float64) return finish_reals<double>(epilogue, strip);
-  finish_reals<float>(epilogue, strip);
+template <class Real, class Mask>
+Vector<Real> one_where(Mask holds) {
+  return holds ? broadcast(Real(1)) : Vector<Real>{};
+}
+
+template <class Real>
+PassFunction operation_function(const Pass& pass) {
+  using V = Vector<Real>;
+  switch (pass.operation) {
+    case Operation::accumulator:
+      return convert_sums<Real>;
+    case Operation::input:
+      return transfer_function<Real>(pass);
+    case Operation::constant:
+    case Operation::column_count:
+      return set_constant<Real>;
+    case Operation::row:
+    case Operation::column:
+      return set_indices<Real>;
+    case Operation::negate:
+      return short_function<Real, 1>(pass, [](V x) { return -x; });
+    case Operation::abs:
+      return short_function<Real, 1>(pass, [](V x) { return absolute(x); });
+    case Operation::exp:
+      return long_function<Real>([](V x) { return exponential(x); });
+    case Operation::log:
+      return long_function<Real>([](V x) { return logarithm(x); });
+    case Operation::tanh:
+      return long_function<Real>([](V x) { return hyperbolic_tangent(x); });
+    case Operation::erf:
+      return long_function<Real>([](V x) { return error_function(x); });
+    case Operation::sigmoid:
+      return long_function<Real>([](V x) { return logistic(x, exponential(-absolute(x))); });
+    case Operation::sqrt:
+      return long_function<Real>([](V x) { return square_root(x); });
+    case Operation::rsqrt:
+      return long_function<Real>([](V x) { return Real(1) / square_root(x); });
+    case Operation::gelu:
+      return long_function<Real>([](V x) { return x * normal_distribution(x); });
+    case Operation::gelu_tanh:  // (1 + tanh(y)) / 2 is sigmoid(2 y).
+      return long_function<Real>(
+          [](V x) { return x * sigmoid(Real(1.5957691216057308) * x * (Real(1) + Real(0.044715) * x * x)); });
+    case Operation::silu:
+      return pass.constant == 1 ? long_function<Real>([](V x) { return x * sigmoid(x); }) : apply_silu<Real>;
+    case Operation::add:
+      return short_function<Real, 2>(pass, [](V x, V y) { return x + y; });
+    case Operation::subtract:
+      return short_function<Real, 2>(pass, [](V x, V y) { return x - y; });
+    case Operation::multiply:
+      return short_function<Real, 2>(pass, [](V x, V y) { return x * y; });
+    case Operation::divide:
+      return short_function<Real, 2>(pass, [](V x, V y) { return x / y; });
+    case Operation::maximum:
+      return short_function<Real, 2>(pass, [](V x, V y) { return maximum(x, y); });
+    case Operation::minimum:
+      return short_function<Real, 2>(pass, [](V x, V y) { return minimum(x, y); });
+    case Operation::less:
+      return short_function<Real, 2>(pass, [](V x, V y) { return one_where<Real>(x < y); });
+    case Operation::less_equal:
+      return short_function<Real, 2>(pass, [](V x, V y) { return one_where<Real>(x <= y); });
+    case Operation::equal:
+      return short_function<Real, 2>(pass, [](V x, V y) { return one_where<Real>(x == y); });
+    case Operation::not_equal:
+      return short_function<Real, 2>(pass, [](V x, V y) { return one_where<Real>(x != y); });
+    case Operation::fma:
+      return short_function<Real, 3>(pass, [](V x, V y, V z) { return multiply_add(x, y, z); });
+    case Operation::where:
+      return short_function<Real, 3>(pass, [](V condition, V x, V y) { return condition != 0 ? x : y; });
+  }
+  __builtin_trap();
+}
+
+template <class Real>
+PassFunction pass_function(const Pass& pass) {
+  switch (pass.kind) {
+    case Pass::Kind::operation:
+      return operation_function<Real>(pass);
+    case Pass::Kind::take:
+    case Pass::Kind::store:
+      return transfer_function<Real>(pass);
+    case Pass::Kind::spread:
+      return apply<Real, 1, 1, false, decltype([](Vector<Real> x) { return x; })>;
+    case Pass::Kind::quantize:
+      return pass.quantizes_to_integers ? quantize_rows<true> : quantize_rows<false>;
+    case Pass::Kind::reduce:
+      return reduction_function<Real>(pass);
+  }
+  __builtin_trap();
+}
+
+inline PassFunction function_for(const Pass& pass, DType real) {
+  return real == DType::float64 ? pass_function<double>(pass) : pass_function<float>(pass);
 }
 
 }  // namespace tilemul::cpu::TILEMUL_ISA

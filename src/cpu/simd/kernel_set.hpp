@@ -53,7 +53,7 @@ template <class Format, Tuning Tuned>
 KernelSet kernel_set(DType sum_dtype) {
   KernelSet set{};
   set.sum_dtype = sum_dtype;
-  set.finish = finish;
+  set.epilogue = {function_for, fold};
   set.decoders = {decode, read_floats, scale_sums};
   set.multiply_decoding = multiply_decoding;
 #if TILEMUL_VECTOR_BYTES > 16
