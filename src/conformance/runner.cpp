@@ -14,7 +14,7 @@ std::vector<Test> tests_for(const Target& target) {
   };
   // The small tier is made of GPU kernels' names and features.
   if (target.device.kind != DeviceKind::cpu)
-    add({small_tests, small_format_tests, small_sm80_tests, small_program_tests});
+    add({small_tests, small_format_tests, small_sm80_tests, small_program_tests, small_program_path_tests});
   if (target.device.kind == DeviceKind::xpu && !target.denies_matrix_engine) add({xe_tests});
   if (target.device.kind == DeviceKind::cuda) add({fallback_tests});
   if (target.effort == Effort::small) return tests;

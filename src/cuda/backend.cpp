@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "cuda/common/host/deferred.hpp"
 #include "cuda/common/host/gemm_steps.hpp"
+#include "cuda/common/host/quantizing.hpp"
 #include "cuda/convert/host/converter.hpp"
 #include "cuda/cublaslt/offer.hpp"
 
@@ -37,10 +38,10 @@ Ranking rank_families(const Request& request, const Hardware& gpu, Search search
   return ranking;
 }
 
-std::optional<std::string> best_permitted(const Request& request, const Hardware& gpu) {
+std::optional<Candidate> best_permitted(const Request& request, const Hardware& gpu) {
   for (const Search search : {Search::quick, Search::exhaustive}) {
     const Ranking ranking = rank_families(request, gpu, search);
-    if (const Candidate* found = first_permitted(ranking, request.settings)) return found->kernel;
+    if (const Candidate* found = first_permitted(ranking, request.settings)) return *found;
   }
   return std::nullopt;
 }
@@ -66,6 +67,12 @@ class CudaBackend final : public Backend {
   }
 
   std::string model_name(Device device) override { return hardware(device.index).model; }
+
+  bool quantizes_in_kernel(const Request& request, std::size_t /*result*/) override {
+    const Hardware& gpu = hardware(request.problem.device.index);
+    return gains_by_quantizing_in_kernel(request, gpu,
+                                         [&gpu](const Request& each) { return best_permitted(each, gpu); });
+  }
 
   Ranking rank(const Request& request, Search search) override {
     const Hardware& gpu = hardware(request.problem.device.index);
@@ -111,8 +118,8 @@ class CudaBackend final : public Backend {
       if (const std::optional<KernelConfig>& config = configs[index]) {
         plans.push_back(
             {driver_, requests[index].problem, tasks[index], *config, family.derive(tasks[index], *config)});
-      } else if (const std::optional<std::string> kernel = best_permitted(requests[index], gpu)) {
-        plans.push_back(resolve(requests[index], *kernel));
+      } else if (const std::optional<Candidate> best = best_permitted(requests[index], gpu)) {
+        plans.push_back(resolve(requests[index], best->kernel));
       } else {
         return std::nullopt;
       }

@@ -24,6 +24,7 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> epilogue_tests();
 [[nodiscard]] std::vector<Test> program_tests();
 [[nodiscard]] std::vector<Test> small_program_tests();
+[[nodiscard]] std::vector<Test> small_program_path_tests();
 [[nodiscard]] std::vector<Test> extreme_tests();
 [[nodiscard]] std::vector<Test> reproducibility_tests();
 [[nodiscard]] std::vector<Test> kernel_tests();

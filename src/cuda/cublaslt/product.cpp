@@ -91,6 +91,7 @@ void require_promises_kept(const Request& request) {
 }
 
 void require_plain(const Problem& problem) {
+  require(!problem.epilogue, "it runs no epilogue program");
   require(!problem.grouping, "it has no grouped multiply");
   require(problem.a_encoding.storage == Storage::plain && problem.b_encoding.storage == Storage::plain &&
               size_bytes(problem.a.dtype) == size_bytes(problem.b.dtype),

@@ -49,7 +49,38 @@ __forceinline__ float reciprocal(float x) {
   return result;
 }
 
+// These four are within 2 units in the last place, except that log2 is within 2^-22 from 0.5 to 2. They take
+// subnormal arguments.
+__forceinline__ float quotient(float a, float b) {
+  float result;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__forceinline__ float log2(float x) {
+  float result;
+  asm("lg2.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+__forceinline__ float square_root(float x) {
+  float result;
+  asm("sqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+__forceinline__ float reciprocal_square_root(float x) {
+  float result;
+  asm("rsqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // As exact as CUDA's own library makes them.
+__forceinline__ float error_function(float x) { return ::erff(x); }
+__forceinline__ double error_function(double x) { return ::erf(x); }
+__forceinline__ double square_root(double x) { return ::sqrt(x); }
+__forceinline__ double logarithm(double x) { return ::log(x); }
+__forceinline__ double hyperbolic_tangent(double x) { return ::tanh(x); }
 __forceinline__ double exponential(double x) { return ::exp(x); }
 __forceinline__ double complementary_error(double x) { return ::erfc(x); }
 

@@ -170,9 +170,9 @@ TEST_P(Kernels, EachCompilesCleanly) {
   }
   ASSERT_GE(chosen.size(), 2U);
   for (const auto& [labour, config] : chosen) {
-    EXPECT_EQ(complaints_about(program_of(config, traits_of(task, config))), "") << name(config);
+    EXPECT_EQ(complaints_about(program_of(config, traits_of(task, config), task.code)), "") << name(config);
   }
-  EXPECT_EQ(complaints_about(finish_program(task.epilogue)), "");
+  EXPECT_EQ(complaints_about(finish_program(task)), "");
   EXPECT_EQ(complaints_about(repack_program(repacking_of(task, task.a))), "");
 }
 
@@ -186,7 +186,8 @@ TEST(Kernel, InWhichEveryLaneArrivesCompilesCleanly) {
   Request request = test::linear_request(64, 4096, 4096, DType::float8_e4m3fn);
   scale_by_blocks(request.problem);
   const KernelConfig config = parse_kernel_name("sm90_cooperative_64x32x256_cluster2x1_join1x2");
-  Program program = program_of(config, traits_of(family.lower(request, test::h200()), config));
+  const Task task = family.lower(request, test::h200());
+  Program program = program_of(config, traits_of(task, config), task.code);
   program.source = "#define TILEMUL_EVERY_LANE_ARRIVES\n" + program.source +
                    "static_assert(tilemul::device::sm90::warp_arrivals == 32);\n";
   EXPECT_EQ(complaints_about(program), "");
@@ -197,7 +198,7 @@ TEST(Kernel, StarvedOfRegistersCompilesWithComplaints) {
   const KernelConfig config = parse_kernel_name("sm90_cooperative_256x160x64");
   KernelTraits traits = traits_of(task, config);
   traits.constants.consumer_registers = 168;
-  EXPECT_NE(complaints_about(program_of(config, traits)), "");
+  EXPECT_NE(complaints_about(program_of(config, traits, task.code)), "");
 }
 
 }  // namespace

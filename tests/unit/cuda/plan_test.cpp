@@ -222,7 +222,7 @@ TEST(Task, StoresByTmaOnlyInWholeUnits) {
   for (const std::int64_t n : {184, 190, 191}) {
     Request request = linear_request(64, n, 64);
     request.problem.out.row_stride = 192;
-    EXPECT_EQ(family.lower(request, h200()).out_is_aligned, n == 184);
+    EXPECT_EQ(family.lower(request, h200()).arrays.back().is_aligned, n == 184);
   }
 }
 

@@ -40,7 +40,7 @@ TEST(Sm80Family, NeedsFewKernelsForALayer) {
     for (int m = 1; m <= 8192; m += 1 + m / 8) {
       const Task task = family.lower(linear_request(m, 4096, 4096), described(capability));
       const KernelConfig config = parse_kernel_name(rank(task, Search::exhaustive).candidates.front().kernel);
-      entries.insert(program_of(config, traits_of(task, config)).entry);
+      entries.insert(program_of(config, traits_of(task, config), task.code).entry);
     }
     EXPECT_LE(entries.size(), 14U) << capability;
   }
@@ -96,7 +96,7 @@ TEST(Architecture, OfAnUnlistedGpuGetsPtx) {
 TEST(Architecture, ThatNvrtcDoesNotKnowCompilesToPtx) {
   int as_ptx = 0;
   for (const int capability : {101, 110, 130}) {
-    Program program = index_groups_program(16);
+    Program program = index_groups_program({.count = 1, .bytes = {16}});
     program.target = find_architecture(capability)->target;
     as_ptx +=
         make_nvrtc_compiler()->compile(program, {}).image.find(".target sm_90") != std::string::npos ? 1 : 0;

@@ -35,7 +35,7 @@ __forceinline__ Number widen(BitsOf<element> bits) {
   if constexpr (element == DType::float32) {
     return ptx::float_from_bits(bits);
   } else if constexpr (element == DType::float64) {
-    return ptx::double_from_bits(bits);
+    return static_cast<Number>(ptx::double_from_bits(bits));
   } else if constexpr (element == DType::float16) {
     return ptx::widen_float16(bits);
   } else if constexpr (element == DType::bfloat16) {
@@ -47,7 +47,8 @@ __forceinline__ Number widen(BitsOf<element> bits) {
     const uint32 exponent = bits;
     return ptx::float_from_bits(exponent << 23 | (exponent == 0 || exponent == 255 ? 1U << 22 : 0U));
   } else {
-    return static_cast<Number>(static_cast<Choose<element == DType::int8, int8, int32>>(bits));
+    using Signed = Choose<element == DType::int8, int8, Choose<element == DType::int64, int64, int32>>;
+    return static_cast<Number>(static_cast<Signed>(bits));
   }
 }
 

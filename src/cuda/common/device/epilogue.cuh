@@ -1,83 +1,100 @@
-// The value of one element of the result, given its accumulator. Every kernel goes through this, operation
+// The results at one element, given its accumulators and inputs. Every kernel goes through this, operation
 // for operation, so the bits do not depend on which one ran.
 #pragma once
 
-#include "cuda/common/device/activation.cuh"
 #include "cuda/common/device/element.cuh"
+#include "cuda/common/device/operations.cuh"
+#include "formats/host_device/index_error.hpp"
 
 namespace tilemul::device {
 
+template <DType number>
+using NumberOf = Choose<number == DType::int64, int64, AccumulatorOf<number>>;
+
+// What the program can read at one element. What it does not read is never loaded or computed.
+template <class Number, int input_count>
+struct Operands {
+  Number accumulator[2];
+  Number inputs[greatest(input_count, 1)][2];
+  Number row;
+  Number column;
+  Number column_count;
+
+  // `m` and `n` count from the launch's first element.
+  __forceinline__ void locate(const EpilogueParams& params, int32 m, int32 n) {
+    row = static_cast<Number>(params.first_m + m);
+    column = static_cast<Number>(params.first_n + n);
+    column_count = static_cast<Number>(params.whole_n);
+  }
+};
+
+// The program, as straight-line code. common/host/epilogue_code.cpp prints its definition.
+template <class Number, int input_count, int result_count>
+__forceinline__ void run_program(const Operands<Number, input_count>& in, Number (&out)[result_count][2]);
+
 // The row of `a` behind a row of the result.
-template <EpilogueProgram program>
+template <EpilogueConfig config>
 __forceinline__ int32 source_row(const EpilogueParams& params, int32 row) {
-  return program.gathers ? index_at(params.gathered_rows, row) : row;
+  return config.gathers ? index_at(params.gathered_rows, row) : row;
 }
 
-template <EpilogueProgram program>
-class Epilogue {
- public:
-  // The host bounds the scalars of an integer epilogue, so int64 is exact.
-  using Number =
-      Choose<is_integral(program.out), int64, Choose<program.sum == DType::float64, double, float>>;
-
-  // May read global memory.
-  __forceinline__ explicit Epilogue(const EpilogueParams& params) : beta_(static_cast<Number>(params.beta)) {
-    if constexpr (program.has_alpha) alpha_ = read(params.alpha);
-    if constexpr (program.has_out_scale) out_scale_ = read(params.out_scale);
-  }
-
-  // Absent inputs are ignored. The scales are multiplied first, so that their order does not matter.
-  template <class Accumulator>
-  __forceinline__ Number before_activation(Accumulator sum, float a_scale, float b_scale, Number bias,
-                                           Number c) const {
-    auto value = static_cast<Number>(sum);
-    if constexpr (program.a_scale.is_present() && program.b_scale.is_present()) {
-      value *= a_scale * b_scale;
-    } else if constexpr (program.a_scale.is_present() || program.b_scale.is_present()) {
-      value *= program.a_scale.is_present() ? a_scale : b_scale;
-    }
-    if constexpr (program.bias.is_present()) {
-      value = multiply_add(value, alpha_, bias);
-    } else if constexpr (program.has_alpha) {
-      value *= alpha_;
-    }
-    if constexpr (program.c.is_present()) value = multiply_add(c, beta_, value);
+// The scales are multiplied first, so that their order does not matter.
+template <class Number, bool has_a_scale, bool has_b_scale, class Accumulator>
+__forceinline__ Number scaled(Accumulator sum, float a_scale, float b_scale) {
+  const auto value = static_cast<Number>(sum);
+  if constexpr (has_a_scale && has_b_scale) {
+    return value * (a_scale * b_scale);
+  } else if constexpr (has_a_scale || has_b_scale) {
+    return value * (has_a_scale ? a_scale : b_scale);
+  } else {
     return value;
   }
+}
 
-  // Only a gated activation reads `up`.
-  __forceinline__ Number result(Number value, Number up, float row_weight) const {
-    if constexpr (is_integral(program.out)) {
-      // Past this the result saturates whatever the scale, and below it the product cannot overflow.
-      constexpr int64 saturated = int64{1} << 32;
-      value = greatest(least(value, saturated), program.activation == Activation::relu ? 0 : -saturated);
-    } else {
-      value = activate<program.activation>(value, up);
-    }
-    if constexpr (program.has_out_scale) value *= out_scale_;
-    if constexpr (program.row_weights.is_present()) value *= row_weight;
-    return value;
-  }
+template <DType number>
+__forceinline__ NumberOf<number> number_in(const EpilogueArray& array) {
+  return widen<number, NumberOf<number>>(static_cast<BitsOf<number>>(array.number_bits));
+}
 
- private:
-  static __forceinline__ float multiply_add(float a, float b, float c) { return ptx::fma(a, b, c); }
-  static __forceinline__ double multiply_add(double a, double b, double c) { return ptx::fma(a, b, c); }
-  static __forceinline__ int64 multiply_add(int64 a, int64 b, int64 c) { return a * b + c; }
+// An entry of take()'s index. One that 32 bits cannot hold stays outside every table.
+template <DType element>
+__forceinline__ int32 narrow_index(BitsOf<element> bits) {
+  return static_cast<int32>(least<BitsOf<element>>(bits, 0xffffffff));
+}
 
-  static __forceinline__ Number read(const Scalar& scalar) {
-    if (is_integral(program.out) || scalar.array == nullptr) return static_cast<Number>(scalar.number);
-    if constexpr (program.sum == DType::float64) {
-      if (scalar.element == DType::float64) return ptx::load_global(static_cast<const double*>(scalar.array));
-    }
-    if (scalar.element == DType::float32) return ptx::load_global(static_cast<const float*>(scalar.array));
-    const uint16 bits = ptx::load_global(static_cast<const uint16*>(scalar.array));
-    return scalar.element == DType::float16 ? widen<DType::float16, float>(bits)
-                                            : widen<DType::bfloat16, float>(bits);
-  }
+__forceinline__ bool has_row(const EpilogueArray& table, int32 row) {
+  return static_cast<uint32>(row) < table.table_rows;
+}
 
-  Number alpha_ = 1;
-  Number beta_;
-  Number out_scale_ = 1;
-};
+// Row 0 stands in for one that is not there.
+template <class T>
+__forceinline__ const T* row_of_table(const EpilogueArray& table, int32 row, bool up) {
+  return static_cast<const T*>(table.data) + (has_row(table, row) ? row : 0) * table.row_stride +
+         (up ? table.up_offset : 0);
+}
+
+__forceinline__ uint32 column_of_table(const EpilogueArray& table, int32 n) {
+  return table.span.remainder(table.first_column + static_cast<uint32>(n));
+}
+
+template <DType element, class Number>
+__forceinline__ Number widen_taken(const EpilogueArray& table, int32 row, BitsOf<element> bits) {
+  return has_row(table, row) ? widen<element, Number>(bits) : ptx::float_from_bits(0x7fffffff);
+}
+
+template <DType element, class Number>
+__forceinline__ Number take_element(const EpilogueArray& table, int32 row, int32 n, bool up) {
+  const auto* const first = row_of_table<BitsOf<element>>(table, row, up);
+  return widen_taken<element, Number>(
+      table, row, ptx::load_global(first + column_of_table(table, n) * table.column_stride));
+}
+
+// `row` is the index of the result's row `m`.
+__forceinline__ void check_table_row(const EpilogueParams& params, const EpilogueArray& table, int32 row,
+                                     int32 m) {
+  if (has_row(table, row)) return;
+  ptx::store_global(params.error_word,
+                    formats::error_word(formats::IndexError::table_row, int64{params.first_m} + m));
+}
 
 }  // namespace tilemul::device

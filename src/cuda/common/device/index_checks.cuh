@@ -71,12 +71,31 @@ __forceinline__ void poison(const Strided& array, int64 batches, int64 rows, int
        int64{ptx::block_count()} * block_threads);
 }
 
-// A multiply with a ragged K may have no kernel before it, and so does this for itself.
-template <DType element>
-__forceinline__ void poison_groups(const WorkPlan& work, const Strided& out, bool is_transposed,
-                                   uint32 block_threads) {
-  poison<element>(out, work.order.inner_batches.value(), is_transposed ? work.columns : work.rows,
-                  is_transposed ? work.rows : work.columns, block_threads);
+// A multiply with a ragged K may have no kernel before it, and so does this for itself. fold.cuh sees to the
+// reductions. `work_is_swapped` and `arrays_are_swapped` say whose rows run along N.
+template <EpilogueConfig config, bool work_is_swapped, bool arrays_are_swapped>
+__forceinline__ void poison_groups(const WorkPlan& work, const EpilogueArray* arrays, uint32 block_threads) {
+  const int32 m = work_is_swapped ? work.columns : work.rows;
+  const int32 n = work_is_swapped ? work.rows : work.columns;
+  const auto poison_array = [&]<DType element>(const Strided& array, int32 along_m, int32 along_n) {
+    poison<element>(array, work.order.inner_batches.value(), arrays_are_swapped ? along_n : along_m,
+                    arrays_are_swapped ? along_m : along_n, block_threads);
+  };
+  for_each_index<config.result_count>([&]<int index>() {
+    constexpr EpilogueOutput result = config.results[index];
+    if constexpr (!result.is_reduction()) {
+      Strided array = arrays[result.array];
+#pragma unroll
+      for (int half = 0; half < result.halves(); ++half) {
+        poison_array.template operator()<result.element>(array, m, n);
+        array.data = static_cast<BitsOf<result.element>*>(array.data) + array.up_offset;
+      }
+    }
+    if constexpr (result.is_quantized()) {
+      poison_array.template operator()<result.scale>(arrays[result.array + 1], (m - 1) / result.block_m + 1,
+                                                     (n - 1) / result.block_n + 1);
+    }
+  });
 }
 
 }  // namespace tilemul::device

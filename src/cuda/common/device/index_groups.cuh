@@ -1,6 +1,6 @@
 // Runs before a multiply with ragged rows or columns. It lists the groups' strips, so that the multiply finds
 // a tile with one load, and zeroes the dynamic tile scheduler's counter and whatever no group covers. If an
-// index is bad, it poisons the result and leaves the multiply nothing to do.
+// index is bad, it poisons the results and leaves the multiply nothing to do.
 #pragma once
 
 #include "cuda/common/device/index_checks.cuh"
@@ -60,7 +60,8 @@ __forceinline__ void list_strips(const IndexGroupsParams& params, int32 group) {
 // A warp takes a row at a time. T is an element, or a whole unit where the rows allow it. Bad offsets cover
 // nothing.
 template <class T>
-__forceinline__ void fill_uncovered(const IndexGroupsParams& params, bool has_bad_offsets, T value) {
+__forceinline__ void fill_uncovered(const IndexGroupsParams& params, const ClearedArray& array,
+                                    bool has_bad_offsets, T value) {
   const uint32 block_warps = params.sweep.block_threads / warp_threads;
   const auto warps = static_cast<int32>(ptx::block_count() * block_warps);
   const auto warp = static_cast<int32>(ptx::block_index() * block_warps + ptx::thread_index() / warp_threads);
@@ -72,29 +73,28 @@ __forceinline__ void fill_uncovered(const IndexGroupsParams& params, bool has_ba
     const int32 last_group = params.groups.rules.are_counts ? batch : params.group_count - 1;
     const int32 covered = last_group < 0 || has_bad_offsets ? 0 : span_of(params.groups, last_group).end;
     for (int32 row = covered + warp / teams; row < params.groups.offsets.largest; row += team_warps) {
-      for (auto column = static_cast<int32>(ptx::thread_index() % warp_threads); column < params.columns;
+      for (auto column = static_cast<int32>(ptx::thread_index() % warp_threads); column < array.columns;
            column += warp_threads) {
         const Position at{.row = row, .column = column, .inner_batch = batch, .outer_batch = 0};
-        ptx::store_global(address_of<T>(params.out, at), value);
+        ptx::store_global(address_of<T>(array, at), value);
       }
     }
   }
 }
 
 // Also tells the multiply of bad offsets. One bad row leaves the multiply no tiles, so the warp that finds it
-// poisons all that the groups cover. The loads do not wait for the last offset, though the entries past it
-// may hold anything.
-template <class T>
-__forceinline__ void check_rows(const IndexGroupsParams& params, bool has_bad_offsets, T poison_bits) {
+// is to poison all the rows that the groups cover, and is told how many. The loads do not wait for the last
+// offset, though the entries past it may hold anything.
+__forceinline__ int32 check_rows(const IndexGroupsParams& params, bool has_bad_offsets) {
   const uint32 blocks = least(ptx::block_count(), uint32{row_checking_blocks});
-  if (ptx::block_index() >= blocks) return;
+  if (ptx::block_index() >= blocks) return 0;
   uint8* const verdicts = params.groups.header->has_bad_indices.values;
   const uint32 thread = ptx::thread_index();
   if (thread < row_checking_blocks && thread % blocks == ptx::block_index())
     ptx::store_global(verdicts + thread, static_cast<uint8>(has_bad_offsets));
   const Indices& rows = params.gathered_rows;
   const OffsetRules& rules = params.groups.rules;
-  if (has_bad_offsets || rows.data == nullptr || rules.groups == 0) return;
+  if (has_bad_offsets || rows.data == nullptr || rules.groups == 0) return 0;
 
   const int32 covered = index_at(params.groups.offsets, rules.groups - 1);
   int32 first_bad = covered;
@@ -105,26 +105,39 @@ __forceinline__ void check_rows(const IndexGroupsParams& params, bool has_bad_of
                          if (source < 0 || source > rows.largest) first_bad = least(first_bad, row);
                        });
   ptx::sync_block();
-  if (!ptx::any_lane(first_bad < covered)) return;
+  if (!ptx::any_lane(first_bad < covered)) return 0;
   if (first_bad < covered) {
     ptx::store_global(verdicts + ptx::block_index(), uint8{1});
     ptx::store_global(rules.error_word, formats::error_word(IndexError::rows, first_bad));
   }
-  fill(params.out, 1, covered, params.columns, poison_bits, thread % warp_threads, warp_threads);
+  return covered;
 }
 
-template <int cleared_bytes>
-__forceinline__ void index_groups(const IndexGroupsParams& params) {
-  using T = Vector<uint8, cleared_bytes>;
-  T poison_bits;
+template <int bytes>
+__forceinline__ Vector<uint8, bytes> repeated(uint32 bits) {
+  Vector<uint8, bytes> vector;
 #pragma unroll
-  for (int i = 0; i < cleared_bytes; ++i)
-    poison_bits.values[i] = static_cast<uint8>(params.poison_bits >> i % 4 * 8);
+  for (int i = 0; i < bytes; ++i) vector.values[i] = static_cast<uint8>(bits >> i % 4 * 8);
+  return vector;
+}
 
+template <Clearing clearing>
+__forceinline__ void index_groups(
+    const WithArrays<IndexGroupsParams, ClearedArray, greatest(clearing.count, 1)>& params) {
   for_each_item(params.sweep, [&](uint64 group) { list_strips(params, static_cast<int32>(group)); });
   const bool is_bad = has_bad_offsets(params.groups.offsets, params.groups.rules);
-  fill_uncovered(params, is_bad, is_bad ? poison_bits : T{});
-  check_rows(params, is_bad, poison_bits);
+  for_each_index<clearing.count>([&]<int index>() {
+    const ClearedArray& array = params.arrays[index];
+    fill_uncovered(params, array, is_bad,
+                   repeated<clearing.bytes[index]>(is_bad ? array.poison_bits : array.cleared_bits));
+  });
+  const int32 poisoned_rows = check_rows(params, is_bad);
+  if (poisoned_rows == 0) return;
+  for_each_index<clearing.count>([&]<int index>() {
+    const ClearedArray& array = params.arrays[index];
+    fill(array, 1, poisoned_rows, array.columns, repeated<clearing.bytes[index]>(array.poison_bits),
+         ptx::thread_index() % warp_threads, warp_threads);
+  });
 }
 
 }  // namespace tilemul::device

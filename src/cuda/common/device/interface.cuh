@@ -2,44 +2,10 @@
 // parameters, passed at each launch. The host includes this file too.
 #pragma once
 
+#include "cuda/common/device/epilogue_config.cuh"
 #include "cuda/common/device/work_plan.cuh"
 
 namespace tilemul::device {
-
-// How a tile reads an epilogue input.
-enum class AccessPattern : uint8 {
-  absent,
-  uniform,     // One value serves the whole tile.
-  per_row,     // One value serves a whole row.
-  per_column,  // One value serves a whole column.
-  pairs,       // Two neighbouring columns come in one aligned load.
-  strided,
-};
-
-struct EpilogueInput {
-  AccessPattern access;
-  DType element;
-
-  constexpr bool is_present() const { return access != AccessPattern::absent; }
-  constexpr bool operator==(const EpilogueInput&) const = default;
-};
-
-// The epilogue: out = activation(alpha * sum * a_scale * b_scale + bias + beta * c) * out_scale * row_weight.
-struct EpilogueProgram {
-  DType sum;
-  DType out;
-  EpilogueInput a_scale;
-  EpilogueInput b_scale;
-  bool has_alpha;
-  EpilogueInput bias;
-  EpilogueInput c;
-  Activation activation;
-  bool has_out_scale;
-  EpilogueInput row_weights;
-  bool gathers;  // The rows of `a`, and so its scales, are found through an index.
-
-  constexpr bool operator==(const EpilogueProgram&) const = default;
-};
 
 // How a low-bit operand becomes the 16-bit one that the tensor cores take.
 struct Decoding {
@@ -75,7 +41,7 @@ struct Source {
   int64 depth_bytes;  // Of a K-major line. A ragged K has each group's instead.
 };
 
-// Scales, zero points or row weights: one for each block of lines, and of K. A line is a row of `a` or a
+// Scales or zero points: one for each block of lines, and of K. A line is a row of `a` or a
 // column of `b`. Under a gated activation, column j of the result has b's line j * line_step, and its up line
 // too.
 struct ScaleTensor {
@@ -97,24 +63,28 @@ struct DepthScales {
   uint32 last_block;
 };
 
-// `number`, unless there is an array.
-struct Scalar {
-  const void* array;
-  DType element;
-  double number;
+// One of the epilogue's inputs or outputs.
+struct EpilogueArray : Strided {
+  uint64 number_bits;  // Of an input that is a number, in the type that the program computes in.
+  Divisor span;        // A table repeats after so many columns, and a partial covers so many elements.
+  uint32 table_rows;
+  uint32 first_column;  // Of a table, at the launch's first.
 };
 
 struct EpilogueParams {
-  Strided out;
-  Strided bias;
-  Strided c;
-  Scalar alpha;
-  Scalar out_scale;
-  double beta;
   ScaleTensor a_scale;
   ScaleTensor b_scale;
-  ScaleTensor row_weights;
   Indices gathered_rows;
+  uint64* error_word;
+  int32 first_m;  // Of this launch, within the whole result.
+  int32 first_n;
+  int32 whole_n;
+};
+
+// A kernel's parameters end with as many arrays as its epilogue has, so that a plain one's stay small.
+template <class Fixed, class Array, int count>
+struct WithArrays : Fixed {
+  Array arrays[count];
 };
 
 // The items of an elementwise kernel, which its threads take in a grid-stride loop.
@@ -153,6 +123,19 @@ struct RepackParams {
   int32 group_count;
 };
 
+// The arrays in which index_groups.cuh fills what no group covers, and how many bytes it stores at once.
+struct Clearing {
+  int count;
+  int bytes[2 * max_epilogue_results];
+};
+
+// Its rows are the ragged axis.
+struct ClearedArray : Strided {
+  int32 columns;
+  uint32 cleared_bits;
+  uint32 poison_bits;
+};
+
 struct IndexGroupsParams {
   Sweep sweep;
   GroupPlan groups;
@@ -161,11 +144,7 @@ struct IndexGroupsParams {
   uint32 raster_width;
   uint32 most_strips;
   Indices gathered_rows;  // Its data is null if there are none.
-  uint32 poison_bits;
-  // What no group covers is cleared, in this many batches. The rows of `out` are the ragged axis here.
-  int32 cleared_batches;
-  int32 columns;
-  Strided out;
+  int32 cleared_batches;  // What no group covers is cleared in this many.
 };
 
 struct FinishParams {
@@ -174,8 +153,33 @@ struct FinishParams {
   Tiling tiling;
   Ragged ragged;  // Only where K is 0.
   bool swapped;   // The three above are then transposed. The partial sums and `epilogue` never are.
+  Along reduced;  // If it is an axis, this launch only leaves the partials along it.
+  uint32 span;
   const void* partials;
   EpilogueParams epilogue;
+};
+
+constexpr int partial_numbers(ResultKind kind) { return kind == ResultKind::logsumexp ? 2 : 1; }
+
+struct Folding {
+  ResultKind kind;
+  DType number;
+};
+
+inline constexpr int fold_lanes = 8;  // That share a line.
+
+// Here a reduction runs down the rows, and each column is one of its lines.
+struct FoldParams {
+  Sweep sweep;
+  Strided partials;
+  Strided out;
+  int64 spans;  // Unless the rows are ragged.
+  int32 span;
+  int32 lines;
+  uint32 halves;
+  uint32 inner_batches;
+  Ragged ragged;
+  GroupPlan groups;
 };
 
 }  // namespace tilemul::device

@@ -7,14 +7,13 @@
 #pragma once
 
 #include "cuda/common/device/decoder.cuh"
-#include "cuda/common/device/epilogue.cuh"
+#include "cuda/common/device/element.cuh"
 #include "cuda/ptx/thread.cuh"
 
 namespace tilemul::device {
 
 struct Recomputing {
   Decoding decoding;
-  EpilogueProgram epilogue;
   bool right_mn_major;
   bool right_gathered;
   int step_depth;
@@ -132,7 +131,7 @@ class Recomputation {
   __forceinline__ float add_products(Line row, Line column, uint32 first, float total) const {
     const Source& right = params_.right;
     const int32 line =
-        shape.right_gathered ? source_row<shape.epilogue>(params_.epilogue, column.index) : column.index;
+        shape.right_gathered ? index_at(params_.epilogue.gathered_rows, column.index) : column.index;
     const uint8* const codes = start_of(params_.left, row.up) + row.index * params_.left.line_stride;
     const uint8* const activations =
         start_of(right, column.up) + line * (shape.right_mn_major ? 2 : right.line_stride);

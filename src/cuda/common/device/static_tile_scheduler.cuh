@@ -26,12 +26,15 @@ constexpr int32 padded_start(int32 start, int32 group) {
   return (start + unit_bytes - 1) / unit_bytes * unit_bytes + group * unit_bytes;
 }
 
-__forceinline__ uint32 count_grouped_tiles(const GroupPlan& groups) {
-  const uint32 strips = ptx::load_global(&groups.header->strip_count);
+__forceinline__ bool has_bad_indices(const GroupPlan& groups) {
   const auto bad =
       ptx::load_global(reinterpret_cast<const Vector<uint32, 4>*>(&groups.header->has_bad_indices));
-  const bool has_bad_indices = (bad.values[0] | bad.values[1] | bad.values[2] | bad.values[3]) != 0;
-  return has_bad_indices ? 0 : strips * groups.strip_tiles.value();
+  return (bad.values[0] | bad.values[1] | bad.values[2] | bad.values[3]) != 0;
+}
+
+__forceinline__ uint32 count_grouped_tiles(const GroupPlan& groups) {
+  const uint32 strips = ptx::load_global(&groups.header->strip_count);
+  return has_bad_indices(groups) ? 0 : strips * groups.strip_tiles.value();
 }
 
 // The origin of a cluster's tile, whether or not there are groups.

@@ -51,6 +51,32 @@ struct Choice<false, IfTrue, IfFalse> {
 template <bool condition, class IfTrue, class IfFalse>
 using Choose = typename Choice<condition, IfTrue, IfFalse>::Type;
 
+template <int... indices>
+struct Sequence {};
+
+template <int count, int... later>
+struct Counting : Counting<count - 1, count - 1, later...> {};
+
+template <int... indices>
+struct Counting<0, indices...> {
+  using Type = Sequence<indices...>;
+};
+
+// 0, 1, ..., count - 1.
+template <int count>
+using SequenceOf = typename Counting<count>::Type;
+
+template <class Body, int... indices>
+constexpr void for_each_index(Sequence<indices...> /*indices*/, [[maybe_unused]] Body body) {
+  (body.template operator()<indices>(), ...);
+}
+
+// A loop whose index is a template argument.
+template <int count, class Body>
+constexpr void for_each_index(Body body) {
+  for_each_index(SequenceOf<count>{}, body);
+}
+
 // The unsigned integer that holds one element's bits.
 template <int bytes>
 using Bits = Choose<bytes == 1, uint8, Choose<bytes == 2, uint16, Choose<bytes == 4, uint32, uint64>>>;

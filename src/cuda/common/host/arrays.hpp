@@ -29,7 +29,7 @@ struct Array {
   bool operator==(const Array&) const = default;
 };
 
-// Scales, zero points or row weights. The strides step from block to block.
+// Scales or zero points. The strides step from block to block.
 struct ScaleArray {
   Array array;
   std::size_t axis = m_axis;

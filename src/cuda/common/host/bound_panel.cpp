@@ -1,6 +1,8 @@
 // Moves pointers to a panel's first element, and fills in the parameters that all kernels share.
 #include "cuda/common/host/bound_panel.hpp"
 
+#include <bit>
+
 #include "core/group_axes.hpp"
 #include "core/storage.hpp"
 
@@ -30,6 +32,12 @@ std::int64_t longest_group(const Problem& problem) {
   if (const Encoding& b = problem.b_encoding; b.scale)
     longest = covered_length(longest, b.block.rows, grouping.scale_blocks[1]);
   return longest;
+}
+
+device::uint64 bits_of(double number, DType type) {
+  if (type == DType::float32) return std::bit_cast<std::uint32_t>(static_cast<float>(number));
+  return type == DType::int64 ? static_cast<device::uint64>(static_cast<std::int64_t>(number))
+                              : std::bit_cast<device::uint64>(number);
 }
 
 }  // namespace
@@ -144,30 +152,68 @@ device::WorkPlan BoundPanel::work() const {
   return work;
 }
 
-device::EpilogueParams BoundPanel::epilogue(bool swapped) const {
-  const auto strided = [&](const Array& array, const void* data) {
-    return bind(array, data)
-        .strided(array.strides[swapped ? n_axis : m_axis], array.strides[swapped ? m_axis : n_axis]);
-  };
-  const auto scalar = [this](Slot array, Slot number, ScalarForm form) {
-    return device::Scalar{.array = slots[array], .element = form.dtype, .number = slots.number(number)};
-  };
+device::EpilogueParams BoundPanel::epilogue() const {
   const auto line_scale = [this](const Input& input) {
     const Part which = part(input, part_row_scale) != nullptr ? part_row_scale : part_scale;
     return input.line_scale ? scales(*input.line_scale, part(input, which)) : device::ScaleTensor{};
   };
-  return {.out = strided(task.out, slots[slot_out]),
-          .bias = strided(task.bias, slots[slot_bias]),
-          .c = strided(task.c, slots[slot_c]),
-          .alpha = scalar(slot_alpha, slot_alpha_number, plan.problem.alpha),
-          .out_scale = scalar(slot_out_scale, slot_out_scale_number, plan.problem.out_scale),
-          .beta = slots.number(slot_beta_number),
-          .a_scale = line_scale(task.a),
+  // A program that counts rows or columns has few enough of them.
+  const auto counted = [](std::int64_t position) { return static_cast<int32>(position % (1 << 30)); };
+  return {.a_scale = line_scale(task.a),
           .b_scale = line_scale(task.b),
-          .row_weights = slots[slot_row_weights] != nullptr
-                             ? scales(task.row_weights, slots[slot_row_weights])
-                             : device::ScaleTensor{},
-          .gathered_rows = gathered_rows()};
+          .gathered_rows = gathered_rows(),
+          .error_word = plan.error_word,
+          .first_m = counted(panel.first[m_axis]),
+          .first_n = counted(panel.first[n_axis]),
+          .whole_n = counted(task.extents[n_axis])};
+}
+
+Bound BoundPanel::epilogue_array(std::size_t index) const {
+  return bind(task.arrays[index].array, slots[task.arrays[index].slot]);
+}
+
+Bound BoundPanel::result_scales(const device::EpilogueOutput& result) const {
+  const EpilogueOperand& operand = task.arrays[result.array + 1U];
+  Array batches = operand.array;
+  const std::int64_t blocks =
+      panel.first[m_axis] / result.block_m * std::exchange(batches.strides[m_axis], 0) +
+      panel.first[n_axis] / result.block_n * std::exchange(batches.strides[n_axis], 0);
+  return {operand.array, moved(bind(batches, slots[operand.slot]).data, batches, blocks)};
+}
+
+void BoundPanel::fill_epilogue_arrays(bool swapped, std::span<device::EpilogueArray> arrays) const {
+  const auto place = [&](std::size_t index, const Bound& bound, bool transposes) {
+    const ResultAxes& strides = bound.array.strides;
+    static_cast<device::Strided&>(arrays[index]) =
+        bound.strided(strides[transposes ? n_axis : m_axis], strides[transposes ? m_axis : n_axis]);
+  };
+  for (std::size_t index = 0; index < task.inputs().size(); ++index) {
+    const device::EpilogueInput& input = task.inputs()[index];
+    const EpilogueOperand& operand = task.arrays[index];
+    if (input.access == device::AccessPattern::number) {
+      arrays[index].number_bits = bits_of(slots.number(operand.slot), input.element);
+    } else if (input.kind == device::InputKind::table) {
+      place(index, {operand.array, slots[operand.slot]}, false);
+      arrays[index].span = device::Divisor(static_cast<device::uint32>(operand.table_columns));
+      arrays[index].table_rows = static_cast<device::uint32>(operand.table_rows);
+      arrays[index].first_column = static_cast<device::uint32>(panel.first[n_axis] % operand.table_columns);
+    } else {
+      place(index, epilogue_array(index), swapped);
+    }
+  }
+  for (std::size_t index = 0; index < task.results().size(); ++index) {
+    const device::EpilogueOutput& result = task.results()[index];
+    if (result.is_reduction()) {
+      const Partials partials(task, plan.kernel.spans, result);
+      const void* const first = frame[plan.reductions.at(index)];
+      place(result.array, {partials.array, moved(first, partials.array, partials.offset_of(task, panel))},
+            swapped);
+      arrays[result.array].span = device::Divisor(static_cast<device::uint32>(partials.span));
+      continue;
+    }
+    place(result.array, epilogue_array(result.array), swapped);
+    if (result.is_quantized()) place(result.array + 1U, result_scales(result), swapped);
+  }
 }
 
 void BoundPanel::launch(KernelHandle kernel, LaunchShape shape, const void* params,

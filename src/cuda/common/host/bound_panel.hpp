@@ -23,8 +23,9 @@ struct GemmPlan {
   KernelHandle index_groups = nullptr;
   KernelHandle multiply = nullptr;
   KernelHandle finish = nullptr;
-  int resident_clusters = 0;             // Of the multiply, on this very GPU.
-  device::uint64* error_word = nullptr;  // If the problem has indices.
+  std::array<KernelHandle, device::max_epilogue_results> fold{};  // For each result.
+  int resident_clusters = 0;                                      // Of the multiply, on this very GPU.
+  device::uint64* error_word = nullptr;                           // If the problem has indices.
 
   // What gemm_steps() adds.
   std::size_t entry = 0;      // In its list.
@@ -32,7 +33,8 @@ struct GemmPlan {
   bool launches_early = false;
   Buffer strips{};
   std::array<Buffer, 2> copies{};  // Of a and b.
-  Buffer partials{};
+  Buffer partials{};               // Of split-K.
+  std::array<Buffer, device::max_epilogue_results> reductions{};
 
   [[nodiscard]] int device() const { return problem.device.index; }
 
@@ -43,6 +45,10 @@ struct GemmPlan {
             .shared_bytes = static_cast<unsigned>(kernel.shared_bytes)};
   }
 };
+
+// The most that a kernel's EpilogueArrays take.
+inline constexpr std::size_t max_epilogue_array_bytes =
+    (device::max_epilogue_inputs + 2 * device::max_epilogue_results) * sizeof(device::EpilogueArray);
 
 // An array and where it is.
 struct Bound {
@@ -81,7 +87,12 @@ class BoundPanel {
   [[nodiscard]] device::ScaleTensor zeros(const Input& input) const;
   [[nodiscard]] device::Indices gathered_rows() const;
   [[nodiscard]] device::WorkPlan work() const;
-  [[nodiscard]] device::EpilogueParams epilogue(bool swapped) const;
+  [[nodiscard]] device::EpilogueParams epilogue() const;
+
+  // `index` is the array's place in Task::arrays.
+  [[nodiscard]] Bound epilogue_array(std::size_t index) const;
+  [[nodiscard]] Bound result_scales(const device::EpilogueOutput& result) const;
+  void fill_epilogue_arrays(bool swapped, std::span<device::EpilogueArray> arrays) const;
 
   void launch(KernelHandle kernel, LaunchShape shape, const void* params, std::size_t params_bytes) const;
   void launch_gemm(int clusters, const void* params, std::size_t params_bytes) const;

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "cuda/common/host/config.hpp"
+#include "cuda/common/host/partials.hpp"
 #include "cuda/common/host/task.hpp"
 #include "cuda/driver/compiler.hpp"
 
@@ -21,6 +22,7 @@ struct GemmKernel {
   int threads = 0;
   int shared_bytes = 0;
   std::size_t max_problems = 1;  // That one launch takes.
+  Spans spans{};                 // Of the axes that the epilogue reduces.
   double estimated_seconds = 0;
   std::function<Program()> program{};
   // Fills in the kernel's parameters, and passes them to BoundPanel::launch_gemm().

@@ -29,6 +29,11 @@ void add_buffers(GemmPlan& plan, Steps& steps) {
   plan.copies = {steps.add_buffer(repacked(task, task.a, task.panel).bytes),
                  steps.add_buffer(repacked(task, task.b, task.panel).bytes)};
   plan.partials = steps.add_buffer(partial_bytes);
+  for (std::size_t index = 0; index < task.results().size(); ++index) {
+    if (const device::EpilogueOutput& result = task.results()[index]; result.is_reduction())
+      plan.reductions.at(index) =
+          steps.add_buffer(round_up(Partials(task, plan.kernel.spans, result).bytes, 128));
+  }
 }
 
 template <class Launch>
@@ -52,6 +57,7 @@ void add_alone(const SharedPlan& plan, Steps& steps) {
     body.push_back(step_of(plan, [](const BoundPanel& bound) { bound.plan.kernel.launch({&bound, 1}); }));
   if ((plan->task.k == 0 || plan->config.splits_k()) && plan->problem.batch_count() > 0)
     body.push_back(step_of(plan, launch_finish));
+  if (plan->task.epilogue.reduces()) body.push_back(step_of(plan, launch_folds));
   steps.add_loop(panel_count(plan->task), std::move(body));
 }
 

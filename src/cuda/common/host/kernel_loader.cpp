@@ -42,6 +42,12 @@ std::optional<KernelConfig> with_same_bits(KernelConfig loaded, const KernelConf
   return loaded;
 }
 
+// A partial's bits follow from its span, and from which of the tile's axes that runs along.
+bool reduces_alike(const GemmPlan& x, const GemmPlan& y) {
+  return !x.task.epilogue.reduces() ||
+         (x.kernel.spans == y.kernel.spans && x.config.swapped == y.config.swapped);
+}
+
 }  // namespace
 
 GemmPlan KernelLoader::load(GemmPlan planned, const Settings& settings) {
@@ -55,10 +61,17 @@ GemmPlan KernelLoader::load(GemmPlan planned, const Settings& settings) {
     if (input->preparation == Preparation::expand)
       kernel = get(expand_program(planned.problem, task, *input));
   }
-  if (task.grouping || planned.problem.a_encoding.has_order || planned.problem.b_encoding.has_order)
+  const bool has_tables =
+      std::ranges::count(task.inputs(), device::InputKind::table, &device::EpilogueInput::kind) > 0;
+  if (task.grouping || has_tables || planned.problem.a_encoding.has_order ||
+      planned.problem.b_encoding.has_order)
     planned.error_word = reinterpret_cast<device::uint64*>(planned.driver->error_word(planned.device()));
-  if (task.has_strips()) planned.index_groups = get(index_groups_program(cleared_bytes(task)));
-  if (task.k == 0 || planned.config.splits_k()) planned.finish = get(finish_program(task.epilogue));
+  if (task.has_strips()) planned.index_groups = get(index_groups_program(clearing_of(task)));
+  if (task.k == 0 || planned.config.splits_k()) planned.finish = get(finish_program(task));
+  for (std::size_t index = 0; index < task.results().size(); ++index) {
+    if (const device::EpilogueOutput& result = task.results()[index]; result.is_reduction())
+      planned.fold.at(index) = get(fold_program({result.kind, task.epilogue.number}));
+  }
   if (task.k == 0) return planned;
 
   planned.multiply =
@@ -92,7 +105,7 @@ std::optional<Fallback> KernelLoader::fall_back(const GemmPlan& planned, const S
     GemmPlan other = planned;
     other.config = *config;
     other.kernel = family_of(*config).derive(other.task, *config);
-    if (!other.kernel.refusal.empty()) continue;
+    if (!other.kernel.refusal.empty() || !reduces_alike(other, planned)) continue;
     const double seconds = other.kernel.estimated_seconds;
     if (seconds >= best_seconds || !store_.is_loaded(other.device(), multiply_of(other), settings)) continue;
     best = std::move(other);

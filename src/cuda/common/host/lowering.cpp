@@ -54,7 +54,7 @@ struct Source {
   // Strides of b over its gates, where the problem has left them over all its columns.
   [[nodiscard]] Array stored(const Layout& part) const {
     Array array = array_along(problem, part, axis);
-    if (axis == n_axis && is_gated(problem.activation) && !is_plain()) {
+    if (axis == n_axis && problem.is_paired() && !is_plain()) {
       array.up_offset = array.strides[n_axis] * problem.column_of_b(0, 1);
       array.strides[n_axis] *= problem.n > 1 ? problem.column_of_b(1, 0) : 0;
     }
@@ -76,7 +76,7 @@ Input plain_input(const Task& task, const Source& source) {
   return {
       .array = source.stored(source.layout),
       .axis = source.axis,
-      .halves = is_b && is_gated(source.problem.activation) ? 2 : 1,
+      .halves = is_b && source.problem.is_paired() ? 2 : 1,
       .differs_by_batch = {source.differs_along(outer_batch_axis), source.differs_along(inner_batch_axis)},
       .gathers_rows = !is_b && source.problem.grouping && source.problem.grouping->rows,
       .element = source.layout.dtype,
@@ -214,7 +214,7 @@ void choose_inputs(const Request& request, const LoweringRules& rules, Task& tas
   task.a = plain_input(task, a);
   task.b = plain_input(task, b);
   if (task.k == 0) {
-    task.a.element = task.b.element = is_integer(problem.out.dtype) ? DType::int8 : DType::bfloat16;
+    task.a.element = task.b.element = has_integer_result(problem) ? DType::int8 : DType::bfloat16;
     return;
   }
 

@@ -12,8 +12,11 @@ constexpr int cache_line_bytes = 128;
 constexpr std::int64_t mebibyte = std::int64_t{1} << 20;
 constexpr std::int64_t index_limit = std::int64_t{1} << 30;
 
-// Cutting m or n at a multiple of this keeps every pointer's alignment.
-constexpr std::int64_t granule = 16;
+// Cutting m or n at a multiple of this keeps every pointer's alignment, and cuts no invariant span and no
+// usual block of a quantised result.
+std::int64_t granule(const Task& task) {
+  return task.has_invariant_spans || task.epilogue.quantizes() ? 128 : 16;
+}
 
 // Coordinates and tile numbers are 32-bit, and the partial sums that int8 may need are bounded.
 bool can_be_counted(const Task& task, const ResultAxes& panel) {
@@ -32,7 +35,7 @@ bool can_be_counted(const Task& task, const ResultAxes& panel) {
 // Halves the first of the axes that can be halved.
 bool halve(const Task& task, ResultAxes& panel, std::initializer_list<std::size_t> axes) {
   for (const std::size_t axis : axes) {
-    const std::int64_t step = axis < m_axis ? 1 : granule;
+    const std::int64_t step = axis < m_axis ? 1 : granule(task);
     if (panel[axis] <= step || task.is_ragged(axis)) continue;
     panel[axis] = round_up(divide_up(panel[axis], 2), step);
     return true;
@@ -98,8 +101,12 @@ double problem_bytes(const Task& task) {
   };
   const auto m = static_cast<double>(task.extents[m_axis]);
   const auto n = static_cast<double>(task.extents[n_axis]);
+  double results = 0;
+  for (const device::EpilogueOutput& result : task.results()) {
+    if (!result.is_reduction()) results += bytes(task.arrays[result.array].array, m * n * result.halves());
+  }
   return bytes(task.a.array, m * static_cast<double>(task.a.depth)) +
-         bytes(task.b.array, n * static_cast<double>(task.b.depth) * task.b.halves) + bytes(task.out, m * n);
+         bytes(task.b.array, n * static_cast<double>(task.b.depth) * task.b.halves) + results;
 }
 
 Repacked repacked(const Task& task, const Input& input, const ResultAxes& panel) {

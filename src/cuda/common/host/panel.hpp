@@ -18,8 +18,8 @@ struct Panel {
 // The last axis changes fastest.
 [[nodiscard]] Panel panel_at(const Task& task, std::int64_t index);
 
-// Of the operands and the result, counting a broadcast batch once. The workspace may be 64 MiB more than
-// this.
+// Of the operands and the matrix results, counting a broadcast batch once. The workspace may be 64 MiB more
+// than this.
 [[nodiscard]] double problem_bytes(const Task& task);
 
 // The K-major copy of an input that a panel needs in scratch.

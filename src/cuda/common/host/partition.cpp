@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/arithmetic.hpp"
+#include "cuda/common/host/epilogue_task.hpp"
 #include "cuda/common/host/panel.hpp"
 
 namespace tilemul::cuda {
@@ -257,7 +258,7 @@ std::string_view check_scheduling(const Task& task, const KernelConfig& config) 
     return "K is so long that an int32 sum could overflow unless it is split further";
   if (config.splits_k() && (task.grouping || task.is_in_list))
     return "the tiles of a grouped multiply or a list cannot leave partial sums";
-  return {};
+  return check_epilogue_tiles(task, config);
 }
 
 std::string_view check_partials(const Task& task, const KernelConfig& config) {

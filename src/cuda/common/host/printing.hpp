@@ -2,8 +2,9 @@
 // are printed, never a user's text.
 #pragma once
 
-#include <ranges>
+#include <array>
 #include <string>
+#include <vector>
 
 #include "core/text.hpp"
 #include "cuda/common/device/expand_interface.cuh"
@@ -13,7 +14,12 @@ namespace tilemul::cuda {
 template <class T>
 std::string print(const T& value) {
   if constexpr (std::is_array_v<T>) {
-    return concat('{', join(value | std::views::transform(print<std::remove_extent_t<T>>)), '}');
+    // Trailing entries that are all zeros are left to the compiler.
+    const std::string unused = print(std::remove_extent_t<T>{});
+    std::vector<std::string> entries;
+    for (const auto& entry : value) entries.push_back(print(entry));
+    while (!entries.empty() && entries.back() == unused) entries.pop_back();
+    return concat('{', join(entries), '}');
   } else if constexpr (std::is_enum_v<T>) {
     return concat("Enumerator{", static_cast<int>(value), '}');
   } else if constexpr (std::is_same_v<T, bool>) {
@@ -44,9 +50,13 @@ std::string print_members(std::string_view names, const Members&... members) {
     return print_members(#__VA_ARGS__, __VA_ARGS__); \
   }
 
-TILEMUL_PRINT_MEMBERS(device::EpilogueInput, access, element)
-TILEMUL_PRINT_MEMBERS(device::EpilogueProgram, sum, out, a_scale, b_scale, has_alpha, bias, c, activation,
-                      has_out_scale, row_weights, gathers)
+TILEMUL_PRINT_MEMBERS(device::EpilogueInput, access, element, kind, paired, index)
+TILEMUL_PRINT_MEMBERS(device::EpilogueOutput, kind, element, paired, reduced, array, scale, power_of_two,
+                      block_m, block_n)
+TILEMUL_PRINT_MEMBERS(device::EpilogueConfig, sum, number, paired, gathers, a_scale, b_scale, input_count,
+                      result_count, array_count, inputs, results)
+TILEMUL_PRINT_MEMBERS(device::Clearing, count, bytes)
+TILEMUL_PRINT_MEMBERS(device::Folding, kind, number)
 TILEMUL_PRINT_MEMBERS(device::Decoding, code, layout, scaled, has_zeros, scale, result)
 TILEMUL_PRINT_MEMBERS(device::Tiling, tile_m, tile_n, cluster_m, cluster_n)
 TILEMUL_PRINT_MEMBERS(device::SchedulerConfig, tiling, tile_k, cluster_k, splits, ragged)

@@ -23,10 +23,10 @@ Program program_of(const EntryPoint& entry) {
   return {.entry = entry.name,
           .source =
               concat("#include \"cuda/", entry.header, "\"\n",
-                     "using namespace tilemul;\nusing namespace tilemul::device;\n", "constexpr ",
-                     entry.constants, ";\n", "extern \"C\" __global__ void __launch_bounds__(", entry.threads,
-                     ", ", entry.blocks_per_sm, ") ", entry.name, "(const __grid_constant__ ", entry.params,
-                     " params) {\n  ", entry.function, "<constants>(params);\n}\n"),
+                     "using namespace tilemul;\nusing namespace tilemul::device;\n", entry.epilogue,
+                     "constexpr ", entry.constants, ";\n", "extern \"C\" __global__ void __launch_bounds__(",
+                     entry.threads, ", ", entry.blocks_per_sm, ") ", entry.name, "(const __grid_constant__ ",
+                     entry.params, " params) {\n  ", entry.function, "<constants>(params);\n}\n"),
           .assembly = entry.assembly,
           .target = {}};
 }
@@ -39,12 +39,22 @@ std::string entry_name(KernelConfig config) {
   return concat("tilemul_", name(config), splits_k ? "_split" : "");
 }
 
-Program finish_program(const device::EpilogueProgram& program) {
+Program finish_program(const Task& task) {
   return program_of({.name = "tilemul_finish",
                      .header = "common/device/finish.cuh",
-                     .constants = concat("EpilogueProgram constants", print(program)),
+                     .constants = concat("EpilogueConfig constants", print(task.epilogue)),
                      .function = "finish",
-                     .params = "FinishParams",
+                     .params = "WithArrays<FinishParams, EpilogueArray, constants.array_count>",
+                     .threads = device::max_block_threads,
+                     .epilogue = task.code.source});
+}
+
+Program fold_program(const device::Folding& folding) {
+  return program_of({.name = "tilemul_fold",
+                     .header = "common/device/fold.cuh",
+                     .constants = concat("Folding constants", print(folding)),
+                     .function = "fold",
+                     .params = "FoldParams",
                      .threads = device::max_block_threads});
 }
 
@@ -57,12 +67,12 @@ Program repack_program(const device::Repacking& repacking) {
                      .threads = device::max_block_threads});
 }
 
-Program index_groups_program(int cleared_bytes) {
+Program index_groups_program(const device::Clearing& clearing) {
   return program_of({.name = "tilemul_index_groups",
                      .header = "common/device/index_groups.cuh",
-                     .constants = concat("int constants = ", cleared_bytes),
+                     .constants = concat("Clearing constants", print(clearing)),
                      .function = "index_groups",
-                     .params = "IndexGroupsParams",
+                     .params = "WithArrays<IndexGroupsParams, ClearedArray, greatest(constants.count, 1)>",
                      .threads = device::max_block_threads});
 }
 

@@ -1,9 +1,10 @@
-// Prints the little source that is not embedded: a struct of constants, one instruction's wrapper and an
-// entry point. Only numbers and fixed words go into it, never a user's text.
+// Prints the little source that is not embedded: a struct of constants, the epilogue's arithmetic, one
+// instruction's wrapper and an entry point. Only numbers and fixed words go into it, never a user's text.
 #pragma once
 
 #include "cuda/common/device/interface.cuh"
 #include "cuda/common/host/config.hpp"
+#include "cuda/common/host/task.hpp"
 #include "cuda/driver/compiler.hpp"
 
 namespace tilemul::cuda {
@@ -16,7 +17,8 @@ struct EntryPoint {
   std::string_view params;
   int threads;
   int blocks_per_sm = 1;
-  std::string assembly{};  // As in Program.
+  std::string assembly{};       // As in Program.
+  std::string_view epilogue{};  // As in EpilogueCode.
 };
 
 // The tile order and the manner of splitting K are parameters, so configs that differ only in those share one
@@ -29,8 +31,9 @@ struct EntryPoint {
 // These leave the target to the caller.
 [[nodiscard]] Program program_of(const EntryPoint& entry);
 
-[[nodiscard]] Program finish_program(const device::EpilogueProgram& program);
+[[nodiscard]] Program finish_program(const Task& task);
+[[nodiscard]] Program fold_program(const device::Folding& folding);
 [[nodiscard]] Program repack_program(const device::Repacking& repacking);
-[[nodiscard]] Program index_groups_program(int cleared_bytes);
+[[nodiscard]] Program index_groups_program(const device::Clearing& clearing);
 
 }  // namespace tilemul::cuda

@@ -4,9 +4,11 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/backend.hpp"
 #include "cuda/common/host/arrays.hpp"
+#include "cuda/common/host/epilogue_code.hpp"
 #include "cuda/driver/hardware.hpp"
 
 namespace tilemul::cuda {
@@ -46,6 +48,29 @@ struct Input {
   bool operator==(const Input&) const = default;
 };
 
+// One of the epilogue's inputs or outputs.
+struct EpilogueOperand {
+  int slot = 0;
+  Array array;
+  std::int64_t table_rows = 0;
+  std::int64_t table_columns = 0;
+
+  // The rest is for one of the result's shape.
+  bool m_major = false;
+  // Its lines are aligned, and if it is written whole units, so that TMA or a vector instruction takes them.
+  bool is_aligned = false;
+  bool is_interleaved = false;  // It is aligned, with both halves in one line of twice the length.
+
+  [[nodiscard]] bool is_matrix() const { return array.strides[m_axis] != 0 && array.strides[n_axis] != 0; }
+
+  bool operator==(const EpilogueOperand&) const = default;
+};
+
+// Only the keywords compute in integers.
+[[nodiscard]] inline bool has_integer_result(const Problem& problem) {
+  return !problem.epilogue && is_integer(problem.out.dtype);
+}
+
 struct Task {
   Hardware hardware;
   int sms = 0;              // That we may use.
@@ -64,16 +89,18 @@ struct Task {
 
   Input a;
   Input b;
-  Array out;
-  Array bias;
-  Array c;
-  ScaleArray row_weights;
-  bool out_is_aligned =
-      false;  // Its lines are whole, aligned units, so a vector store or TMA can write them.
-  bool out_m_major = false;
-  bool c_is_aligned = false;  // The family can load it as it would an input.
-  bool c_m_major = false;
-  device::EpilogueProgram epilogue{};  // Every input's access pattern is `strided` here.
+  // An array's access pattern is `strided` here, or `per_row` if it is the same all along a row.
+  device::EpilogueConfig epilogue{};
+  EpilogueCode code;
+  std::vector<EpilogueOperand> arrays;  // In the kernels' order: the inputs, and then the outputs.
+  bool has_invariant_spans = false;     // A row's reduction must have the same bits in every kernel.
+
+  [[nodiscard]] std::span<const device::EpilogueInput> inputs() const {
+    return {epilogue.inputs, static_cast<std::size_t>(epilogue.input_count)};
+  }
+  [[nodiscard]] std::span<const device::EpilogueOutput> results() const {
+    return {epilogue.results, static_cast<std::size_t>(epilogue.result_count)};
+  }
 
   // Of the operands that the tensor cores multiply.
   [[nodiscard]] int input_bits() const { return bits_in(a.is_decoded() ? b.element : a.element); }

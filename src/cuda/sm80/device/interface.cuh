@@ -78,8 +78,11 @@ struct Constants {
   SmemScales right_scales;
   int promoted_depth;  // 0, or how much of K is summed before that sum is scaled and added in float32.
 
-  EpilogueProgram epilogue;
+  EpilogueConfig epilogue;
   bool out_m_major;
+  int batch_chunks;  // The most whose inputs and results the registers hold at once.
+  int m_span;        // How many elements a partial of a reduction covers.
+  int n_span;
 
   constexpr int threads() const { return row_warps * column_warps * k_slices * warp_threads; }
   constexpr int tile_m() const { return left.extent * left.halves; }
@@ -106,5 +109,8 @@ struct Params {
   DepthScales right_scales;
   ScaleTensor zeros;
 };
+
+template <Constants kernel>
+using KernelParams = WithArrays<Params, EpilogueArray, kernel.epilogue.array_count>;
 
 }  // namespace tilemul::device::sm80

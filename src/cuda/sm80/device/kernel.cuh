@@ -11,13 +11,13 @@
 namespace tilemul::device::sm80 {
 
 template <Constants kernel>
-__forceinline__ void run_block(const Params& params) {
+__forceinline__ void run_block(const KernelParams<kernel>& params) {
   using Output = TileOutput<kernel>;
   ptx::wait_for_previous_kernel();
   if constexpr (kernel.scheduling.ragged == Ragged::depth) {
     if (has_bad_offsets(params.work.groups.offsets, params.work.groups.rules))
-      return poison_groups<kernel.epilogue.out>(params.work, params.epilogue.out, kernel.swapped,
-                                                kernel.threads());
+      return poison_groups<kernel.epilogue, kernel.swapped, false>(params.work, params.arrays,
+                                                                   kernel.threads());
   }
   StaticTileScheduler<kernel.scheduling> scheduler(params.work);
   for (Work work{}; scheduler.next(work);) {
@@ -34,8 +34,8 @@ __forceinline__ void run_block(const Params& params) {
     if (kernel.scheduling.splits && work.partial) {
       Output::store_partial(params.partials, work.slot, corner);
     } else {
-      Output::store(params.epilogue, Epilogue<kernel.epilogue>(params.epilogue), corner,
-                    kernel.scheduling.ragged == Ragged::depth && work.depth == 0);
+      const bool is_empty_group = kernel.scheduling.ragged == Ragged::depth && work.depth == 0;
+      Output::store({params.epilogue, params.arrays, is_empty_group}, corner);
     }
     ptx::sync_block();
   }

@@ -19,7 +19,6 @@ class TileOutput {
     if constexpr (kernel.method == Method::decoded && Decoder<kernel.decoding>::has_extreme_scales) {
       using Place = ThreadCoord<kernel>;
       constexpr Recomputing shape{.decoding = kernel.decoding,
-                                  .epilogue = kernel.epilogue,
                                   .right_mn_major = kernel.right.mn_major,
                                   .right_gathered = kernel.right.gathered,
                                   .step_depth = kernel.scheduling.tile_k,
@@ -63,17 +62,22 @@ class TileOutput {
   }
 
   // `origin` is in the result's own orientation.
-  static __forceinline__ void store(const EpilogueParams& params, const Epilogue<kernel.epilogue>& epilogue,
-                                    Position origin, bool is_empty_group) {
+  static __forceinline__ void store(const ChunkEpilogue<kernel.epilogue>& epilogue, Position origin) {
+    if constexpr (kernel.epilogue.reduces(Along::m)) reduce<Along::m>(epilogue, origin);
+    if constexpr (kernel.epilogue.reduces(Along::n)) reduce<Along::n>(epilogue, origin);
+    if constexpr (kernel.epilogue.reduces()) ptx::sync_block();
+
     constexpr uint32 row_chunks = half_columns / finish_chunk_columns;
     constexpr uint32 chunks = kernel.result_m() * row_chunks;
-    // All of a batch's loads come before its stores, so that they overlap even though `c` may be `out`.
-    constexpr int batch = sizeof(Accumulator) == 4 && chunks % (4 * kernel.threads()) == 0   ? 4
-                          : sizeof(Accumulator) == 4 && chunks % (2 * kernel.threads()) == 0 ? 2
-                                                                                             : 1;
+    // All of a batch's loads come before its stores, so that they overlap even though an input may be a
+    // result.
+    constexpr int most = sizeof(Accumulator) == 4 ? kernel.batch_chunks : 1;
+    constexpr int batch = most >= 4 && chunks % (4 * kernel.threads()) == 0   ? 4
+                          : most >= 2 && chunks % (2 * kernel.threads()) == 0 ? 2
+                                                                              : 1;
 #pragma unroll 1
     for (uint32 first = ptx::thread_index(); first < chunks; first += batch * kernel.threads()) {
-      OutChunk<kernel.epilogue> results[batch];
+      typename ChunkEpilogue<kernel.epilogue>::Results results[batch];
       Position places[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
@@ -87,10 +91,10 @@ class TileOutput {
         Chunk totals[halves];
 #pragma unroll
         for (int half = 0; half < halves; ++half) totals[half] = total(m, n + half * half_columns);
-        results[i] = finish_chunk(params, epilogue, places[i], totals, is_empty_group);
+        results[i] = epilogue.run(places[i], totals);
       }
 #pragma unroll
-      for (int i = 0; i < batch; ++i) store_chunk(params.out, places[i], results[i]);
+      for (int i = 0; i < batch; ++i) epilogue.store(places[i], results[i]);
     }
   }
 
@@ -107,7 +111,7 @@ class TileOutput {
 
  private:
   using Chunk = Vector<Accumulator, finish_chunk_columns>;
-  static constexpr int halves = is_gated(kernel.epilogue.activation) ? 2 : 1;
+  static constexpr int halves = kernel.epilogue.halves();
   static constexpr int half_columns = kernel.result_n() / halves;
 
   static __forceinline__ uint32 address(uint32 part, uint32 m, uint32 n) {
@@ -115,15 +119,36 @@ class TileOutput {
            n * uint32{sizeof(Accumulator)};
   }
 
-  static __forceinline__ Chunk total(uint32 m, uint32 n) {
-    auto chunk = ptx::load_shared<Chunk>(address(0, m, n));
+  template <int count = finish_chunk_columns>
+  static __forceinline__ Vector<Accumulator, count> total(uint32 m, uint32 n) {
+    auto sums = ptx::load_shared<Vector<Accumulator, count>>(address(0, m, n));
 #pragma unroll
     for (int part = 1; part < kernel.k_slices; ++part) {
-      const auto more = ptx::load_shared<Chunk>(address(part, m, n));
+      const auto more = ptx::load_shared<Vector<Accumulator, count>>(address(part, m, n));
 #pragma unroll
-      for (int i = 0; i < finish_chunk_columns; ++i) chunk.values[i] += more.values[i];
+      for (int i = 0; i < count; ++i) sums.values[i] += more.values[i];
     }
-    return chunk;
+    return sums;
+  }
+
+  // A thread takes a span at a time.
+  template <Along axis>
+  static __forceinline__ void reduce(const ChunkEpilogue<kernel.epilogue>& epilogue, Position origin) {
+    constexpr bool along_m = axis == Along::m;
+    constexpr uint32 span = along_m ? kernel.m_span : kernel.n_span;
+    constexpr uint32 lines = along_m ? half_columns : kernel.result_m();
+#pragma unroll 1
+    for (uint32 item = ptx::thread_index(); item < kernel.result_m() * half_columns / span;
+         item += kernel.threads()) {
+      const uint32 m = along_m ? item / lines * span : item % lines;
+      const uint32 n = along_m ? item % lines : item / lines * span;
+      Position first = origin;
+      first.row += static_cast<int32>(m);
+      first.column += static_cast<int32>(n);
+      epilogue.template reduce<axis>(first, span, [&](int32 i, int half) {
+        return total<1>(m + (along_m ? i : 0), n + (along_m ? 0 : i) + half * half_columns).values[0];
+      });
+    }
   }
 };
 

@@ -1,6 +1,7 @@
 // The sm80 family: cp.async and mma.sync, which every GPU from Ampere on has.
 #include "cuda/common/host/bound_panel.hpp"
 #include "cuda/common/host/decoder_rules.hpp"
+#include "cuda/common/host/parameter_block.hpp"
 #include "cuda/sm80/host/traits.hpp"
 
 namespace tilemul::cuda::sm80 {
@@ -23,9 +24,10 @@ void launch(std::span<const BoundPanel> problems) {
   const BoundPanel& bound = problems.front();
   const Input& left = bound.plan.config.swapped ? bound.task.b : bound.task.a;
   const Input& right = bound.plan.config.swapped ? bound.task.a : bound.task.b;
-  const device::sm80::Params params{
+  ParameterBlock<sizeof(device::sm80::Params) + max_epilogue_array_bytes> block;
+  block.add<device::sm80::Params>() = {
       .work = bound.work(),
-      .epilogue = bound.epilogue(false),
+      .epilogue = bound.epilogue(),
       .partials = bound.frame[bound.plan.partials],
       .left = source_of(left, bound.loaded(left)),
       .right = source_of(right, bound.loaded(right)),
@@ -33,7 +35,8 @@ void launch(std::span<const BoundPanel> problems) {
       .left_scales = bound.depth_scales(left),
       .right_scales = bound.depth_scales(right),
       .zeros = bound.zeros(left)};
-  bound.launch_gemm(bound.partition.clusters, &params, sizeof params);
+  bound.fill_epilogue_arrays(false, block.add<device::EpilogueArray>(bound.task.epilogue.array_count));
+  bound.launch_gemm(bound.partition.clusters, block.data(), block.size());
 }
 
 GemmKernel derive(const Task& task, const KernelConfig& config) {
@@ -41,8 +44,9 @@ GemmKernel derive(const Task& task, const KernelConfig& config) {
   if (!traits.refusal.empty()) return {.refusal = traits.refusal};
   return {.threads = traits.constants.threads(),
           .shared_bytes = traits.shared_bytes,
+          .spans = {traits.constants.m_span, traits.constants.n_span},
           .estimated_seconds = estimate_seconds(task, config, traits),
-          .program = [config, traits] { return program_of(config, traits); },
+          .program = [config, traits, code = task.code] { return program_of(config, traits, code); },
           .launch = launch};
 }
 

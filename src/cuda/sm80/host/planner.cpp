@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/arithmetic.hpp"
+#include "cuda/common/host/epilogue_task.hpp"
 #include "cuda/common/host/panel.hpp"
 #include "cuda/common/host/partition.hpp"
 #include "cuda/sm80/host/traits.hpp"
@@ -165,7 +166,7 @@ double estimate_seconds(const Task& task, const KernelConfig& config, const Kern
   const double around =
       static_cast<double>(2 * repacked_bytes(task, task.panel) + 2 * partition.partial_bytes) /
           bytes_per_second +
-      launch_seconds + (config.splits_k() ? finish_seconds : 0);
+      launch_seconds + (config.splits_k() ? finish_seconds : 0) + split_reduction_seconds(task, config);
   return overlapped({panels * working, problem_bytes(task) / bytes_per_second}) + panels * around;
 }
 

@@ -11,7 +11,8 @@ TILEMUL_PRINT_MEMBERS(device::sm80::SmemOperand, follows_columns, mn_major, gath
 TILEMUL_PRINT_MEMBERS(device::sm80::SmemScales, slots, slot_depth, element, offset_bytes)
 TILEMUL_PRINT_MEMBERS(device::sm80::Constants, left_input, right_input, method, decoding, scheduling, swapped,
                       row_warps, column_warps, k_slices, stages, stage_bytes, left, right, positions,
-                      left_scales, right_scales, promoted_depth, epilogue, out_m_major)
+                      left_scales, right_scales, promoted_depth, epilogue, out_m_major, batch_chunks, m_span,
+                      n_span)
 
 namespace sm80 {
 namespace {
@@ -47,15 +48,16 @@ std::string mma_wrapper(const device::sm80::Constants& kernel) {
 
 }  // namespace
 
-Program program_of(const KernelConfig& config, const KernelTraits& traits) {
+Program program_of(const KernelConfig& config, const KernelTraits& traits, const EpilogueCode& code) {
   return cuda::program_of({.name = entry_name(config),
                            .header = "sm80/device/kernel.cuh",
                            .constants = concat("sm80::Constants constants", print(traits.constants)),
                            .function = "sm80::run_block",
-                           .params = "sm80::Params",
+                           .params = "sm80::KernelParams<constants>",
                            .threads = traits.constants.threads(),
                            .blocks_per_sm = config.blocks_per_sm,
-                           .assembly = mma_wrapper(traits.constants)});
+                           .assembly = mma_wrapper(traits.constants),
+                           .epilogue = code.source});
 }
 
 }  // namespace sm80

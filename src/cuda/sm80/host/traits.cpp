@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/arithmetic.hpp"
+#include "cuda/common/host/epilogue_task.hpp"
 #include "cuda/common/host/partition.hpp"
 
 namespace tilemul::cuda::sm80 {
@@ -138,6 +139,25 @@ void lay_out_stage(const Task& task, const Input& left, const Input& right, Cons
   kernel.stage_bytes = round_up(kernel.stage_bytes, device::widest_swizzle_bytes);
 }
 
+// Threads follow the first matrix's fast axis.
+void plan_epilogue(const Task& task, Constants& kernel) {
+  kernel.epilogue = task.epilogue;
+  const auto matrix =
+      std::ranges::find(task.results(), device::ResultKind::matrix, &device::EpilogueOutput::kind);
+  kernel.out_m_major = matrix != task.results().end() && task.arrays[matrix->array].m_major;
+
+  int values = 0;  // For each element.
+  for (const device::EpilogueInput& input : task.inputs())
+    values += input.access == device::AccessPattern::strided ? input.halves() : 0;
+  for (const device::EpilogueOutput& result : task.results())
+    values += result.is_reduction() ? 0 : result.halves();
+  kernel.batch_chunks = values <= 5 ? 4 : values <= 10 ? 2 : 1;
+
+  if (task.epilogue.reduces(device::Along::m)) kernel.m_span = std::gcd(kernel.result_m(), invariant_span);
+  if (task.epilogue.reduces(device::Along::n))
+    kernel.n_span = std::gcd(kernel.result_n() / task.b.halves, invariant_span);
+}
+
 Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, KernelTraits& traits) {
   constexpr int most_stages = 8;
   constexpr int system_bytes = 1024;  // Of each block.
@@ -158,6 +178,7 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
 KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   Reason reason = check_tile(task, config);
   if (reason.empty()) reason = check_scheduling(task, config);
+  if (reason.empty() && task.epilogue.quantizes()) reason = "this family does not quantise in its epilogue";
   if (!reason.empty()) return {.refusal = reason};
 
   const Input& left = config.swapped ? task.b : task.a;
@@ -176,9 +197,8 @@ KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   // A run must end within a warp's part of a stage, and for the same bits it must not depend on the tile.
   const int longest_run = task.k_of_bytes(device::widest_swizzle_bytes);
   kernel.promoted_depth = needless ? 0 : std::min(task.promotion_depth, longest_run);
-  kernel.epilogue = task.epilogue;
-  kernel.out_m_major = task.out_m_major;
   lay_out_stage(task, left, right, kernel);
+  plan_epilogue(task, kernel);
 
   reason = assign_warps(task, config, kernel);
   if (reason.empty()) reason = lay_out_shared_memory(task, config, traits);

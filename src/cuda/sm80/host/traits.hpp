@@ -24,6 +24,7 @@ struct KernelTraits {
 // Its candidates are few enough to price them all for every task.
 [[nodiscard]] Ranking rank(const Task& task, Search search);
 
-[[nodiscard]] Program program_of(const KernelConfig& config, const KernelTraits& traits);
+[[nodiscard]] Program program_of(const KernelConfig& config, const KernelTraits& traits,
+                                 const EpilogueCode& code);
 
 }  // namespace tilemul::cuda::sm80

@@ -6,70 +6,67 @@
 
 namespace tilemul::device::sm90 {
 
-// Loads accumulators `index` and `index + 1`'s addend from global memory. `first` locates accumulator 0.
+// Loads the values of accumulators `index` and `index + 1` from global memory. `first` locates accumulator 0.
 template <EpilogueInput input, class Number>
 __forceinline__ Vector<Number, 2> load_pair(const Strided& array, Position first, int index, bool up) {
-  if constexpr (!input.is_present()) {
-    return {};
+  using T = BitsOf<input.element>;
+  const T* row =
+      address_of<T>(array, first) + row_of_accum(index) * array.row_stride + (up ? array.up_offset : 0);
+  const bool row_inside = row_of_accum(index) < first.end_row - first.row;
+  const int32 columns_inside = first.end_column - first.column;
+  const int column = column_of_accum(index);
+  Vector<T, 2> bits{};
+  if constexpr (input.access == AccessPattern::pairs) {
+    if (row_inside && column < columns_inside) {
+      bits = ptx::load_global(reinterpret_cast<const Vector<T, 2>*>(row + column));
+    }
   } else {
-    using T = BitsOf<input.element>;
-    const T* row =
-        address_of<T>(array, first) + row_of_accum(index) * array.row_stride + (up ? array.up_offset : 0);
-    const bool row_inside = row_of_accum(index) < first.end_row - first.row;
-    const int32 columns_inside = first.end_column - first.column;
-    const int column = column_of_accum(index);
-    Vector<T, 2> bits{};
-    if constexpr (input.access == AccessPattern::per_row) {
-      if (row_inside) bits.values[0] = bits.values[1] = ptx::load_global(row);
-    } else if constexpr (input.access == AccessPattern::pairs) {
-      if (row_inside && column < columns_inside) {
-        bits = ptx::load_global(reinterpret_cast<const Vector<T, 2>*>(row + column));
-      }
-    } else {
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        if (row_inside && column + i < columns_inside) {
-          bits.values[i] = ptx::load_global(row + (column + i) * array.column_stride);
-        }
+    for (int i = 0; i < 2; ++i) {
+      if (row_inside && column + i < columns_inside) {
+        bits.values[i] = ptx::load_global(row + (column + i) * array.column_stride);
       }
     }
-    return {{widen<input.element, Number>(bits.values[0]), widen<input.element, Number>(bits.values[1])}};
+  }
+  return {{widen<input.element, Number>(bits.values[0]), widen<input.element, Number>(bits.values[1])}};
+}
+
+// The same from two rows of a table, which are one unless the kernel is swapped. A table repeats, so it has
+// no edge. Where it comes in pairs, it repeats only between groups of columns.
+template <EpilogueInput input, bool swapped>
+__forceinline__ Vector<float, 2> take_pair(const EpilogueArray& table, Vector<int32, 2> rows, Position first,
+                                           int32 thread_column, int index, bool up) {
+  if constexpr (input.access == AccessPattern::pairs) {
+    using T = BitsOf<input.element>;
+    const T* const row = row_of_table<T>(table, rows.values[0], up) + thread_column;
+    const auto bits = ptx::load_global(reinterpret_cast<const Vector<T, 2>*>(
+        row + column_of_table(table, first.column - thread_column + column_of_accum(index))));
+    return {{widen_taken<input.element, float>(table, rows.values[0], bits.values[0]),
+             widen_taken<input.element, float>(table, rows.values[0], bits.values[1])}};
+  } else {
+    const int32 n = swapped ? first.row + row_of_accum(index) : first.column + column_of_accum(index);
+    return {{take_element<input.element, float>(table, rows.values[0], n, up),
+             take_element<input.element, float>(table, rows.values[1], swapped ? n : n + 1, up)}};
   }
 }
 
 // A tile's part of an input that varies along one axis at most. To stay off the critical path, it is loaded
 // as the mainloop starts and, if it varies along the columns, shared through shared memory afterwards.
-template <Constants kernel, Staged kind>
+template <Constants kernel, int vector>
 class TileVector {
-  static constexpr EpilogueProgram program = kernel.epilogue;
-  static constexpr EpilogueInput input = kind == staged_bias      ? program.bias
-                                         : kind == staged_a_scale ? program.a_scale
-                                         : kind == staged_b_scale ? program.b_scale
-                                                                  : program.row_weights;
+  static constexpr EpilogueInput input = vector_of(kernel.epilogue, vector);
 
  public:
   static constexpr bool is_staged = input.access == AccessPattern::per_column;
-  static constexpr bool is_fetched =
-      is_staged || input.access == AccessPattern::per_row || input.access == AccessPattern::uniform;
-  using Word = Choose<kind == staged_bias && is_integral(program.out), int32, float>;
+  using Word = Choose<input.kind == InputKind::index || kernel.epilogue.number == DType::int64, int32, float>;
 
-  __forceinline__ TileVector(const EpilogueParams& params, ThreadCoord<kernel> coord, Position origin)
+  __forceinline__ TileVector(const KernelParams<kernel>& params, ThreadCoord<kernel> coord, Position origin)
       : coord_(coord) {
-    if constexpr (is_fetched) {
+    if constexpr (input.is_vector()) {
 #pragma unroll
       for (int i = 0; i < fetches; ++i) {
-        Position at = origin;
-        bool up = i / 2 % halves == 1;
-        if constexpr (is_staged) {
-          const int32 slot = i * warpgroup_threads + coord.thread();
-          up = kernel.column_halves() == 2 && slot >= kernel.tiling().tile_n;
-          at.column += up ? slot - kernel.tiling().tile_n : slot;
-        } else if constexpr (input.access == AccessPattern::per_row) {
-          at.row += coord.first_row() + coord.row() + i / (2 * halves) * mma_rows + i % 2 * 8;
-        }
-        // Clamped, not skipped: after a branch here, ptxas keeps the mainloop out of the uniform registers.
-        at.row = least(at.row, at.end_row - 1);
-        at.column = least(at.column, at.end_column - 1);
+        bool up = false;
+        const Position at = position_of(i, origin, up);
         fetched_[i] = ptx::load_global(address(params, at, up));
       }
     }
@@ -81,23 +78,31 @@ class TileVector {
 #pragma unroll
       for (int i = 0; i < fetches; ++i) {
         const int32 slot = i * warpgroup_threads + coord_.thread();
-        if (slot < kernel.mma_columns)
-          ptx::store_shared(address(slot), widen<input.element, Word>(fetched_[i]));
+        if (slot < slots) ptx::store_shared(address(slot), word(i));
       }
+    }
+  }
+
+  // Of an index.
+  __forceinline__ void check_rows(const EpilogueParams& params, const EpilogueArray& table,
+                                  Position origin) const {
+#pragma unroll
+    for (int i = 0; i < fetches; ++i) {
+      bool up = false;
+      const Position at = position_of(i, origin, up);
+      check_table_row(params, table, word(i), kernel.swapped ? at.column : at.row);
     }
   }
 
   // For accumulators `index` and `index + 1` of a block of the result.
   __forceinline__ Vector<Word, 2> pair(int block, int index, bool up) const {
+    const int half = up ? halves - 1 : 0;
     if constexpr (is_staged) {
-      const int32 half = up && kernel.column_halves() == 2 ? kernel.tiling().tile_n : 0;
-      return ptx::load_shared<Vector<Word, 2>>(address(half + coord_.column() + column_of_accum(index)));
-    } else if constexpr (is_fetched) {
-      const int i = input.access == AccessPattern::uniform
-                        ? 0
-                        : (block * halves + (up ? halves - 1 : 0)) * 2 + row_of_accum(index) / 8;
-      const Word word = widen<input.element, Word>(fetched_[i]);
-      return {{word, word}};
+      return ptx::load_shared<Vector<Word, 2>>(
+          address(half * tile_n + coord_.column() + column_of_accum(index)));
+    } else if constexpr (input.is_vector()) {
+      const Word both = word(is_uniform ? half : (block * halves + half) * 2 + row_of_accum(index) / 8);
+      return {{both, both}};
     } else {
       return {};
     }
@@ -105,31 +110,82 @@ class TileVector {
 
  private:
   using T = BitsOf<input.element>;
-  static constexpr int halves =
-      is_gated(program.activation) && (kind == staged_bias || kind == staged_b_scale) ? 2 : 1;
-  static constexpr int fetches = is_staged ? (kernel.mma_columns + warpgroup_threads - 1) / warpgroup_threads
+  static constexpr bool is_uniform = input.access == AccessPattern::uniform;
+  static constexpr int tile_n = kernel.tiling().tile_n;
+  static constexpr int halves = input.halves();
+  static constexpr int slots = halves * tile_n;
+  static constexpr int fetches = is_staged ? (slots + warpgroup_threads - 1) / warpgroup_threads
                                  : input.access == AccessPattern::per_row
-                                     ? 2 * halves * kernel.row_blocks / kernel.row_halves()
-                                     : 1;
+                                     ? 2 * halves * kernel.result_blocks()
+                                     : halves;
 
-  static __forceinline__ const T* address(const EpilogueParams& params, Position at, bool up) {
-    const int32 m = kernel.swapped ? at.column : at.row;
-    const int32 n = kernel.swapped ? at.row : at.column;
-    const bool moves = input.access != AccessPattern::uniform;
-    if (kind == staged_bias) return address_of<T>(params.bias, at) + (up ? params.bias.up_offset : 0);
-    if (kind == staged_a_scale)
-      return first_scale_of<T>(params.a_scale, at, moves ? source_row<program>(params, m) : 0, false);
-    if (kind == staged_b_scale) return first_scale_of<T>(params.b_scale, at, moves ? n : 0, up);
-    return first_scale_of<T>(params.row_weights, at, m, false);
+  __forceinline__ Position position_of(int fetch, Position at, bool& up) const {
+    if constexpr (is_staged) {
+      const int32 slot = fetch * warpgroup_threads + coord_.thread();
+      up = halves == 2 && slot >= tile_n;
+      at.column += up ? slot - tile_n : slot;
+    } else if constexpr (is_uniform) {
+      up = fetch == 1;
+      at.row = at.column = 0;
+      return at;
+    } else {
+      up = fetch / 2 % halves == 1;
+      at.row += coord_.first_row() + coord_.row() + fetch / (2 * halves) * mma_rows + fetch % 2 * 8;
+    }
+    // Clamped, not skipped: after a branch here, ptxas keeps the mainloop out of the uniform registers.
+    at.row = least(at.row, at.end_row - 1);
+    at.column = least(at.column, at.end_column - 1);
+    return at;
+  }
+
+  __forceinline__ Word word(int fetch) const {
+    if constexpr (input.kind == InputKind::index) {
+      return narrow_index<input.element>(fetched_[fetch]);
+    } else {
+      return widen<input.element, Word>(fetched_[fetch]);
+    }
+  }
+
+  static __forceinline__ const T* address(const KernelParams<kernel>& params, Position at, bool up) {
+    const EpilogueParams& scales = params.epilogue;
+    if constexpr (vector == a_scale_vector) {
+      const int32 m =
+          is_uniform ? 0 : source_row<kernel.epilogue>(scales, kernel.swapped ? at.column : at.row);
+      return first_scale_of<T>(scales.a_scale, at, m, false);
+    } else if constexpr (vector == b_scale_vector) {
+      return first_scale_of<T>(scales.b_scale, at, kernel.swapped ? at.row : at.column, up);
+    } else {
+      const Strided& array = params.arrays[vector - first_input_vector];
+      return address_of<T>(array, at) + (up ? array.up_offset : 0);
+    }
   }
 
   __forceinline__ uint32 address(int32 slot) const {
-    return ptx::shared_base() + kernel.staged_offsets_bytes[kind] +
-           (coord_.row_part() * kernel.mma_columns + slot) * 4;
+    constexpr int offset_bytes = kernel.staged_offsets_bytes[vector];
+    return ptx::shared_base() + offset_bytes + (coord_.row_part() * slots + slot) * 4;
   }
 
   ThreadCoord<kernel> coord_;
   T fetched_[fetches] = {};
+};
+
+template <Constants kernel, class Indices = SequenceOf<first_input_vector + kernel.epilogue.input_count>>
+struct TileVectors;
+
+template <Constants kernel, int... vectors>
+struct TileVectors<kernel, Sequence<vectors...>> : TileVector<kernel, vectors>... {
+  __forceinline__ TileVectors(const KernelParams<kernel>& params, ThreadCoord<kernel> coord, Position origin)
+      : TileVector<kernel, vectors>(params, coord, origin)... {}
+
+  template <int vector>
+  __forceinline__ const TileVector<kernel, vector>& get() const {
+    return *this;
+  }
+
+  __forceinline__ void publish(ThreadCoord<kernel> coord) const {
+    (get<vectors>().publish(), ...);
+    if constexpr ((TileVector<kernel, vectors>::is_staged || ...)) coord.sync_consumer();
+  }
 };
 
 }  // namespace tilemul::device::sm90

@@ -4,7 +4,7 @@
 // operand. It is the caller's `a`, or `b` if the planner has swapped them, and the result is then transposed.
 #pragma once
 
-#include "cuda/common/device/interface.cuh"
+#include "cuda/sm90/device/epilogue_interface.cuh"
 
 namespace tilemul::device::sm90 {
 
@@ -17,7 +17,6 @@ inline constexpr int swizzle_lines = 8;
 inline constexpr int max_operands = 5;
 inline constexpr int barrier_bytes = 8;
 inline constexpr int loader_warps = warpgroup_warps - 1;
-inline constexpr int max_list_problems = 11;  // A kernel's parameters end at 32 KiB.
 
 // Each stage has two barriers, and the order barrier or ClusterSplitK has two more.
 constexpr int first_scheduler_barrier(int stages) { return 2 * stages + 2; }
@@ -85,38 +84,6 @@ struct ScaleBuffers {
   int offset_bytes;
 };
 
-// Results leave through shared memory in subtiles of up to 64 rows. A subtile's lines run along out's fast
-// axis.
-struct EpilogueSubtile {
-  int columns;
-  int line_bytes;  // Lines of 128 bytes are swizzled.
-};
-
-struct StoreConstants {
-  bool by_tma;      // Otherwise the threads copy each subtile out, to any strides.
-  bool transposed;  // A line is then a column of the result.
-  int rows;
-  EpilogueSubtile full;
-  EpilogueSubtile tail;  // What is left of the tile's width. May have no columns.
-  int buffers;           // For each consumer.
-  int buffer_bytes;
-  int offset_bytes;
-};
-
-// The epilogue's source, `c`, where TMA can bring it. It follows each tile's operands through the pipeline,
-// in the store's subtiles. A stage holds the same few subtiles of each of the tile's consumers.
-struct SourceConstants {
-  int steps;  // 0: each thread reads its part from global memory, if there is a `c`.
-  bool transposed;
-  EpilogueSubtile full;
-  EpilogueSubtile tail;
-  int stage_subtiles;  // For each consumer.
-  int subtile_bytes;
-};
-
-// The epilogue inputs that can be staged in shared memory.
-enum Staged : uint8 { staged_bias, staged_a_scale, staged_b_scale, staged_row_weights, staged_kinds };
-
 struct Constants {
   DType left_input;
   DType right_input;
@@ -154,10 +121,11 @@ struct Constants {
   int scratch_sets;  // 0, or how many such batches of one block can await their promotion to float32.
   int run_steps;     // How many steps the promoting mainloop unrolls.
 
-  EpilogueProgram epilogue;
+  EpilogueConfig epilogue;
   StoreConstants store;
   SourceConstants source;
-  int staged_offsets_bytes[staged_kinds];  // Each has mma_columns words for each consumer.
+  int epilogue_maps;
+  int staged_offsets_bytes[max_vectors];  // Each has a word for each column, half and consumer.
   int reduction_offset_bytes;
   int scheduler_stages;  // 0: the tile scheduler is static.
   int scheduler_offset_bytes;
@@ -166,11 +134,11 @@ struct Constants {
   constexpr Tiling tiling() const { return scheduling.tiling; }
   constexpr int row_consumers() const { return consumers / k_slices; }
   constexpr int step_batches() const { return step_mmas / batch_mmas * row_blocks; }
-  constexpr int row_halves() const { return swapped && is_gated(epilogue.activation) ? 2 : 1; }
-  constexpr int column_halves() const { return mma_columns / scheduling.tiling.tile_n; }
+  constexpr int row_halves() const { return swapped ? epilogue.halves() : 1; }
+  constexpr int result_blocks() const { return row_blocks / row_halves(); }
   constexpr int tile_consumers() const { return pingpong ? 1 : row_consumers(); }
-  constexpr int block_subtiles() const { return (tiling().tile_n - 1) / store.full.columns + 1; }
-  constexpr int consumer_subtiles() const { return row_blocks / row_halves() * block_subtiles(); }
+  constexpr int block_subtiles() const { return (tiling().tile_n - 1) / store.columns + 1; }
+  constexpr int consumer_subtiles() const { return result_blocks() * block_subtiles(); }
   constexpr bool gathers() const { return operands[0].gathered || operands[operand_count - 1].gathered; }
 };
 
@@ -179,6 +147,10 @@ struct Constants {
 inline constexpr int whole_slice = 0;
 inline constexpr int edge_slice = 1;
 
+// L2 policies, as createpolicy would make them.
+inline constexpr uint64 evict_normal = 0x1000000000000000;
+inline constexpr uint64 evict_first = 0x12F0000000000000;
+
 struct OperandParams {
   uint64 l2_policy;
   bool has_map[2];
@@ -186,18 +158,10 @@ struct OperandParams {
   int32 outer_batch_step;
 };
 
-struct SubtileMaps {
-  TensorMap full;
-  TensorMap tail;
-};
-
 struct Params {
   TensorMap operand_maps[max_operands][2];
-  SubtileMaps out_maps;
-  SubtileMaps source_maps;
   WorkPlan work;
   OperandParams operands[max_operands];
-  OperandParams source;
   EpilogueParams epilogue;
   void* partials;
   DepthScales left_scales;
@@ -209,11 +173,36 @@ struct Params {
   uint32 gathered_row_bytes;
 };
 
-struct ListParams {
-  Params problems[max_list_problems];
-  int32 count;
+template <int count>
+struct WithMaps : Params {
+  TensorMap maps[count];
 };
 
-static_assert(sizeof(ListParams) < (32 << 10));
+constexpr int map_room(const Constants& kernel) { return greatest(kernel.epilogue_maps, 1); }
+
+template <Constants kernel>
+using KernelParams = WithArrays<WithMaps<map_room(kernel)>, EpilogueArray, kernel.epilogue.array_count>;
+
+inline constexpr int max_params_bytes = 32764;
+
+// The size of KernelParams, for the host.
+constexpr int params_bytes(const Constants& kernel) {
+  constexpr int alignment = alignof(Params);
+  const auto bytes = sizeof(Params) + map_room(kernel) * sizeof(TensorMap) +
+                     kernel.epilogue.array_count * sizeof(EpilogueArray);
+  return (static_cast<int>(bytes) + alignment - 1) / alignment * alignment;
+}
+
+constexpr int max_list_problems(const Constants& kernel) {
+  return least((max_params_bytes - static_cast<int>(alignof(Params))) / params_bytes(kernel), 11);
+}
+
+template <Constants kernel>
+struct ListParams {
+  static_assert(sizeof(KernelParams<kernel>) == params_bytes(kernel));
+
+  KernelParams<kernel> problems[max_list_problems(kernel)];
+  int32 count;
+};
 
 }  // namespace tilemul::device::sm90

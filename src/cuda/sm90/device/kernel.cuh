@@ -20,11 +20,10 @@ class Consumer {
   __forceinline__ explicit Consumer(ThreadCoord<kernel> coord)
       : coord_(coord), order_barrier_(coord.consumer), split_k_(coord) {}
 
-  __forceinline__ void run(const Params& params) {
+  __forceinline__ void run(const KernelParams<kernel>& params) {
     if constexpr (kernel.scheduling.ragged != Ragged::none) ptx::wait_for_previous_kernel();
     TileScheduler<kernel> scheduler(params.work);
     ptx::wait_for_previous_kernel();
-    const Epilogue<kernel.epilogue> epilogue(params.epilogue);
 
     for (Work work{}; scheduler.next(work);) {
       if (!order_barrier_.is_mine()) {
@@ -50,7 +49,7 @@ class Consumer {
       if (kernel.scheduling.splits && work.partial) {
         output.store_partial(accum, work.slot);
       } else if (split_k_.run(accum)) {
-        output.store(epilogue, accum, pipeline_);
+        output.store(accum, pipeline_);
         split_k_.release();
       }
       // Unless it sees the lanes meet again, ptxas keeps the next mainloop out of the uniform registers.
@@ -60,7 +59,7 @@ class Consumer {
 
   __forceinline__ void finish() const {
     split_k_.drain();
-    if (kernel.store.by_tma && coord_.is_leader()) ptx::wait_for_store_reads<0>();
+    if (kernel.store.uses_tma && coord_.is_leader()) ptx::wait_for_store_reads<0>();
   }
 
  private:
@@ -90,19 +89,21 @@ class Consumer {
   ClusterSplitK<kernel> split_k_;
 };
 
-template <class Body>
-__forceinline__ void for_each_problem(const Params& params, Body body) {
-  body(params);
-}
+template <Constants kernel>
+using Problems = Choose<kernel.is_list, ListParams<kernel>, KernelParams<kernel>>;
 
-template <class Body>
-__forceinline__ void for_each_problem(const ListParams& list, Body body) {
+template <Constants kernel, class Body>
+__forceinline__ void for_each_problem(const Problems<kernel>& problems, Body body) {
+  if constexpr (kernel.is_list) {
 #pragma unroll 1
-  for (int32 index = 0; index < list.count; ++index) body(list.problems[index]);
+    for (int32 index = 0; index < problems.count; ++index) body(problems.problems[index]);
+  } else {
+    body(problems);
+  }
 }
 
 template <Constants kernel>
-__forceinline__ void prefetch_maps(const Params& params) {
+__forceinline__ void prefetch_maps(const KernelParams<kernel>& params) {
 #pragma unroll
   for (int operand = 0; operand < kernel.operand_count; ++operand) {
 #pragma unroll
@@ -110,17 +111,13 @@ __forceinline__ void prefetch_maps(const Params& params) {
       if (params.operands[operand].has_map[slice]) ptx::prefetch_map(params.operand_maps[operand][slice]);
     }
   }
-  const auto prefetch_subtiles = [](const SubtileMaps& maps) {
-    if (kernel.tiling().tile_n >= kernel.store.full.columns) ptx::prefetch_map(maps.full);
-    if (kernel.store.tail.columns > 0) ptx::prefetch_map(maps.tail);
-  };
-  if (kernel.store.by_tma) prefetch_subtiles(params.out_maps);
-  if (kernel.source.steps > 0) prefetch_subtiles(params.source_maps);
+#pragma unroll
+  for (int map = 0; map < kernel.epilogue_maps; ++map) ptx::prefetch_map(params.maps[map]);
 }
 
 // Touches no operand, so it overlaps the previous kernel.
-template <Constants kernel, class Problems>
-__forceinline__ void set_up(const Problems& problems) {
+template <Constants kernel>
+__forceinline__ void set_up(const Problems<kernel>& problems) {
   if constexpr (!kernel.is_list) prefetch_maps<kernel>(problems);
   Pipeline<kernel>::init();
   OrderBarrier<kernel>::init();
@@ -130,7 +127,7 @@ __forceinline__ void set_up(const Problems& problems) {
 }
 
 template <Constants kernel>
-__forceinline__ void run_block(const Choose<kernel.is_list, ListParams, Params>& problems) {
+__forceinline__ void run_block(const Problems<kernel>& problems) {
   constexpr uint32 producer_warp = kernel.consumers * warpgroup_warps;
   // The shuffle tells the compiler that the roles do not diverge within a warp. Else it serialises the
   // wgmmas.
@@ -148,7 +145,8 @@ __forceinline__ void run_block(const Choose<kernel.is_list, ListParams, Params>&
     ptx::wait_for_previous_kernel();
     if (has_bad_offsets(problems.work.groups.offsets, problems.work.groups.rules)) {
       if (warp < warpgroup_warps)
-        poison_groups<kernel.epilogue.out>(problems.work, problems.epilogue.out, false, warpgroup_threads);
+        poison_groups<kernel.epilogue, kernel.swapped, kernel.swapped>(problems.work, problems.arrays,
+                                                                       warpgroup_threads);
       return;
     }
   }
@@ -157,7 +155,7 @@ __forceinline__ void run_block(const Choose<kernel.is_list, ListParams, Params>&
     if constexpr (kernel.consumer_registers > 0) ptx::grow_registers<kernel.consumer_registers>();
     Consumer<kernel> consumer(
         {.consumer = kernel.consumers == 1 ? 0 : warp / warpgroup_warps, .warp = warp % warpgroup_warps});
-    for_each_problem(problems, [&](const Params& params) { consumer.run(params); });
+    for_each_problem<kernel>(problems, [&](const KernelParams<kernel>& params) { consumer.run(params); });
     consumer.finish();
     return;
   }
@@ -166,15 +164,17 @@ __forceinline__ void run_block(const Choose<kernel.is_list, ListParams, Params>&
   Pipeline<kernel> pipeline;
   if (warp == producer_warp) {
     if (!ptx::elect_one()) return;
-    for_each_problem(problems, [&](const Params& params) { produce<kernel>(params, pipeline); });
+    for_each_problem<kernel>(problems,
+                             [&](const KernelParams<kernel>& params) { produce<kernel>(params, pipeline); });
     // The next kernel's launch and set-up overlap what is left: the last stages and the store.
     ptx::let_next_kernel_start();
     if constexpr (multicast_blocks<kernel> != 1) pipeline.drain();
   } else if constexpr (kernel.has_loaders) {
     const uint32 loader = warp - producer_warp - 1;
     uint32 countdown = loader;
-    for_each_problem(problems,
-                     [&](const Params& params) { load<kernel>(params, pipeline, loader, countdown); });
+    for_each_problem<kernel>(problems, [&](const KernelParams<kernel>& params) {
+      load<kernel>(params, pipeline, loader, countdown);
+    });
   }
 }
 

@@ -127,7 +127,7 @@ __forceinline__ void prefetch_weights(const Params& params) {
 }
 
 template <Constants kernel>
-__forceinline__ void produce(const Params& params, Pipeline<kernel>& pipeline) {
+__forceinline__ void produce(const KernelParams<kernel>& params, Pipeline<kernel>& pipeline) {
   if constexpr (kernel.scheduling.ragged != Ragged::none) {
     ptx::wait_for_previous_kernel();
   } else if constexpr (kernel.feed == Feed::decoded) {
@@ -151,7 +151,7 @@ __forceinline__ void produce(const Params& params, Pipeline<kernel>& pipeline) {
       }
     }
     if constexpr (kernel.source.steps > 0) {
-      if (source_steps<kernel>(work) > 0) load_source(params, origin, pipeline);
+      if (source_steps<kernel>(work) > 0) load_source<kernel>(params, origin, pipeline);
     }
   }
 }

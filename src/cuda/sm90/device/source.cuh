@@ -1,12 +1,12 @@
-// Loads the epilogue's source, `c`, through the pipeline. The producer requests it as the tile's last steps
-// free their stages, so it has landed when the mainloop ends, and takes no shared memory of its own.
+// Loads the epilogue's sources through the pipeline. The producer requests them as the tile's last steps free
+// their stages, so they have landed when the mainloop ends, and take no shared memory of their own.
 #pragma once
 
 #include "cuda/sm90/device/store.cuh"
 
 namespace tilemul::device::sm90 {
 
-// How many stages follow the work's own. Partial sums meet `c` in the finishing kernel.
+// How many stages follow the work's own. Partial sums meet the inputs in the finishing kernel.
 template <Constants kernel>
 constexpr uint32 source_steps(const Work& work) {
   return kernel.scheduling.splits && work.partial ? 0 : kernel.source.steps;
@@ -15,59 +15,71 @@ constexpr uint32 source_steps(const Work& work) {
 // `ordinal` counts a consumer's subtiles, in the order in which it stores them.
 template <Constants kernel>
 constexpr uint32 source_offset(uint32 consumer, uint32 ordinal) {
-  constexpr SourceConstants source = kernel.source;
-  return (consumer * source.stage_subtiles + ordinal % source.stage_subtiles) * source.subtile_bytes;
+  constexpr uint32 subtiles = kernel.source.stage_subtiles;
+  return (consumer * subtiles + ordinal % subtiles) * kernel.source.subtile_bytes;
 }
 
-// Calls visit(map, coordinates, offset in the stage, bytes) for one of a tile's boxes, which go to the
-// consumers round-robin. One that lies outside the result is skipped, and nothing is stored from it.
+// Calls visit(map, coordinates, offset in the stage, bytes) for each box of one of a tile's subtiles, which
+// go to the consumers round-robin. One that lies outside the result is skipped, and nothing is stored from
+// it.
 template <Constants kernel, class Visit>
-__forceinline__ void visit_source_box(const Params& params, Position origin, uint32 box, Visit visit) {
-  constexpr SourceConstants source = kernel.source;
-  constexpr int column_bytes = kernel.store.rows * size_of(kernel.epilogue.c.element);
-  const uint32 consumer = box % kernel.tile_consumers();
-  const uint32 ordinal = box / kernel.tile_consumers();
-  const uint32 block = consumer * kernel.row_blocks + ordinal / kernel.block_subtiles();
-  const auto in_tile = static_cast<int32>(ordinal % kernel.block_subtiles() * source.full.columns);
+__forceinline__ void visit_source_boxes(const KernelParams<kernel>& params, Position origin, uint32 subtile,
+                                        Visit visit) {
+  const uint32 consumer = subtile % kernel.tile_consumers();
+  const uint32 ordinal = subtile / kernel.tile_consumers();
+  const uint32 block = consumer * kernel.result_blocks() + ordinal / kernel.block_subtiles();
+  const auto in_tile = static_cast<int32>(ordinal % kernel.block_subtiles() * kernel.store.columns);
   const int32 row = origin.row + static_cast<int32>(block) * mma_rows;
   const int32 column = origin.column + in_tile;
   if (ordinal >= kernel.consumer_subtiles() || row >= origin.end_row || column >= origin.end_column) return;
-  const bool is_tail = in_tile + source.full.columns > kernel.tiling().tile_n;
-  visit(is_tail ? params.source_maps.tail : params.source_maps.full,
-        ptx::Coordinates{.inner = source.transposed ? row : column,
-                         .outer = source.transposed ? column : row,
-                         .inner_batch = origin.inner_batch * params.source.inner_batch_step,
-                         .outer_batch = origin.outer_batch * params.source.outer_batch_step},
-        source_offset<kernel>(consumer, ordinal),
-        (is_tail ? source.tail.columns : source.full.columns) * column_bytes);
+  const bool is_tail = in_tile + kernel.store.columns > kernel.tiling().tile_n;
+  for_each_index<kernel.epilogue.input_count>([&]<int input>() {
+    constexpr BoxLayout layout = kernel.source.inputs[input];
+    constexpr int widening = layout.interleaved ? 2 : 1;
+    constexpr int column_bytes =
+        kernel.store.rows * widening * size_of(kernel.epilogue.inputs[input].element);
+    const Strided& array = params.arrays[input];
+#pragma unroll
+    for (int box = 0; box < layout.boxes; ++box) {
+      visit(params.maps[is_tail ? layout.map(box, true) : layout.map(box, false)],
+            ptx::Coordinates{.inner = (layout.transposed ? row : column) * widening,
+                             .outer = layout.transposed ? column : row,
+                             .inner_batch = array.inner_batch_stride != 0 ? origin.inner_batch : 0,
+                             .outer_batch = array.outer_batch_stride != 0 ? origin.outer_batch : 0},
+            source_offset<kernel>(consumer, ordinal) + layout.offset_bytes + box * layout.box_bytes,
+            (is_tail ? layout.tail.columns : layout.full.columns) * column_bytes);
+    }
+  });
 }
 
 // Producer, at each step. All blocks end their tiles together, and memory would take many steps' time over
-// all their sources. So a box is brought to L2 at every other one of the last steps.
+// all their sources. So a subtile is brought to L2 at every other one of the last steps.
 template <Constants kernel>
-__forceinline__ void prefetch_source(const Params& params, Position origin, uint32 steps_left) {
-  constexpr uint32 boxes = kernel.consumer_subtiles() * kernel.tile_consumers();
-  if (steps_left > 2 * boxes || steps_left % 2 != 0) return;
-  visit_source_box<kernel>(params, origin, boxes - steps_left / 2,
-                           [](const TensorMap& map, ptx::Coordinates at, uint32 /*offset*/,
-                              uint32 /*bytes*/) { ptx::prefetch_box(map, at); });
+__forceinline__ void prefetch_source(const KernelParams<kernel>& params, Position origin, uint32 steps_left) {
+  constexpr uint32 subtiles = kernel.consumer_subtiles() * kernel.tile_consumers();
+  if (steps_left > 2 * subtiles || steps_left % 2 != 0) return;
+  visit_source_boxes<kernel>(params, origin, subtiles - steps_left / 2,
+                             [](const TensorMap& map, ptx::Coordinates at, uint32 /*offset*/,
+                                uint32 /*bytes*/) { ptx::prefetch_box(map, at); });
 }
 
-// Producer, after the last step.
+// Producer, after the last step. A source is read once, so it should not push the operands out of L2.
 template <Constants kernel>
-__forceinline__ void load_source(const Params& params, Position origin, Pipeline<kernel>& pipeline) {
-  constexpr uint32 stage_boxes = kernel.source.stage_subtiles * kernel.tile_consumers();
+__forceinline__ void load_source(const KernelParams<kernel>& params, Position origin,
+                                 Pipeline<kernel>& pipeline) {
+  constexpr uint32 stage_subtiles = kernel.source.stage_subtiles * kernel.tile_consumers();
 #pragma unroll 1
   for (uint32 step = 0; step < kernel.source.steps; ++step, pipeline.advance()) {
     pipeline.wait_until_empty();
     uint32 arriving = 0;
 #pragma unroll 1
-    for (uint32 box = step * stage_boxes; box < (step + 1) * stage_boxes; ++box) {
-      visit_source_box<kernel>(
-          params, origin, box, [&](const TensorMap& map, ptx::Coordinates at, uint32 offset, uint32 bytes) {
-            ptx::load_box(pipeline.address() + offset, map, at, pipeline.full(), params.source.l2_policy);
-            arriving += bytes;
-          });
+    for (uint32 subtile = step * stage_subtiles; subtile < (step + 1) * stage_subtiles; ++subtile) {
+      visit_source_boxes<kernel>(params, origin, subtile,
+                                 [&](const TensorMap& map, ptx::Coordinates at, uint32 offset, uint32 bytes) {
+                                   ptx::load_box(pipeline.address() + offset, map, at, pipeline.full(),
+                                                 evict_first);
+                                   arriving += bytes;
+                                 });
     }
     ptx::arrive_expecting(pipeline.full(), arriving);
   }
@@ -82,47 +94,61 @@ __forceinline__ void wait_for_source(Pipeline<kernel> pipeline, const Work& work
 }
 
 // A consumer's view of one subtile.
-template <Constants kernel, EpilogueSubtile subtile>
+template <Constants kernel, bool is_tail>
 class SourceSubtile {
  public:
   __forceinline__ SourceSubtile(Pipeline<kernel>& pipeline, ThreadCoord<kernel> coord, int ordinal)
       : pipeline_(pipeline), coord_(coord), ordinal_(ordinal) {
-    if constexpr (source.steps > 0) {
-      if (ordinal % source.stage_subtiles == 0) pipeline.wait_until_full();
+    if constexpr (kernel.source.steps > 0) {
+      if (ordinal % stage_subtiles == 0) pipeline.wait_until_full();
     }
   }
 
   // For accumulators `index` and `index + 1`, counted from the subtile's first.
-  template <class Number>
-  __forceinline__ Vector<Number, 2> pair(int index) const {
+  template <int input, class Number>
+  __forceinline__ Vector<Number, 2> pair(int index, int half) const {
+    constexpr BoxLayout layout = kernel.source.inputs[input];
+    constexpr BoxShape shape = is_tail ? layout.tail : layout.full;
+    constexpr DType element = kernel.epilogue.inputs[input].element;
+    constexpr int widening = layout.interleaved ? 2 : 1;
     using T = BitsOf<element>;
     if (!coord_.holds_rows()) return {};
-    const uint32 start =
-        pipeline_.address() + source_offset<kernel>(kernel.pingpong ? 0 : coord_.row_part(), ordinal_);
+    const uint32 start = pipeline_.address() +
+                         source_offset<kernel>(kernel.pingpong ? 0 : coord_.row_part(), ordinal_) +
+                         layout.offset_bytes + (layout.interleaved ? 0 : half * layout.box_bytes);
     const int32 row = coord_.row() + row_of_accum(index);
     const int32 column = coord_.column() + column_of_accum(index);
+    const int own = layout.interleaved ? half : 0;
     Vector<T, 2> bits;
-    if constexpr (source.transposed) {
-      bits.values[0] = ptx::load_shared<T>(start + offset_in_subtile<subtile, element>(column, row));
-      bits.values[1] = ptx::load_shared<T>(start + offset_in_subtile<subtile, element>(column + 1, row));
+    if constexpr (layout.transposed) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const uint32 address = start + offset_in_box<shape, element>(column + i, row * widening);
+        bits.values[i] = ptx::load_shared<Vector<T, widening>>(address).values[own];
+      }
     } else {
-      bits = ptx::load_shared<Vector<T, 2>>(start + offset_in_subtile<subtile, element>(row, column));
+      const auto run = ptx::load_shared<Vector<T, 2 * widening>>(
+          start + offset_in_box<shape, element>(row, column * widening));
+      bits = {{run.values[own], run.values[own + widening]}};
     }
     return {{widen<element, Number>(bits.values[0]), widen<element, Number>(bits.values[1])}};
   }
 
-  // Call once the warp has staged the subtile's results, and so has used all that it read.
+  // Call once the warp has written the subtile's results. A matrix has then used all that it read.
   __forceinline__ void release() const {
-    if constexpr (source.steps > 0) {
-      if ((ordinal_ + 1) % source.stage_subtiles != 0 && ordinal_ + 1 < kernel.consumer_subtiles()) return;
+    if constexpr (kernel.source.steps > 0) {
+      if ((ordinal_ + 1) % stage_subtiles != 0 && ordinal_ + 1 < kernel.consumer_subtiles()) return;
+      if constexpr (!kernel.epilogue.stores_only_matrices()) {
+        ptx::fence_shared_for_tma();
+        ptx::sync_warp();
+      }
       Pipeline<kernel>::release(pipeline_.stage());
       pipeline_.advance();
     }
   }
 
  private:
-  static constexpr SourceConstants source = kernel.source;
-  static constexpr DType element = kernel.epilogue.c.element;
+  static constexpr int stage_subtiles = kernel.source.stage_subtiles;
 
   Pipeline<kernel>& pipeline_;
   ThreadCoord<kernel> coord_;

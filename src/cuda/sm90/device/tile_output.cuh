@@ -3,30 +3,49 @@
 
 #include "cuda/common/device/recompute.cuh"
 #include "cuda/sm90/device/epilogue_inputs.cuh"
+#include "cuda/sm90/device/quantizer.cuh"
 #include "cuda/sm90/device/source.cuh"
 
 namespace tilemul::device::sm90 {
 
+template <Constants kernel, int index, EpilogueOutput result = kernel.epilogue.results[index]>
+using Writer = Choose<result.is_reduction(),
+                      Choose<(result.reduced == Along::n) != kernel.swapped, RowReducer<kernel, index>,
+                             ColumnReducer<kernel, index>>,
+                      Choose<result.is_quantized(), Quantizer<kernel, index>, MatrixWriter<kernel, index>>>;
+
+template <Constants kernel, class Indices = SequenceOf<kernel.epilogue.result_count>>
+struct Writers;
+
+template <Constants kernel, int... results>
+struct Writers<kernel, Sequence<results...>> : Writer<kernel, results>... {
+  __forceinline__ void run(const auto& subtile, const auto& values, StoreBuffers<kernel>& buffers) {
+    (Writer<kernel, results>::take(subtile, values[results]), ...);
+    (Writer<kernel, results>::write(subtile, buffers), ...);
+  }
+
+  __forceinline__ void finish(const KernelParams<kernel>& params, ThreadCoord<kernel> coord, Position origin,
+                              StoreBuffers<kernel>& buffers) {
+    (Writer<kernel, results>::finish(params, coord, origin, buffers), ...);
+  }
+};
+
 template <Constants kernel>
 class TileOutput {
  public:
-  // Construct early, so that the bias and the scales are on their way during the mainloop.
-  __forceinline__ TileOutput(const Params& params, ThreadCoord<kernel> coord, const Work& work,
+  // Construct early, so that the vectors are on their way during the mainloop.
+  __forceinline__ TileOutput(const KernelParams<kernel>& params, ThreadCoord<kernel> coord, const Work& work,
                              Position origin)
       : params_(params),
         coord_(coord),
         origin_(origin),
         is_empty_group_(kernel.scheduling.ragged == Ragged::depth && work.depth == 0),
-        bias_(params.epilogue, coord, origin),
-        a_scale_(params.epilogue, coord, origin),
-        b_scale_(params.epilogue, coord, origin),
-        row_weights_(params.epilogue, coord, origin) {}
+        vectors_(params, coord, origin) {}
 
   // Call straight after the mainloop, before ClusterSplitK's reduction.
   __forceinline__ void recompute_extremes(const Work& work, Accumulators<kernel>& accum) const {
     if constexpr (kernel.feed == Feed::decoded && Decoder<kernel.decoding>::has_extreme_scales) {
       constexpr Recomputing shape{.decoding = kernel.decoding,
-                                  .epilogue = kernel.epilogue,
                                   .right_mn_major = kernel.right.mn_major,
                                   .right_gathered = kernel.gathers(),
                                   .step_depth = kernel.scheduling.tile_k,
@@ -48,18 +67,28 @@ class TileOutput {
     }
   }
 
-  // Takes the source's stages from the pipeline, if it has any.
-  __forceinline__ void store(const Epilogue<kernel.epilogue>& epilogue, const Accumulators<kernel>& accum,
-                             Pipeline<kernel>& pipeline) const {
-    constexpr int full_subtiles = tiling.tile_n / kernel.store.full.columns;
-    publish(bias_, a_scale_, b_scale_, row_weights_);
+  // Takes the sources' stages from the pipeline, if there are any.
+  __forceinline__ void store(const Accumulators<kernel>& accum, Pipeline<kernel>& pipeline) const {
+    constexpr int full_subtiles = tiling.tile_n / kernel.store.columns;
+    check_table_rows();
+    vectors_.publish(coord_);
+    StoreBuffers<kernel> buffers(coord_);
+    Writers<kernel> writers;
 #pragma unroll
     for (int block = 0; block < blocks; ++block) {
+      if constexpr (full_subtiles > 0) {
 #pragma unroll
-      for (int subtile = 0; subtile < full_subtiles; ++subtile)
-        store_subtile<false>(epilogue, accum, pipeline, block, subtile);
-      if constexpr (kernel.store.tail.columns > 0)
-        store_subtile<true>(epilogue, accum, pipeline, block, full_subtiles);
+        for (int subtile = 0; subtile < full_subtiles; ++subtile)
+          store_subtile<false>(accum, pipeline, writers, buffers, block, subtile);
+      }
+      if constexpr (tiling.tile_n % kernel.store.columns > 0)
+        store_subtile<true>(accum, pipeline, writers, buffers, block, full_subtiles);
+    }
+    writers.finish(params_, coord_, origin_, buffers);
+    // Otherwise the last box's barrier has come after every read of the vectors and of ClusterSplitK's sums.
+    if constexpr (!kernel.epilogue.stores_only_matrices()) {
+      ptx::fence_shared_for_tma();
+      coord_.sync_consumer();
     }
   }
 
@@ -95,9 +124,10 @@ class TileOutput {
   }
 
  private:
-  using Number = typename Epilogue<kernel.epilogue>::Number;
+  using Number = NumberOf<kernel.epilogue.number>;
+  using Element = Operands<Number, kernel.epilogue.input_count>;
   static constexpr Tiling tiling = kernel.tiling();
-  static constexpr int blocks = kernel.row_blocks / kernel.row_halves();  // Of the result.
+  static constexpr int blocks = kernel.result_blocks();
 
   // A wide store takes an aligned pair of registers. Promoted accumulators tied to one would share a bank
   // with the wgmma's, which slows the mainloop by a tenth. Adding zero moves them; they are never -0.
@@ -105,81 +135,110 @@ class TileOutput {
     return kernel.scratch_sets > 0 ? sum + Accumulator<kernel>{0} : sum;
   }
 
-  template <class... Vectors>
-  __forceinline__ void publish(const Vectors&... vectors) const {
-    (vectors.publish(), ...);
-    if constexpr ((Vectors::is_staged || ...)) coord_.sync_consumer();
+  __forceinline__ void check_table_rows() const {
+    for_each_index<kernel.epilogue.input_count>([&]<int index>() {
+      constexpr EpilogueInput input = kernel.epilogue.inputs[index];
+      if constexpr (input.kind == InputKind::table) {
+        vectors_.template get<first_input_vector + input.index>().check_rows(params_.epilogue,
+                                                                             params_.arrays[index], origin_);
+        ptx::sync_warp();
+      }
+    });
   }
 
-  // A block's values `index` and `index + 1`, before the activation. `first` locates the thread's value 0.
-  __forceinline__ Vector<Number, 2> preactivations(const Epilogue<kernel.epilogue>& epilogue,
-                                                   const Accumulators<kernel>& accum, Position first,
-                                                   int block, int index, bool up, Vector<Number, 2> c) const {
-    constexpr EpilogueInput direct_bias =
-        decltype(bias_)::is_fetched ? EpilogueInput{} : kernel.epilogue.bias;
-    const auto a_scale = is_empty_group_ ? Vector<float, 2>{} : a_scale_.pair(block, index, up);
-    const auto b_scale = is_empty_group_ ? Vector<float, 2>{} : b_scale_.pair(block, index, up);
-    const auto bias = bias_.pair(block, index, up);
-    const auto direct = load_pair<direct_bias, Number>(params_.epilogue.bias, first, index, up);
-    const int sum_block = block + (up && kernel.swapped ? blocks : 0);
-    const int sum_index = index + (up && !kernel.swapped ? tiling.tile_n / 2 : 0);
-    Vector<Number, 2> values;
+  // From here on, `index` and `index + 1` are two of a block's values, and `first` locates value 0.
+  __forceinline__ void read_accumulators(const Accumulators<kernel>& accum, int block, int index,
+                                         Element (&elements)[2]) const {
+    constexpr bool has_a_scale = kernel.epilogue.a_scale.is_present();
+    constexpr bool has_b_scale = kernel.epilogue.b_scale.is_present();
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      values.values[i] = epilogue.before_activation(
-          accum[sum_block][sum_index + i], a_scale.values[i], b_scale.values[i],
-          direct_bias.is_present() ? direct.values[i] : static_cast<Number>(bias.values[i]), c.values[i]);
+    for (int half = 0; half < kernel.epilogue.halves(); ++half) {
+      const auto a_scale = vectors_.template get<a_scale_vector>().pair(block, index, false);
+      const auto b_scale = vectors_.template get<b_scale_vector>().pair(block, index, half == 1);
+      const int sum_block = block + (kernel.swapped ? half * blocks : 0);
+      const int sum_index = index + (kernel.swapped ? 0 : half * tiling.tile_n / 2);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        elements[i].accumulator[half] = scaled<Number, has_a_scale, has_b_scale>(
+            accum[sum_block][sum_index + i], is_empty_group_ ? 0 : a_scale.values[i],
+            is_empty_group_ ? 0 : b_scale.values[i]);
+      }
     }
-    return values;
+  }
+
+  template <int which>
+  __forceinline__ auto input_pair(const auto& source, Position first, int block, int index, int half) const {
+    constexpr EpilogueInput input = kernel.epilogue.inputs[which];
+    const EpilogueArray& array = params_.arrays[which];
+    if constexpr (input.access == AccessPattern::number) {
+      const Number number = number_in<kernel.epilogue.number>(array);
+      return Vector<Number, 2>{{number, number}};
+    } else if constexpr (input.kind == InputKind::table) {
+      const auto rows = vectors_.template get<first_input_vector + input.index>().pair(block, index, false);
+      return take_pair<input, kernel.swapped>(array, rows, first, coord_.column(), index, half == 1);
+    } else if constexpr (input.is_vector()) {
+      return vectors_.template get<first_input_vector + which>().pair(block, index, half == 1);
+    } else if constexpr (kernel.source.inputs[which].boxes > 0) {
+      return source.template pair<which, Number>(index % (kernel.store.columns / 2), half);
+    } else {
+      return load_pair<input, Number>(array, first, index, half == 1);
+    }
+  }
+
+  template <int which = 0>
+  __forceinline__ void read_inputs(const auto& source, Position first, int block, int index,
+                                   Element (&elements)[2]) const {
+    if constexpr (which < kernel.epilogue.input_count) {
+      const auto gates = input_pair<which>(source, first, block, index, 0);
+      const auto ups =
+          kernel.epilogue.inputs[which].paired ? input_pair<which>(source, first, block, index, 1) : gates;
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        elements[i].inputs[which][0] = static_cast<Number>(gates.values[i]);
+        elements[i].inputs[which][1] = static_cast<Number>(ups.values[i]);
+      }
+      read_inputs<which + 1>(source, first, block, index, elements);
+    }
   }
 
   template <bool is_tail>
-  __forceinline__ void store_subtile(const Epilogue<kernel.epilogue>& epilogue,
-                                     const Accumulators<kernel>& accum, Pipeline<kernel>& pipeline, int block,
+  __forceinline__ void store_subtile(const Accumulators<kernel>& accum, Pipeline<kernel>& pipeline,
+                                     Writers<kernel>& writers, StoreBuffers<kernel>& buffers, int block,
                                      int index) const {
-    constexpr EpilogueSubtile subtile = is_tail ? kernel.store.tail : kernel.store.full;
-    constexpr EpilogueSubtile source_subtile = is_tail ? kernel.source.tail : kernel.source.full;
-    const int ordinal = block * kernel.block_subtiles() + index;
-    const SourceSubtile<kernel, source_subtile> source(pipeline, coord_, ordinal);
-    Position origin = origin_;
-    origin.row += coord_.first_row() + block * mma_rows;
-    Position first = origin;
-    first.row += coord_.row();
+    constexpr int count = Subtile<kernel, is_tail>::values_per_thread;
+    constexpr int result_count = kernel.epilogue.result_count;
+    const SourceSubtile<kernel, is_tail> source(pipeline, coord_, block * kernel.block_subtiles() + index);
+    Position first = origin_;
+    first.row += coord_.first_row() + block * mma_rows + coord_.row();
     first.column += coord_.column();
-    origin.column += index * kernel.store.full.columns;
 
-    Number values[subtile.columns / 2];
+    Number values[result_count][2][count];
 #pragma unroll
-    for (int i = 0; i < subtile.columns / 2; i += 2) {
-      const int sum = index * kernel.store.full.columns / 2 + i;
-      const auto addend = [&](bool up) {
-        if constexpr (kernel.source.steps > 0) {
-          return source.template pair<Number>(i);
-        } else {
-          return load_pair<kernel.epilogue.c, Number>(params_.epilogue.c, first, sum, up);
-        }
-      };
-      const auto gates = preactivations(epilogue, accum, first, block, sum, false, addend(false));
-      const auto ups = is_gated(kernel.epilogue.activation)
-                           ? preactivations(epilogue, accum, first, block, sum, true, addend(true))
-                           : gates;
-      const auto weights = row_weights_.pair(block, sum, false);
-      values[i] = epilogue.result(gates.values[0], ups.values[0], weights.values[0]);
-      values[i + 1] = epilogue.result(gates.values[1], ups.values[1], weights.values[1]);
+    for (int pair = 0; pair < count; pair += 2) {
+      const int value = index * kernel.store.columns / 2 + pair;
+      Element elements[2];
+      read_accumulators(accum, block, value, elements);
+      read_inputs(source, first, block, value, elements);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int32 row = first.row + row_of_accum(value);
+        const int32 column = first.column + column_of_accum(value + i);
+        elements[i].locate(params_.epilogue, kernel.swapped ? column : row, kernel.swapped ? row : column);
+        Number results[result_count][2];
+        run_program(elements[i], results);
+#pragma unroll
+        for (int j = 0; j < 2 * result_count; ++j) values[j / 2][j % 2][pair + i] = results[j / 2][j % 2];
+      }
     }
-    SubtileStore<kernel, subtile>(coord_, ordinal)
-        .run(params_, is_tail ? params_.out_maps.tail : params_.out_maps.full, origin, values);
+    writers.run(Subtile<kernel, is_tail>(params_, coord_, origin_, block, index), values, buffers);
     source.release();
   }
 
-  const Params& params_;
+  const KernelParams<kernel>& params_;
   ThreadCoord<kernel> coord_;
   Position origin_;
   bool is_empty_group_;  // Its scales may then hold anything.
-  TileVector<kernel, staged_bias> bias_;
-  TileVector<kernel, staged_a_scale> a_scale_;
-  TileVector<kernel, staged_b_scale> b_scale_;
-  TileVector<kernel, staged_row_weights> row_weights_;
+  TileVectors<kernel> vectors_;
 };
 
 }  // namespace tilemul::device::sm90

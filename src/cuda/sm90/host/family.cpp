@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cuda/common/host/decoder_rules.hpp"
+#include "cuda/common/host/epilogue_task.hpp"
 #include "cuda/sm90/host/candidates.hpp"
 #include "cuda/sm90/host/cost.hpp"
 
@@ -21,6 +22,10 @@ Task lower(const Request& request, const Hardware& hardware) {
        .promotion_bytes = 128});  // Hopper's FP8 accumulator loses little over that many products.
 }
 
+double seconds_of(const Task& task, const KernelConfig& config, const KernelTraits& traits) {
+  return estimate_seconds(workload_of(task, config, traits)) + split_reduction_seconds(task, config);
+}
+
 Ranking rank(const Task& task, Search search) {
   if (!suits_wgmma(task)) return {};
   struct Priced {
@@ -33,7 +38,7 @@ Ranking rank(const Task& task, Search search) {
     for (const KernelConfig& config : configs_of(item, task)) {
       const KernelTraits traits = traits_of(task, config);
       if (traits.refusal.empty()) {
-        priced.push_back({config, estimate_seconds(workload_of(task, config, traits))});
+        priced.push_back({config, seconds_of(task, config, traits)});
       } else if (search == Search::exhaustive) {
         ranking.refusals.push_back({name(config), std::string(traits.refusal)});
       }
@@ -51,11 +56,16 @@ Ranking rank(const Task& task, Search search) {
 GemmKernel derive(const Task& task, const KernelConfig& config) {
   const KernelTraits traits = traits_of(task, config);
   if (!traits.refusal.empty()) return {.refusal = traits.refusal};
+  const device::sm90::StoreConstants& store = traits.constants.store;
+  const Spans spans =
+      config.swapped ? Spans{store.column_span, store.rows} : Spans{store.rows, store.column_span};
   return {.threads = traits.threads,
           .shared_bytes = traits.shared_bytes,
-          .max_problems = task.is_in_list ? device::sm90::max_list_problems : 1U,
-          .estimated_seconds = estimate_seconds(workload_of(task, config, traits)),
-          .program = [config, traits] { return program_of(config, traits); },
+          .max_problems = static_cast<std::size_t>(task.is_in_list ? max_list_problems(traits.constants) : 1),
+          .spans = {task.epilogue.reduces(device::Along::m) ? spans[0] : 0,
+                    task.epilogue.reduces(device::Along::n) ? spans[1] : 0},
+          .estimated_seconds = seconds_of(task, config, traits),
+          .program = [config, traits, code = task.code] { return program_of(config, traits, code); },
           .launch = launcher_of(traits)};
 }
 

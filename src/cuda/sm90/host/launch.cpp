@@ -2,19 +2,20 @@
 // batch axes.
 #include "core/arithmetic.hpp"
 #include "cuda/common/host/bound_panel.hpp"
+#include "cuda/common/host/parameter_block.hpp"
 #include "cuda/sm90/host/traits.hpp"
 
 namespace tilemul::cuda::sm90 {
 namespace {
 
 using device::uint32;
+using device::sm90::BoxLayout;
 using device::sm90::Constants;
-using device::sm90::EpilogueSubtile;
+using device::sm90::evict_first;
+using device::sm90::evict_normal;
 using device::sm90::Params;
 
-// L2 policies, as createpolicy would make them.
-constexpr device::uint64 evict_normal = 0x1000000000000000;
-constexpr device::uint64 evict_first = 0x12F0000000000000;
+using Block = ParameterBlock<device::sm90::max_params_bytes>;
 
 struct MapAxis {
   std::int64_t extent;
@@ -83,45 +84,45 @@ void describe_operand(const Constants& kernel, const BoundPanel& bound, const In
   if (has_edge && mn.extent % mn.box != 0) encode(device::sm90::edge_slice, mn.extent % mn.box);
 }
 
-// Of `out` or `c`.
-TensorMapSpec subtile_spec(const Constants& kernel, const BoundPanel& bound, const Bound& array,
-                           EpilogueSubtile subtile, bool transposed) {
+// Of a result or a source, which is array `index` of the epilogue.
+void encode_boxes(const Constants& kernel, const BoundPanel& bound, int index, const BoxLayout& layout,
+                  std::span<device::TensorMap> maps) {
+  if (!layout.by_tma) return;
+  const Bound array = bound.epilogue_array(static_cast<std::size_t>(index));
   const ResultAxes& extents = bound.panel.extents;
-  const std::size_t row_axis = kernel.swapped ? n_axis : m_axis;
-  const std::size_t column_axis = kernel.swapped ? m_axis : n_axis;
-  const MapAxis rows{extents[row_axis], array.array.strides[row_axis], kernel.store.rows};
-  const MapAxis columns{extents[column_axis], array.array.strides[column_axis], subtile.columns};
-  TensorMapSpec spec =
-      transposed ? spec_of(array, extents, rows, columns) : spec_of(array, extents, columns, rows);
-  spec.swizzle_bytes = subtile.line_bytes == 128 ? 128 : 0;
-  return spec;
-}
-
-// `subtiles` is the kernel's StoreConstants or SourceConstants.
-template <class Subtiles>
-void encode_subtiles(const Constants& kernel, const BoundPanel& bound, const Bound& array,
-                     const Subtiles& subtiles, device::sm90::SubtileMaps& maps) {
-  const auto encode = [&](EpilogueSubtile subtile, device::TensorMap& map) {
-    bound.plan.driver->encode(bound.plan.device(),
-                              subtile_spec(kernel, bound, array, subtile, subtiles.transposed), &map);
+  const auto axis_of = [&](std::size_t axis, int box) {
+    return axis == n_axis && layout.interleaved ? MapAxis{2 * extents[axis], 1, 2 * box}
+                                                : MapAxis{extents[axis], array.array.strides[axis], box};
   };
-  if (kernel.tiling().tile_n >= subtiles.full.columns) encode(subtiles.full, maps.full);
-  if (subtiles.tail.columns > 0) encode(subtiles.tail, maps.tail);
+  const MapAxis rows = axis_of(kernel.swapped ? n_axis : m_axis, kernel.store.rows);
+  for (int box = 0; box < layout.boxes; ++box) {
+    for (const bool is_tail : {false, true}) {
+      const device::sm90::BoxShape& shape = is_tail ? layout.tail : layout.full;
+      if (shape.columns == 0) continue;
+      const MapAxis columns = axis_of(kernel.swapped ? m_axis : n_axis, shape.columns);
+      TensorMapSpec spec = layout.transposed ? spec_of(array.half(box), extents, rows, columns)
+                                             : spec_of(array.half(box), extents, columns, rows);
+      spec.swizzle_bytes = shape.swizzle_bytes;
+      bound.plan.driver->encode(bound.plan.device(), spec,
+                                &maps[static_cast<std::size_t>(layout.map(box, is_tail))]);
+    }
+  }
 }
 
-void describe_source(const Constants& kernel, const BoundPanel& bound, Params& params) {
-  const Bound c = bound.bind(bound.task.c, bound.slots[slot_c]);
-  encode_subtiles(kernel, bound, c, kernel.source, params.source_maps);
-  const auto step = [&](std::size_t axis) {
-    return bound.panel.extents[axis] > 1 && c.array.strides[axis] != 0 ? 1 : 0;
-  };
-  params.source = {.l2_policy = evict_first,
-                   .has_map = {},
-                   .inner_batch_step = step(inner_batch_axis),
-                   .outer_batch_step = step(outer_batch_axis)};
+// Adds what makes the fixed parameters a KernelParams.
+void add_epilogue_arrays(const Constants& kernel, const BoundPanel& bound, Block& block) {
+  const device::EpilogueConfig& epilogue = kernel.epilogue;
+  const std::span maps = block.add<device::TensorMap>(map_room(kernel));
+  for (int index = 0; index < epilogue.result_count; ++index)
+    encode_boxes(kernel, bound, epilogue.results[index].array, kernel.store.results[index], maps);
+  for (int index = 0; index < epilogue.input_count; ++index)
+    encode_boxes(kernel, bound, index, kernel.source.inputs[index], maps);
+  bound.fill_epilogue_arrays(kernel.swapped, block.add<device::EpilogueArray>(epilogue.array_count));
+  block.pad_to(alignof(Params));
 }
 
-void fill_params(const KernelTraits& traits, const BoundPanel& bound, Params& params) {
+Params& add_params(const KernelTraits& traits, const BoundPanel& bound, Block& block) {
+  auto& params = block.add<Params>();
   const Task& task = bound.task;
   const Constants& kernel = traits.constants;
   const BoundInput a = bound.loaded(task.a);
@@ -136,11 +137,8 @@ void fill_params(const KernelTraits& traits, const BoundPanel& bound, Params& pa
     source.values = source.values.half(from.half);
     describe_operand(kernel, bound, input, source, index, params);
   }
-  if (kernel.store.by_tma)
-    encode_subtiles(kernel, bound, bound.bind(task.out, bound.slots[slot_out]), kernel.store,
-                    params.out_maps);
-  if (kernel.source.steps > 0) describe_source(kernel, bound, params);
-  params.epilogue = bound.epilogue(kernel.swapped);
+  params.epilogue = bound.epilogue();
+  add_epilogue_arrays(kernel, bound, block);
 
   const Input& left = kernel.swapped ? task.b : task.a;
   const Input& right = kernel.swapped ? task.a : task.b;
@@ -149,20 +147,25 @@ void fill_params(const KernelTraits& traits, const BoundPanel& bound, Params& pa
   params.left_scales = bound.depth_scales(left);
   params.right_scales = bound.depth_scales(right);
   params.zeros = bound.zeros(left);
+  return params;
 }
 
 // Each problem starts at the cluster where the one before it left off.
 void launch_list(const KernelTraits& traits, std::span<const BoundPanel> problems) {
   const std::int64_t resident = problems.front().plan.resident_clusters;
-  device::sm90::ListParams list{};
+  Block block;
   std::int64_t tiles = 0;
   for (const BoundPanel& problem : problems) {
-    Params& params = list.problems[list.count++];
-    fill_params(traits, problem, params);
+    Params& params = add_params(traits, problem, block);
     params.work.first_cluster = static_cast<uint32>(tiles % resident);
     tiles += params.work.whole_tiles;
   }
-  problems.front().launch_gemm(static_cast<int>(std::min(tiles, resident)), &list, sizeof list);
+  const Constants& kernel = traits.constants;
+  block.add<std::byte>((max_list_problems(kernel) - static_cast<int>(problems.size())) *
+                       params_bytes(kernel));
+  block.add<device::int32>() = static_cast<device::int32>(problems.size());
+  block.pad_to(alignof(Params));
+  problems.front().launch_gemm(static_cast<int>(std::min(tiles, resident)), block.data(), block.size());
 }
 
 }  // namespace
@@ -171,9 +174,9 @@ decltype(GemmKernel::launch) launcher_of(const KernelTraits& traits) {
   return [traits](std::span<const BoundPanel> problems) {
     if (traits.constants.is_list) return launch_list(traits, problems);
     const BoundPanel& bound = problems.front();
-    Params params{};
-    fill_params(traits, bound, params);
-    bound.launch_gemm(bound.partition.clusters, &params, sizeof params);
+    Block block;
+    add_params(traits, bound, block);
+    bound.launch_gemm(bound.partition.clusters, block.data(), block.size());
   };
 }
 

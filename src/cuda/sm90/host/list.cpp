@@ -13,7 +13,7 @@ bool are_of_one_kind(const Task& x, const Task& y) {
     return p.element == q.element && p.decoding == q.decoding &&
            p.positions.has_value() == q.positions.has_value();
   };
-  return alike(x.a, y.a) && alike(x.b, y.b) && x.epilogue == y.epilogue &&
+  return alike(x.a, y.a) && alike(x.b, y.b) && x.epilogue == y.epilogue && x.code == y.code &&
          x.promotion_depth == y.promotion_depth && x.sms == y.sms;
 }
 
@@ -46,15 +46,17 @@ std::vector<std::optional<KernelConfig>> plan_list(std::span<Task> tasks, const 
   std::vector<std::optional<KernelConfig>> configs(tasks.size());
   for (const std::vector<Task*>& kind : kinds) {
     if (kind.size() == 1) continue;
-    // The threads' store takes any layout.
+    // The threads' store takes any layout. A member has the keywords' one result.
     const bool by_tma = std::ranges::all_of(kind, [&](const Task* task) {
-      return task->out_is_aligned && task->out_m_major == kind.front()->out_m_major;
+      return task->arrays.back().is_aligned &&
+             task->arrays.back().m_major == kind.front()->arrays.back().m_major;
     });
-    const bool m_major = std::ranges::all_of(kind, &Task::out_m_major);
+    const bool m_major =
+        std::ranges::all_of(kind, [](const Task* task) { return task->arrays.back().m_major; });
     for (Task* task : kind) {
       task->is_in_list = true;
-      task->out_is_aligned = by_tma;
-      task->out_m_major = m_major;
+      task->arrays.back().is_aligned = by_tma;
+      task->arrays.back().m_major = m_major;
     }
 
     std::optional<KernelConfig> best;

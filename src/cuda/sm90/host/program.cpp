@@ -14,18 +14,19 @@ TILEMUL_PRINT_MEMBERS(device::sm90::MmaOperand, mn_major, offset_bytes, row_byte
 TILEMUL_PRINT_MEMBERS(device::sm90::StagedScales, slots, slot_depth, entries, run, element, may_be_bulk,
                       offset_bytes, bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::ScaleBuffers, phases, place_bytes, offset_bytes)
-TILEMUL_PRINT_MEMBERS(device::sm90::EpilogueSubtile, columns, line_bytes)
-TILEMUL_PRINT_MEMBERS(device::sm90::StoreConstants, by_tma, transposed, rows, full, tail, buffers,
-                      buffer_bytes, offset_bytes)
-TILEMUL_PRINT_MEMBERS(device::sm90::SourceConstants, steps, transposed, full, tail, stage_subtiles,
-                      subtile_bytes)
+TILEMUL_PRINT_MEMBERS(device::sm90::BoxShape, columns, line_bytes, swizzle_bytes)
+TILEMUL_PRINT_MEMBERS(device::sm90::BoxLayout, boxes, by_tma, transposed, interleaved, full, tail, first_map,
+                      box_bytes, offset_bytes)
+TILEMUL_PRINT_MEMBERS(device::sm90::StoreConstants, rows, columns, uses_tma, tile_boxes, buffers,
+                      buffer_bytes, offset_bytes, column_span, results)
+TILEMUL_PRINT_MEMBERS(device::sm90::SourceConstants, steps, stage_subtiles, subtile_bytes, inputs)
 TILEMUL_PRINT_MEMBERS(device::sm90::Constants, left_input, right_input, scheduling, mma_columns, row_blocks,
                       block_lines, consumers, k_slices, pingpong, producer_registers, consumer_registers,
                       has_loaders, swapped, is_list, stages, stage_bytes, operand_count, operands,
                       left_scales, right_scales, scale_buffers, feed, decoding, left, positions, right,
                       mma_depth, step_mmas, batch_mmas, scratch_sets, run_steps, epilogue, store, source,
-                      staged_offsets_bytes, reduction_offset_bytes, scheduler_stages, scheduler_offset_bytes,
-                      barriers_offset_bytes)
+                      epilogue_maps, staged_offsets_bytes, reduction_offset_bytes, scheduler_stages,
+                      scheduler_offset_bytes, barriers_offset_bytes)
 
 namespace sm90 {
 namespace {
@@ -78,14 +79,15 @@ std::string wgmma_wrapper(const device::sm90::Constants& kernel) {
 
 }  // namespace
 
-Program program_of(const KernelConfig& config, const KernelTraits& traits) {
+Program program_of(const KernelConfig& config, const KernelTraits& traits, const EpilogueCode& code) {
   return cuda::program_of({.name = entry_name(config),
                            .header = "sm90/device/kernel.cuh",
                            .constants = concat("sm90::Constants constants", print(traits.constants)),
                            .function = "sm90::run_block",
-                           .params = traits.constants.is_list ? "sm90::ListParams" : "sm90::Params",
+                           .params = "sm90::Problems<constants>",
                            .threads = traits.threads,
-                           .assembly = wgmma_wrapper(traits.constants)});
+                           .assembly = wgmma_wrapper(traits.constants),
+                           .epilogue = code.source});
 }
 
 }  // namespace sm90

@@ -3,48 +3,14 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "cuda/sm90/host/traits.hpp"
+#include "cuda/sm90/host/epilogue.hpp"
 
 namespace tilemul::cuda::sm90 {
 namespace {
 
 using namespace device::sm90;  // NOLINT(google-build-using-namespace): this file fills in its structs.
-using device::AccessPattern;
-using device::EpilogueInput;
 
-// What the prefetched epilogue inputs occupy during the mainloop.
-int prefetch_registers(const Constants& kernel) {
-  const device::EpilogueProgram& program = kernel.epilogue;
-  int count = 0;
-  for (const EpilogueInput input : {program.bias, program.a_scale, program.b_scale, program.row_weights}) {
-    count += input.access == AccessPattern::per_row ? 2 * kernel.row_blocks
-             : input.access == AccessPattern::per_column || input.access == AccessPattern::uniform ? 2
-                                                                                                   : 0;
-  }
-  return count;
-}
-
-// What a consumer needs besides its accumulators, in the epilogue.
-int epilogue_registers(const Constants& kernel) {
-  const device::EpilogueProgram& program = kernel.epilogue;
-  const bool bare = !program.has_alpha && !program.has_out_scale && program.activation == Activation::none &&
-                    (!program.c.is_present() || kernel.source.steps > 0) && prefetch_registers(kernel) == 0 &&
-                    !program.bias.is_present() && !kernel.is_list;
-  if (bare && kernel.source.steps > 0) return 40;
-  if (bare)
-    return device::size_of(program.out) != 2                  ? 48
-           : kernel.scheduling.ragged == device::Ragged::none ? 32
-                                                              : 40;
-  // A subtile's worth of loads is in flight at once, and an integer epilogue works in pairs of registers.
-  const auto for_loads = [](EpilogueInput input) {
-    return input.access == AccessPattern::strided ? 64 : input.access == AccessPattern::pairs ? 48 : 0;
-  };
-  const int for_c = kernel.source.steps > 0 ? 0 : for_loads(program.c);
-  return 48 + for_loads(program.bias) + for_c + (is_integer(program.out) ? 48 : 0) +
-         std::max(prefetch_registers(kernel) - 8, 0);
-}
-
-// The same in the mainloop.
+// What a consumer needs besides its accumulators, in the mainloop.
 int loop_registers(const Constants& kernel) {
   int count = 24 + prefetch_registers(kernel);
   if (kernel.scratch_sets > 0) {
@@ -68,9 +34,9 @@ int loop_registers(const Constants& kernel) {
   return count;
 }
 
-int consumer_registers(const Constants& kernel) {
+int consumer_registers(const Task& task, const Constants& kernel) {
   return kernel.row_blocks * kernel.mma_columns / 2 +
-         std::max(epilogue_registers(kernel), loop_registers(kernel));
+         std::max(epilogue_registers(task, kernel), loop_registers(kernel));
 }
 
 int producer_registers(const Constants& kernel) {
@@ -95,7 +61,7 @@ void choose_batches(const Task& task, int available, Constants& kernel) {
     for (const int size : sizes) {
       if (!divides(size)) continue;
       choice = size;
-      if (consumer_registers(kernel) <= available) return;
+      if (consumer_registers(task, kernel) <= available) return;
     }
   };
   if (task.promotion_depth > 0) {
@@ -140,7 +106,7 @@ std::string_view assign_registers(const Task& task, KernelTraits& traits) {
   choose_batches(task, left_by(least_producer), kernel);
   if (kernel.batch_mmas == 0)
     return "a stage does not divide into the batches that are promoted or scaled together";
-  const int needed = consumer_registers(kernel);
+  const int needed = consumer_registers(task, kernel);
   if (needed > left_by(least_producer))
     return "the sums and the epilogue need more registers than a thread has";
 

@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.hpp"
 #include "cuda/common/host/partition.hpp"
+#include "cuda/sm90/host/epilogue.hpp"
 
 namespace tilemul::cuda::sm90 {
 namespace {
@@ -60,34 +61,6 @@ Reason check_sharing(const Task& task, const KernelConfig& config) {
              : Reason{};
 }
 
-AccessPattern access_of(const Task& task, const Array& array, bool swapped, bool is_bias) {
-  const std::size_t column_axis = swapped ? m_axis : n_axis;
-  const std::int64_t row_stride = array.strides[swapped ? n_axis : m_axis];
-  if (array.strides[column_axis] == 0) return AccessPattern::per_row;
-  if (row_stride == 0 && is_bias) return AccessPattern::per_column;
-  const auto odd_strides =
-      std::ranges::count_if(array.strides, [](std::int64_t stride) { return stride % 2 != 0; });
-  const bool paired = array.strides[column_axis] == 1 && odd_strides == 1 && array.up_offset % 2 == 0 &&
-                      task.extents[column_axis] % 2 == 0 && !task.is_ragged(column_axis) &&
-                      array.alignment_bytes >= 2 * device::size_of(array.element);
-  return paired ? AccessPattern::pairs : AccessPattern::strided;
-}
-
-AccessPattern access_of(const ScaleArray& scales, bool swapped) {
-  if (scales.block_lines == whole_axis) return AccessPattern::uniform;
-  return (scales.axis == m_axis) == swapped ? AccessPattern::per_column : AccessPattern::per_row;
-}
-
-device::EpilogueProgram epilogue_of(const Task& task, bool swapped) {
-  device::EpilogueProgram program = task.epilogue;
-  if (task.a.line_scale) program.a_scale.access = access_of(*task.a.line_scale, swapped);
-  if (task.b.line_scale) program.b_scale.access = access_of(*task.b.line_scale, swapped);
-  if (program.bias.is_present()) program.bias.access = access_of(task, task.bias, swapped, true);
-  if (program.c.is_present()) program.c.access = access_of(task, task.c, swapped, false);
-  if (program.row_weights.is_present()) program.row_weights.access = access_of(task.row_weights, swapped);
-  return program;
-}
-
 Reason assign_roles(const KernelConfig& config, Constants& kernel) {
   const int blocks = divide_up(config.tile_m, mma_rows);
   const int sharers = config.schedule == pingpong ? 1 : blocks == 4 ? 2 : blocks / kernel.row_halves();
@@ -97,55 +70,6 @@ Reason assign_roles(const KernelConfig& config, Constants& kernel) {
   kernel.row_blocks = blocks / sharers;
   kernel.block_lines = kernel.row_halves() > 1 ? kernel.tiling().tile_m : mma_rows;
   return kernel.consumers > 4 ? "a block has at most 4 consumers" : Reason{};
-}
-
-EpilogueSubtile subtile_of(int columns, int rows, bool transposed, int element_bytes) {
-  return {.columns = columns, .line_bytes = (transposed ? rows : columns) * element_bytes};
-}
-
-// A warp stages so many rows at once.
-constexpr int staged_rows = 16;
-
-// The room that a subtile takes in shared memory.
-int subtile_bytes(const Constants& kernel, int element_bytes) {
-  const int columns = std::min(kernel.store.full.columns, kernel.tiling().tile_n);
-  return round_up(std::max(kernel.store.rows, staged_rows) * columns * element_bytes,
-                  swizzle_lines * slab_depth_bytes);
-}
-
-Reason shape_subtiles(const Task& task, Constants& kernel) {
-  const int element_bytes = device::size_of(kernel.epilogue.out);
-  StoreConstants& store = kernel.store;
-  store.transposed = task.out_m_major != kernel.swapped;
-  store.rows = std::min(kernel.tiling().tile_m, mma_rows);
-  if (store.transposed && store.rows < staged_rows) return "a transposed store needs at least 16 rows";
-
-  const int columns = element_bytes == 4 ? 32 : 64;
-  store.full = subtile_of(columns, store.rows, store.transposed, element_bytes);
-  store.tail = subtile_of(kernel.tiling().tile_n % columns, store.rows, store.transposed, element_bytes);
-  store.by_tma = task.out_is_aligned && store.tail.line_bytes % device::unit_bytes == 0;
-  store.buffer_bytes = subtile_bytes(kernel, element_bytes);
-  return {};
-}
-
-// Sends `c` through the pipeline if it can. Otherwise the threads read it from global memory.
-void lay_out_source(const Task& task, const KernelConfig& config, Constants& kernel) {
-  // Under cluster split-K or sliced-K, only one of the consumers that share K runs the epilogue.
-  if (!task.c_is_aligned || is_gated(task.epilogue.activation) || config.k_partitions() > 1) return;
-  const StoreConstants& store = kernel.store;
-  const int element_bytes = device::size_of(kernel.epilogue.c.element);
-  SourceConstants source{};
-  source.transposed = task.c_m_major != kernel.swapped;
-  source.full = subtile_of(store.full.columns, store.rows, source.transposed, element_bytes);
-  source.tail = subtile_of(store.tail.columns, store.rows, source.transposed, element_bytes);
-  source.subtile_bytes = subtile_bytes(kernel, element_bytes);
-  const int most_subtiles = kernel.stage_bytes / (kernel.tile_consumers() * source.subtile_bytes);
-  if (most_subtiles == 0 || (source.full.line_bytes | source.tail.line_bytes) % device::unit_bytes != 0)
-    return;
-  source.steps = divide_up(kernel.consumer_subtiles(), most_subtiles);
-  source.stage_subtiles = divide_up(kernel.consumer_subtiles(), source.steps);
-  // A ping-pong consumer waits for all of it while it still holds a stage.
-  if (!kernel.pingpong || source.steps < kernel.stages) kernel.source = source;
 }
 
 // A small tile ends too soon to hide the atomic, and ping-pong kernels were measured to gain nothing.
@@ -158,15 +82,13 @@ bool is_dynamically_scheduled(const KernelConfig& config, const Constants& kerne
 // Lays out all but the stages, their scales and the store buffers, from `offset_bytes` on, and returns where
 // it ends.
 int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Constants& kernel) {
-  const device::EpilogueProgram& program = kernel.epilogue;
   kernel.reduction_offset_bytes = offset_bytes;
   offset_bytes += (config.k_partitions() - 1) * config.tile_m * config.tile_n * 4;
-  int kind = 0;
-  for (const device::EpilogueInput input :
-       {program.bias, program.a_scale, program.b_scale, program.row_weights}) {
-    kernel.staged_offsets_bytes[kind++] = offset_bytes;
-    if (input.access == AccessPattern::per_column)
-      offset_bytes += kernel.row_consumers() * kernel.mma_columns * 4;
+  for (int vector = 0; vector < first_input_vector + kernel.epilogue.input_count; ++vector) {
+    const device::EpilogueInput input = vector_of(kernel.epilogue, vector);
+    if (input.access != AccessPattern::per_column) continue;
+    kernel.staged_offsets_bytes[vector] = offset_bytes;
+    offset_bytes += kernel.row_consumers() * input.halves() * kernel.tiling().tile_n * 4;
   }
   // A role lags the tile scheduler by at most one phase of the pipeline and three tiles.
   kernel.scheduler_stages = is_dynamically_scheduled(config, kernel) ? 2 * stages + 2 : 0;
@@ -200,8 +122,10 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
   if (kernel.stages < 2) return "the pipeline needs at least 2 stages";
 
   store.offset_bytes = kernel.stages * kernel.stage_bytes;
-  store.buffers = std::min((free_bytes(kernel.stages) - kernel.stages * stage_bytes) / buffer_set_bytes,
-                           kernel.consumer_subtiles());
+  if (store.tile_boxes > 0) {
+    store.buffers = std::min((free_bytes(kernel.stages) - kernel.stages * stage_bytes) / buffer_set_bytes,
+                             store.tile_boxes);
+  }
   const int rest_offset_bytes =
       store.offset_bytes + std::max(store.buffers * buffer_set_bytes, overread_bytes);
   kernel.scale_buffers.offset_bytes = lay_out_rest(config, kernel.stages, rest_offset_bytes, kernel);
@@ -227,13 +151,13 @@ KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   kernel.mma_columns = config.tile_n;
   kernel.swapped = config.swapped;
   kernel.is_list = task.is_in_list;
-  kernel.epilogue = epilogue_of(task, config.swapped);
+  kernel.epilogue = with_access_patterns(task, config.swapped);
 
   reason = assign_roles(config, kernel);
   if (reason.empty()) reason = lay_out_stage(task, config, traits);
-  if (reason.empty()) reason = shape_subtiles(task, kernel);
+  if (reason.empty()) reason = lay_out_results(task, config, kernel);
   if (reason.empty()) reason = lay_out_shared_memory(task, config, traits);
-  if (reason.empty()) lay_out_source(task, config, kernel);
+  if (reason.empty()) lay_out_sources(task, config, kernel);
   if (reason.empty()) reason = assign_registers(task, traits);
   if (reason.empty()) reason = check_partials(task, config);
   return reason.empty() ? traits : KernelTraits{.refusal = reason};

@@ -42,7 +42,8 @@ struct KernelTraits {
 [[nodiscard]] std::string_view assign_registers(const Task& task, KernelTraits& traits);
 
 // As in GemmKernel.
-[[nodiscard]] Program program_of(const KernelConfig& config, const KernelTraits& traits);
+[[nodiscard]] Program program_of(const KernelConfig& config, const KernelTraits& traits,
+                                 const EpilogueCode& code);
 [[nodiscard]] decltype(GemmKernel::launch) launcher_of(const KernelTraits& traits);
 
 }  // namespace tilemul::cuda::sm90

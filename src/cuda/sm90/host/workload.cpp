@@ -2,12 +2,13 @@
 #include "cuda/sm90/host/workload.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/arithmetic.hpp"
+#include "cuda/common/host/epilogue_task.hpp"
 #include "cuda/common/host/panel.hpp"
 #include "cuda/common/host/partition.hpp"
+#include "cuda/sm90/host/epilogue.hpp"
 
 namespace tilemul::cuda::sm90 {
 namespace {
@@ -112,28 +113,12 @@ SlabWork count_slab(const Task& task, const KernelConfig& config, const Constant
   return slab;
 }
 
-// The instructions that the epilogue adds to a plain TMA store, in units of one activation.
-double epilogue_effort(const Constants& kernel) {
-  const auto of_addend = [](device::EpilogueInput addend) {
-    constexpr std::array by_access{0.0, 0.0, 0.1,
-                                   0.1, 1.0, 2.0};  // Absent, uniform, per row, per column, pairs, strided.
-    return by_access.at(static_cast<std::size_t>(addend.access));
-  };
-  // Lines of over 128 bytes are not swizzled, so their banks conflict.
-  const auto of_conflicts = [](device::sm90::EpilogueSubtile subtile) {
-    return subtile.line_bytes > slab_depth_bytes ? 1.0 : 0.0;
-  };
-  const device::EpilogueProgram& program = kernel.epilogue;
-  return (program.activation > Activation::relu ? 1.0 : 0.0) + of_addend(program.bias) +
-         (kernel.source.steps > 0 ? of_conflicts(kernel.source.full) : of_addend(program.c)) +
-         of_conflicts(kernel.store.full) + (kernel.store.by_tma ? 0.0 : 2.0);
-}
-
-TileWork count_tile(const KernelConfig& config, const Constants& kernel) {
+TileWork count_tile(const Task& task, const KernelConfig& config, const Constants& kernel) {
   return {.values = 1.0 * kernel.tiling().tile_m * kernel.tiling().tile_n,
-          .activations = epilogue_effort(kernel),
+          .activations = epilogue_effort(task, kernel),
           .reduced_values = (config.k_partitions() - 1.0) * config.tile_m * config.tile_n,
-          .buffer_waits = 1.0 * (kernel.consumer_subtiles() - kernel.store.buffers) / kernel.store.buffers,
+          .buffer_waits =
+              1.0 * (kernel.store.tile_boxes - kernel.store.buffers) / std::max(kernel.store.buffers, 1),
           .source_share = 1.0 * kernel.source.steps / kernel.stages,
           .late_source_share = std::max(kernel.source.steps + 1.0 - kernel.stages, 0.0) / kernel.stages,
           .has_one_consumer = kernel.tile_consumers() == 1};
@@ -163,14 +148,14 @@ Traffic count_traffic(const Task& task, const KernelConfig& config, const WorkPa
       task.is_ragged(m_axis)
           ? likely_strips(task, partition.strip_length) / likely_strips(task, task.extents[m_axis])
           : static_cast<double>(readers_of(task.b, task, config, task.panel));
-  const int c_bytes = task.epilogue.c.is_present() ? device::size_of(task.epilogue.c.element) : 0;
-  return {.least_operands = typical.batches * (typical.bytes_of(task.a) + typical.bytes_of(task.b)),
-          .operands = typical.batches * operand_bytes_from_memory(task, config, partition),
-          // Each further reader is as likely to sit by one half of L2 as by the other.
-          .reread_weights = typical.batches * typical.bytes_of(task.b) * (1 - std::exp2(1 - weight_readers)),
-          .results = typical.batches * typical.m * typical.n * (device::size_of(task.epilogue.out) + c_bytes),
-          .partial_sums = static_cast<double>(partition.partial_bytes),
-          .repacked = static_cast<double>(repacked_bytes(task, task.panel))};
+  return {
+      .least_operands = typical.batches * (typical.bytes_of(task.a) + typical.bytes_of(task.b)),
+      .operands = typical.batches * operand_bytes_from_memory(task, config, partition),
+      // Each further reader is as likely to sit by one half of L2 as by the other.
+      .reread_weights = typical.batches * typical.bytes_of(task.b) * (1 - std::exp2(1 - weight_readers)),
+      .results = typical.batches * typical.m * typical.n * (result_bytes(task) + matrix_input_bytes(task)),
+      .partial_sums = static_cast<double>(partition.partial_bytes),
+      .repacked = static_cast<double>(repacked_bytes(task, task.panel))};
 }
 
 void count_waves(const Task& task, const KernelConfig& config, const WorkPartition& partition,
@@ -208,7 +193,7 @@ Workload workload_of(const Task& task, const KernelConfig& config, const KernelT
   const WorkPartition partition = partition_work(task, config, task.panel);
   Workload work{.board = board_of(task.hardware),
                 .slab = count_slab(task, config, kernel),
-                .tile = count_tile(config, kernel),
+                .tile = count_tile(task, config, kernel),
                 .traffic = count_traffic(task, config, partition)};
   count_waves(task, config, partition, work);
   // One stage is being read, and so is not on its way.

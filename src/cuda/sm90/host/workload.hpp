@@ -35,7 +35,7 @@ struct TileWork {
   double activations = 0;  // For each value. Slow ways to read and store count as some.
   double reduced_values = 0;
   double buffer_waits = 0;       // For a TMA store to free its buffer.
-  double source_share = 0;       // The share of the pipeline that `c` holds meanwhile.
+  double source_share = 0;       // The share of the pipeline that the sources hold meanwhile.
   double late_source_share = 0;  // The same for the part that cannot come before the mainloop ends.
   bool has_one_consumer = false;
 };
@@ -46,7 +46,7 @@ struct Traffic {
   double operands = 0;        // From memory, if a wave's blocks keep in step.
   double reread_weights = 0;  // By an SM beside the other half of L2.
   double tails = 0;           // Of stream-K, which few clusters read at a time.
-  double results = 0;         // With `c`.
+  double results = 0;         // With the matrix inputs.
   double partial_sums = 0;
   double repacked = 0;
 };

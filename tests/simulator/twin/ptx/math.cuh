@@ -14,6 +14,15 @@ inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline double exponential(double x) { return __builtin_exp(x); }
 inline double complementary_error(double x) { return __builtin_erfc(x); }
+inline double error_function(double x) { return __builtin_erf(x); }
+inline double square_root(double x) { return __builtin_sqrt(x); }
+inline double logarithm(double x) { return __builtin_log(x); }
+inline double hyperbolic_tangent(double x) { return __builtin_tanh(x); }
+inline float error_function(float x) { return __builtin_erff(x); }
+inline float quotient(float a, float b) { return a / b; }
+inline float log2(float x) { return __builtin_log2f(x); }
+inline float square_root(float x) { return __builtin_sqrtf(x); }
+inline float reciprocal_square_root(float x) { return 1 / __builtin_sqrtf(x); }
 inline float absolute(float x) { return __builtin_fabsf(x); }
 
 namespace twin {
