@@ -178,6 +178,8 @@ nb::tuple to_tuple(const Axes& axes) {
   return tuple;
 }
 
+nb::handle scaled_class() { return classes().scaled; }
+
 std::int64_t padded_width(std::int64_t width, DType dtype) {
   return round_up(width, unit_bytes / size_bytes(dtype));
 }

@@ -18,6 +18,8 @@ namespace tilemul::python {
 
 [[nodiscard]] nb::tuple to_tuple(const Axes& axes);
 
+[[nodiscard]] nb::handle scaled_class();
+
 // A new array, and its memory.
 struct Allocation {
   nb::object array;

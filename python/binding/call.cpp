@@ -4,12 +4,20 @@
 #include <utility>
 
 #include "arguments.hpp"
+#include "core/describe_epilogue.hpp"
 #include "core/shapes.hpp"
 #include "core/text.hpp"
 #include "preparation.hpp"
+#include "results.hpp"
 #include "scratch.hpp"
 
 namespace tilemul::python {
+namespace {
+
+// As aligned as a fresh array would be, and where no other can overlap it. It is never dereferenced.
+void* nowhere(std::size_t output) { return reinterpret_cast<void*>((std::uintptr_t{32} + output) << 56); }
+
+}  // namespace
 
 Call::Call(Arrays& arrays, Verb verb, nb::handle left, nb::handle right, const Keywords& keywords,
            const GroupKeywords& group_keywords)
@@ -55,6 +63,13 @@ Options Call::to_options(const Keywords& keywords) {
   if (!keywords.tf32.is_none()) options.tf32 = to_flag({"tf32", keywords.tf32});
   if (!keywords.fast_accum.is_none()) options.fast_accum = to_flag({"fast_accum", keywords.fast_accum});
   if (!keywords.kernel.is_none()) options.kernel = to_text({"kernel", keywords.kernel});
+  if (!keywords.epilogue.is_none()) {
+    const GivenEpilogue& given = epilogue_.emplace(keywords.epilogue);
+    std::vector<Scalar> arguments;
+    for (const std::string& argument : given.program->names)
+      arguments.push_back(to_scalar({argument.c_str(), given.arguments[arguments.size()]}));
+    options.epilogue = EpilogueCall{given.program, std::move(arguments)};
+  }
   return options;
 }
 
@@ -67,23 +82,66 @@ DType Call::dtype_of_result() const {
   return out_dtype_.is_none() ? result_dtype(a_, b_) : to_dtype({"out_dtype", out_dtype_});
 }
 
+void Call::require_out_dtype(DType dtype) const {
+  if (dtype_of_result() == dtype) return;
+  fail(ErrorCode::invalid_type, "out_dtype is ", name(dtype_of_result()), " but out has dtype ", name(dtype),
+       "; make them agree, or leave out_dtype out");
+}
+
 MutableView Call::borrow_out() {
   const MutableView out = arrays_.borrow({"out", out_}, Access::write);
-  if (!out_dtype_.is_none() && dtype_of_result() != out.dtype) {
-    fail(ErrorCode::invalid_type, "out_dtype is ", name(dtype_of_result()), " but out has dtype ",
-         name(out.dtype), "; make them agree, or leave out_dtype out");
-  }
+  if (!out_dtype_.is_none()) require_out_dtype(out.dtype);
   return out;
 }
 
+std::vector<ArraySpec> Call::arrays_of_epilogue() const {
+  const ProductShape product =
+      groups_ ? product_shape(a_.shape(), b_.shape(), *groups_) : product_shape(a_.shape(), b_.shape());
+  const DType natural = result_dtype(a_, b_);
+  const DType real = natural == DType::float64 ? natural : DType::float32;
+  return result_arrays(*epilogue_->program, output_shapes(product, *epilogue_->program),
+                       {out_dtype_.is_none() && is_integer(natural) ? real : dtype_of_result(), real});
+}
+
+MutableView Call::borrow_results() {
+  stored_ = unpack_results(*epilogue_, out_);
+  std::vector<MutableView> views;
+  for (const nb::object& array : stored_) views.push_back(arrays_.borrow({"out", array}, Access::write));
+  for (const auto& [form, pairing, values, output] : epilogue_->program->results) {
+    if (!out_dtype_.is_none() && form == ResultForm{}) require_out_dtype(views[output].dtype);
+  }
+  options_.results.assign(views.begin() + 1, views.end());
+  return views.front();
+}
+
+MutableView Call::place_results(bool is_running) {
+  if (!out_.is_none()) {
+    result_ = nb::borrow(out_);
+    return borrow_results();
+  }
+  std::vector<MutableView> views;
+  for (const ArraySpec& spec : arrays_of_epilogue()) {
+    if (!is_running) {
+      views.push_back(spec.at(nowhere(views.size()), a_.device()));
+      continue;
+    }
+    Allocation fresh = arrays_.allocate(a_.device(), spec.shape, spec.strides, spec.dtype);
+    stored_.push_back(std::move(fresh.array));
+    views.push_back(fresh.view);
+  }
+  if (is_running) result_ = pack_results(*epilogue_, stored_);
+  options_.results.assign(views.begin() + 1, views.end());
+  return views.front();
+}
+
 MutableView Call::out_for_planning() {
+  if (epilogue_) return place_results(false);
   if (!out_.is_none()) return borrow_out();
-  // As aligned as a fresh array would be, and where no real one can overlap it. It is never dereferenced.
-  void* nowhere = reinterpret_cast<void*>(std::uintptr_t{1} << 61);
-  return {nowhere, dtype_of_result(), shape_of_result(), a_.device()};
+  return {nowhere(0), dtype_of_result(), shape_of_result(), a_.device()};
 }
 
 MutableView Call::out_for_running() {
+  if (epilogue_) return place_results(true);
   if (!out_.is_none()) {
     result_ = nb::borrow(out_);
     return borrow_out();
@@ -102,7 +160,9 @@ Description Call::describe(const MutableView& out) const {
 Multiply Call::begin() { return {a_, b_, out_for_running(), options_}; }
 
 nb::object Call::finish() {
-  arrays_.finish(result_, out_.is_none() ? Access::initialize : Access::write);
+  const Access access = out_.is_none() ? Access::initialize : Access::write;
+  if (!epilogue_) arrays_.finish(result_, access);
+  for (const nb::object& array : stored_) arrays_.finish(array, access);
   return std::move(result_);
 }
 
@@ -122,6 +182,8 @@ Explanation Call::explain() {
   return groups_ ? tilemul::explain(a_, b_, *groups_, out, options_)
                  : tilemul::explain(a_, b_, out, options_);
 }
+
+void Call::check() { static_cast<void>(describe(out_for_planning())); }
 
 std::string Call::prepare() {
   const Description description = describe(out_for_planning());

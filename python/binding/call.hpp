@@ -5,6 +5,8 @@
 #include <string>
 
 #include "arrays.hpp"
+#include "epilogue.hpp"
+#include "tilemul/convert.hpp"
 #include "tilemul/matmul.hpp"
 #include "tilemul/plan.hpp"
 
@@ -25,6 +27,7 @@ struct Keywords {
   nb::handle tf32 = Py_None;
   nb::handle fast_accum = Py_None;
   nb::handle kernel = Py_None;
+  nb::handle epilogue = Py_None;
 };
 
 struct GroupKeywords {
@@ -54,6 +57,9 @@ class Call {
 
   [[nodiscard]] Explanation explain();
 
+  // Throws what run() would for the arguments themselves.
+  void check();
+
   // Compiles and caches the plan, runs nothing, and returns the kernel's name.
   [[nodiscard]] std::string prepare();
 
@@ -67,9 +73,13 @@ class Call {
   [[nodiscard]] Options to_options(const Keywords& keywords);
   [[nodiscard]] Axes shape_of_result() const;
   [[nodiscard]] DType dtype_of_result() const;
+  void require_out_dtype(DType dtype) const;
   [[nodiscard]] MutableView borrow_out();
   [[nodiscard]] MutableView out_for_planning();
   [[nodiscard]] MutableView out_for_running();
+  [[nodiscard]] std::vector<ArraySpec> arrays_of_epilogue() const;
+  [[nodiscard]] MutableView borrow_results();
+  [[nodiscard]] MutableView place_results(bool is_running);
   [[nodiscard]] Description describe(const MutableView& out) const;
 
   Arrays& arrays_;
@@ -78,7 +88,9 @@ class Call {
   Operand a_;
   Operand b_;
   std::optional<Groups> groups_;
+  std::optional<GivenEpilogue> epilogue_;
   Options options_;
+  std::vector<nb::object> stored_;  // The arrays that an epilogue program stores.
   nb::object result_;
 };
 

@@ -15,12 +15,12 @@ namespace {
 void assign(Keywords& keywords, const nb::dict& given) {
   static constexpr auto names = std::to_array<std::string_view>(
       {"bias", "c", "alpha", "beta", "activation", "gate_layout", "out", "out_dtype", "out_scale",
-       "reduction", "tf32", "fast_accum", "kernel"});
+       "reduction", "tf32", "fast_accum", "kernel", "epilogue"});
   auto& [bias, c, alpha, beta, activation, gate_layout, out, out_dtype, out_scale, reduction, tf32,
-         fast_accum, kernel] = keywords;
+         fast_accum, kernel, epilogue] = keywords;
   const std::array<nb::handle*, names.size()> slots{
       &bias,      &c,         &alpha,     &beta, &activation, &gate_layout, &out,
-      &out_dtype, &out_scale, &reduction, &tf32, &fast_accum, &kernel};
+      &out_dtype, &out_scale, &reduction, &tf32, &fast_accum, &kernel,      &epilogue};
   for (const auto [key, value] : given) {
     *slots.at(index_of(to_text({"a keyword", key}), names, "keyword")) = value;
   }

@@ -31,6 +31,8 @@ reduction: "deterministic", "batch_invariant" or "reduced_precision"; or PyTorch
 tf32: permits rounding float32 inputs to tf32.
 fast_accum: permits FP8 sums to stay in the tensor cores' short accumulator for all of K.
 kernel: forces a kernel, by a name from explain().
+epilogue: a call of a function that has the decorator tilemul.epilogue. It takes the place of the formula and
+    its keywords. If it returns a tuple, so does the multiply, and out is then a tuple too.
 )";
 
 constexpr const char* linear_doc = R"(Return activation(alpha * x @ w.T + beta * c + bias) * out_scale.
@@ -110,6 +112,11 @@ nb::object run(Call& call) { return call.run(); }
 
 nb::object prepare(Call& call) { return to_str(call.prepare()); }
 
+nb::object check(Call& call) {
+  call.check();
+  return nb::none();
+}
+
 nb::object explain(Call& call) {
   const Explanation explanation = call.explain();
   const nb::module_ types = nb::module_::import_("tilemul._explanation");
@@ -136,17 +143,19 @@ void define(nb::module_& module, const char* function, Verb verb, nb::object (*a
       function,
       [verb, action](handle left, handle right, GroupHandles... groups, handle bias, handle c, handle alpha,
                      handle beta, handle activation, handle gate_layout, handle out, handle out_dtype,
-                     handle out_scale, handle reduction, handle tf32, handle fast_accum, handle kernel) {
+                     handle out_scale, handle reduction, handle tf32, handle fast_accum, handle kernel,
+                     handle epilogue) {
         Arrays arrays({verb.left_name(), left});
         Call call(arrays, verb, left, right,
                   {bias, c, alpha, beta, activation, gate_layout, out, out_dtype, out_scale, reduction, tf32,
-                   fast_accum, kernel},
+                   fast_accum, kernel, epilogue},
                   {groups...});
         return action(call);
       },
       leading..., optional("c"), optional("alpha"), optional("beta"), optional("activation"),
       optional("gate_layout"), optional("out"), optional("out_dtype"), optional("out_scale"),
-      optional("reduction"), optional("tf32"), optional("fast_accum"), optional("kernel"), doc);
+      optional("reduction"), optional("tf32"), optional("fast_accum"), optional("kernel"),
+      optional("epilogue"), doc);
 }
 
 void define_with_groups(nb::module_& module, const char* function, Verb verb, nb::object (*action)(Call&),
@@ -192,6 +201,7 @@ void define_module(nb::module_& module) {
                      grouped_linear_doc);
   define_with_groups(module, "explain", {}, explain, explain_doc);
   define_with_groups(module, "prepare", {}, prepare, prepare_doc);
+  define_with_groups(module, "check_call", {}, check, "Raise what matmul() would for these arguments.");
   module.def("matmul_many", matmul_many, "pairs"_a.none(), "keywords"_a, matmul_many_doc);
   module.def("needs_dispatcher", needs_dispatcher);
   module.def("forbids_split_k", forbids_split_k);
@@ -202,6 +212,7 @@ void define_module(nb::module_& module) {
   define_cost_model(module);
   define_preparation(module);
   define_conversions(module);
+  define_epilogues(module);
   define_rules(module);
   define_verification(module);
 }

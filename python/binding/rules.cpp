@@ -5,7 +5,9 @@
 
 #include "arguments.hpp"
 #include "arrays.hpp"
+#include "core/describe_epilogue.hpp"
 #include "core/names.hpp"
+#include "epilogue.hpp"
 #include "formats/scale_layout.hpp"
 #include "module.hpp"
 
@@ -19,15 +21,23 @@ View without_memory(DType dtype, const Shape& shape = {}) {
   return {nullptr, dtype, Axes(shape), Axes(shape), Device::cpu()};
 }
 
-nb::tuple shape_of_result(std::string_view activation, const Shape& a, const Shape& b,
-                          const std::optional<Shape>& offsets, const std::optional<Shape>& counts,
-                          const std::optional<Shape>& rows) {
-  const Activation parsed = parse_activation(activation);
-  if (!offsets && !counts && !rows) return to_tuple(result_shape(Axes(a), Axes(b), parsed));
+// Of each array that a multiply stores. `epilogue` is a program, or the name of an activation.
+std::vector<nb::tuple> shapes_of_results(nb::handle epilogue, const Shape& a, const Shape& b,
+                                         const std::optional<Shape>& offsets,
+                                         const std::optional<Shape>& counts,
+                                         const std::optional<Shape>& rows) {
   const auto indices = [](const std::optional<Shape>& shape) {
     return shape ? std::optional(without_memory(DType::int32, *shape)) : std::nullopt;
   };
-  return to_tuple(result_shape(Axes(a), Axes(b), {indices(offsets), indices(counts), indices(rows)}, parsed));
+  const ProductShape product =
+      offsets || counts || rows
+          ? product_shape(Axes(a), Axes(b), {indices(offsets), indices(counts), indices(rows)})
+          : product_shape(Axes(a), Axes(b));
+  if (nb::isinstance<nb::str>(epilogue))
+    return {to_tuple(product.axes(parse_activation(to_text({"activation", epilogue}))))};
+  std::vector<nb::tuple> shapes;
+  std::ranges::transform(output_shapes(product, *program_in(epilogue)), std::back_inserter(shapes), to_tuple);
+  return shapes;
 }
 
 // `format` is as in torch/_call.py.
@@ -87,7 +97,7 @@ std::vector<std::vector<nb::object>> quantized_layout(const std::vector<nb::obje
 }  // namespace
 
 void define_rules(nb::module_& module) {
-  module.def("result_shape", shape_of_result, "activation"_a, "a"_a, "b"_a, "offsets"_a = nb::none(),
+  module.def("result_shapes", shapes_of_results, "epilogue"_a, "a"_a, "b"_a, "offsets"_a = nb::none(),
              "counts"_a = nb::none(), "rows"_a = nb::none());
   module.def("result_dtype", dtype_of_result);
   module.def("quantized_layout", quantized_layout, "x"_a, "block"_a, "scale_dtype"_a, "offsets"_a.none(),

@@ -164,7 +164,8 @@ class Survey {
   }
 
  private:
-  static constexpr int deepest_tensor = 5;  // Arguments, pairs, one pair, its keywords, a Scaled.
+  static constexpr int deepest_tensor =
+      5;  // Arguments, pairs, one pair, its keywords, a Scaled or an epilogue.
 
   // NOLINTNEXTLINE(misc-no-recursion): the depth is bounded.
   bool has_special(nb::handle value, int depth) const {
@@ -175,6 +176,7 @@ class Survey {
     }
     if (depth == deepest_tensor) return false;
     if (type.is(scaled_)) return has_special(nb::getattr(value, data_), depth + 1);
+    if (type.is(epilogue_call_)) return has_special(nb::getattr(value, arguments_), depth);
     if (PyTuple_CheckExact(value.ptr()) || PyList_CheckExact(value.ptr())) {
       for (const nb::handle item : value) {
         if (has_special(item, depth + 1)) return true;
@@ -191,6 +193,8 @@ class Survey {
   nb::object tensor_ = torch_.attr("Tensor");
   nb::object parameter_ = torch_.attr("nn").attr("Parameter");
   nb::object scaled_ = nb::module_::import_("tilemul._operands").attr("Scaled");
+  nb::object epilogue_call_ = nb::module_::import_("tilemul._epilogue").attr("EpilogueCall");
+  nb::object arguments_ = interned("_arguments");
   nb::object data_ = interned("data");
   nb::object requires_grad_ = interned("requires_grad");
   nb::object is_meta_ = interned("is_meta");

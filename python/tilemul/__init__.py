@@ -6,10 +6,11 @@ Importing this package imports no array library and starts no GPU driver.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tilemul import _native
+from tilemul import _native, ops
 from tilemul._config import config
 from tilemul._convert import Pruned, apply_mask, compress, pack, prune, prune_and_compress
 from tilemul._dispatch import grouped_linear, grouped_matmul, linear, matmul, matmul_many, quantize
+from tilemul._epilogue import Epilogue, EpilogueCall, epilogue
 from tilemul._explanation import Candidate, Explanation, Refusal
 from tilemul._native import devices, explain
 from tilemul._operands import Packed, Scaled, Sparse
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Candidate",
+    "Epilogue",
+    "EpilogueCall",
     "Explanation",
     "Packed",
     "Pruned",
@@ -33,6 +36,7 @@ __all__ = [
     "compress",
     "config",
     "devices",
+    "epilogue",
     "explain",
     "grouped_linear",
     "grouped_matmul",
@@ -40,6 +44,7 @@ __all__ = [
     "load",
     "matmul",
     "matmul_many",
+    "ops",
     "pack",
     "prepare",
     "prune",

@@ -5,13 +5,12 @@ They are Python functions because torch.compile cannot look into an extension's.
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 from tilemul import _convert, _native
 from tilemul._operands import Scaled
 
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
+_Verb = TypeVar("_Verb", bound=Callable[..., Any])  # A ParamSpec would keep only one of its overloads.
 
 enabled_reduction: str | None = None  # What tilemul.torch.enable() was given.
 
@@ -38,27 +37,24 @@ def demanded_reduction() -> str | None:
     return "batch_invariant" if _native.forbids_split_k() else None
 
 
-def _dispatching(
-    direct: Callable[_Parameters, _Result], *, has_reduction: bool = True
-) -> Callable[_Parameters, _Result]:
+def _dispatching(direct: _Verb, *, has_reduction: bool = True) -> _Verb:
     name = direct.__name__
 
     @functools.wraps(direct)
-    def verb(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
+    def verb(*arguments: Any, **keywords: Any) -> Any:
         if _has_tensor(arguments) or _has_tensor(keywords.values()):
             import torch
 
             if torch.compiler.is_dynamo_compiling() or _native.needs_dispatcher(arguments, keywords):
                 from tilemul.torch import _verbs
 
-                through_torch: Callable[_Parameters, _Result] = getattr(_verbs, name)
-                return through_torch(*arguments, **keywords)
+                return getattr(_verbs, name)(*arguments, **keywords)
             if has_reduction and keywords.get("reduction") is None and (mode := demanded_reduction()):
                 keywords["reduction"] = mode
         return direct(*arguments, **keywords)
 
     verb.__module__ = "tilemul"  # Where pickle finds it.
-    return verb
+    return cast(_Verb, verb)
 
 
 matmul = _dispatching(_native.matmul)

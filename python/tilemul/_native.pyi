@@ -1,6 +1,7 @@
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, SupportsFloat, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, Protocol, SupportsFloat, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
+from tilemul._epilogue import Epilogue, EpilogueCall
 from tilemul._explanation import Explanation
 from tilemul._operands import Operand, Packed
 
@@ -9,6 +10,7 @@ class _Array(Protocol):
 
 _ArrayT = TypeVar("_ArrayT", bound=_Array)
 _Input: TypeAlias = _Array | Operand
+_Epilogue: TypeAlias = Epilogue | EpilogueCall
 _Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu", "swiglu_clamped"]
 _Reduction: TypeAlias = Literal["deterministic", "batch_invariant", "reduced_precision"]
 
@@ -18,7 +20,7 @@ class _Keywords(TypedDict, total=False):
     beta: SupportsFloat | None
     activation: _Activation | None
     gate_layout: Literal["halves", "interleaved"] | None
-    out: _Array | None
+    out: _Input | tuple[_Input, ...] | None
     out_dtype: object
     out_scale: SupportsFloat | _Array | None
     reduction: _Reduction | bool | tuple[bool, bool] | None
@@ -33,37 +35,106 @@ class _GroupKeywords(_Keywords, total=False):
     bias: _Array | None
 
 class _SharedKeywords(_Keywords, total=False):
+    epilogue: _Epilogue | None
     bias: _Array | None
 
-# An operand hides the type of its arrays, so the result's is known only if one side is dense.
+# An operand hides the type of its arrays, so the result's is known only if one side is dense. With an
+# epilogue it is whatever that returns.
+@overload
 def matmul(
-    a: _ArrayT | Operand, b: _ArrayT | Operand, *, bias: _Array | None = None, **keywords: Unpack[_Keywords]
+    a: _ArrayT | Operand,
+    b: _ArrayT | Operand,
+    *,
+    bias: _Array | None = None,
+    epilogue: None = None,
+    **keywords: Unpack[_Keywords],
 ) -> _ArrayT: ...
+@overload
+def matmul(
+    a: _ArrayT | Operand,
+    b: _ArrayT | Operand,
+    *,
+    bias: _Array | None = None,
+    epilogue: _Epilogue,
+    **keywords: Unpack[_Keywords],
+) -> Any: ...
+@overload
 def linear(
-    x: _ArrayT | Operand, w: _ArrayT | Operand, bias: _Array | None = None, **keywords: Unpack[_Keywords]
+    x: _ArrayT | Operand,
+    w: _ArrayT | Operand,
+    bias: _Array | None = None,
+    *,
+    epilogue: None = None,
+    **keywords: Unpack[_Keywords],
 ) -> _ArrayT: ...
+@overload
+def linear(
+    x: _ArrayT | Operand,
+    w: _ArrayT | Operand,
+    bias: _Array | None = None,
+    *,
+    epilogue: _Epilogue,
+    **keywords: Unpack[_Keywords],
+) -> Any: ...
+@overload
 def grouped_matmul(
     a: _ArrayT | Operand,
     b: _ArrayT | Operand,
     offsets: _ArrayT | None = None,
+    *,
+    epilogue: None = None,
     **keywords: Unpack[_GroupKeywords],
 ) -> _ArrayT: ...
+@overload
+def grouped_matmul(
+    a: _ArrayT | Operand,
+    b: _ArrayT | Operand,
+    offsets: _ArrayT | None = None,
+    *,
+    epilogue: _Epilogue,
+    **keywords: Unpack[_GroupKeywords],
+) -> Any: ...
+@overload
 def grouped_linear(
     x: _ArrayT | Operand,
     w: _ArrayT | Operand,
     offsets: _ArrayT | None = None,
+    *,
+    epilogue: None = None,
     **keywords: Unpack[_GroupKeywords],
 ) -> _ArrayT: ...
+@overload
+def grouped_linear(
+    x: _ArrayT | Operand,
+    w: _ArrayT | Operand,
+    offsets: _ArrayT | None = None,
+    *,
+    epilogue: _Epilogue,
+    **keywords: Unpack[_GroupKeywords],
+) -> Any: ...
 def matmul_many(
     pairs: Sequence[tuple[_Input, _Input] | tuple[_Input, _Input, _SharedKeywords]],
     **keywords: Unpack[_SharedKeywords],
 ) -> list[Any]: ...
 def explain(
-    a: _Input, b: _Input, offsets: _Array | None = None, **keywords: Unpack[_GroupKeywords]
+    a: _Input,
+    b: _Input,
+    offsets: _Array | None = None,
+    *,
+    epilogue: _Epilogue | None = None,
+    **keywords: Unpack[_GroupKeywords],
 ) -> Explanation: ...
 def prepare(
-    a: _Input, b: _Input, offsets: _Array | None = None, **keywords: Unpack[_GroupKeywords]
+    a: _Input,
+    b: _Input,
+    offsets: _Array | None = None,
+    *,
+    epilogue: _Epilogue | None = None,
+    **keywords: Unpack[_GroupKeywords],
 ) -> str: ...
+def check_call(
+    a: _Input, b: _Input, offsets: _Array | None = None, **keywords: Unpack[_GroupKeywords]
+) -> None: ...
 def needs_dispatcher(arguments: tuple[Any, ...], keywords: dict[str, Any], /) -> bool: ...
 def forbids_split_k() -> bool: ...
 def check(operand: _Input) -> None: ...
@@ -91,7 +162,7 @@ def prune(
     transposed: bool = False,
     new_mask: bool = False,
 ) -> list[Any]: ...
-def result_shape(activation: str, **shapes: Sequence[int]) -> tuple[int, ...]: ...
+def result_shapes(epilogue: object, **shapes: Sequence[int]) -> list[tuple[int, ...]]: ...
 def result_dtype(a: tuple[object, str | None, bool], b: tuple[object, str | None, bool], /) -> str: ...
 def quantized_layout(
     x: Sequence[Any],
@@ -107,6 +178,32 @@ def setting_names() -> list[str]: ...
 def get_setting(name: str, /) -> Any: ...
 def set_setting(name: str, value: object) -> None: ...
 def reset_setting(name: str, /) -> None: ...
+
+# The submodule of binding/epilogue.cpp. Each `object` is a handle on an expression or on a program.
+class _Programs:
+    def apply(self, operation: str, operands: list[object], constant: float, /) -> object: ...
+    def argument(self, index: int, /) -> object: ...
+    def take(self, table: object, index: object, /) -> object: ...
+    def split(self, x: object, layout: str) -> tuple[object, object]: ...
+    def join(self, first: object, second: object, layout: str) -> object: ...
+    def sum(self, x: object, axis: int) -> object: ...
+    def max(self, x: object, axis: int) -> object: ...
+    def logsumexp(self, x: object, axis: int) -> object: ...
+    def cast(self, x: object, dtype: object) -> object: ...
+    def quantize_result(
+        self, x: object, dtype: object, block: tuple[int, int], scale_dtype: object, power_of_two: bool
+    ) -> object: ...
+    def lower(self, results: list[object], names: list[str], /) -> object: ...
+    def preset(self, on_gpu: bool, activation: str, gate_layout: str, given: Sequence[str], /) -> object: ...
+    def fields(self, program: object, /) -> tuple[list[str], str | None, list[Any], list[Any], list[Any]]: ...
+    def text(self, program: object, /) -> str: ...
+    def serialize(self, program: object, /) -> str: ...
+    def deserialize(self, code: str, names: Sequence[str], /) -> object: ...
+    def storing_values(self, program: object, reduction: int, dtype: object, /) -> object: ...
+    def keeping(self, program: object, request: object, dtype: object, /) -> object | None: ...
+    def differentiate(self, program: object, request: object, /) -> tuple[Any, ...]: ...
+
+programs: _Programs
 
 class Patch:
     def __init__(self, values: dict[str, Any], /) -> None: ...

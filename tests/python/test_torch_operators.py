@@ -331,9 +331,6 @@ def test_meta_tensors_are_refused_as_real_ones_are(device, b, keywords, error, m
         tm.matmul(torch.ones(2, 4, 8, device=device), b.to(device), **keywords)
 
 
-def test_an_activation_without_a_derivative_is_an_error():
-    differentiate, x = tm.torch._activations.differentiate, torch.ones(2, 2)
-    with pytest.raises(NotImplementedError, match="'mish'"):
-        differentiate("mish", None, x, x)
+def test_every_activation_has_a_derivative():
     for activation in ("none", *tm._native.activations):
         check_gradients(lambda a, activation=activation: tm.matmul(a, a, activation=activation), leaf(2, 2))

@@ -5,6 +5,7 @@ A compact operand crosses as its elements, its other arrays, a format's name and
 each shard of a weight that is split along K.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args, get_type_hints
@@ -14,8 +15,14 @@ from torch import Tensor
 
 from tilemul import _native
 from tilemul._operands import Operand, Packed, PackedFormat, Scaled, Sparse
+from tilemul._program import Program
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+# The fields of a Call that a program takes the place of.
+KEYWORD_FIELDS = (
+    *("bias", "activation", "gate_layout", "c", "beta", "alpha", "out_scale"),
+    *("alpha_array", "out_scale_array", "row_weights"),
+)
 # A table, because torch.compile cannot trace a call to the extension.
 _CODE_BITS = {format: _native.code_bits(format) for format in get_args(PackedFormat)}
 # Axes with the same role must agree or broadcast. That of a batch axis is its place, where -3 is the groups'.
@@ -100,6 +107,11 @@ class Call(NamedTuple):
         return "ragged N" if self.a.ndim > 2 else "ragged M" if self.b.ndim > 2 else "ragged K"
 
     @property
+    def ragged_axis(self) -> int:
+        """The axis of the result that the offsets cut, or 0."""
+        return {"ragged M": -2, "ragged N": -1}.get(self.form, 0)
+
+    @property
     def input_dtype(self) -> torch.dtype:
         """The dense operand's, if there is one."""
         return self.b.dtype if self.b_format is None and self.a_format is not None else self.a.dtype
@@ -113,14 +125,60 @@ class Call(NamedTuple):
         return getattr(torch, _native.result_dtype(a, b))
 
     @property
+    def wide_dtype(self) -> torch.dtype:
+        """Of the epilogue's arithmetic."""
+        return torch.float64 if self.input_dtype == torch.float64 else torch.float32
+
+    @property
+    def usual_dtype(self) -> torch.dtype:
+        """Of the results that an epilogue program does not cast."""
+        dtype = self.result_dtype
+        return torch.float32 if self.out_dtype is None and not dtype.is_floating_point else dtype
+
+    @property
+    def kept_dtype(self) -> torch.dtype:
+        """Of what a forward pass keeps. An `out_dtype` may widen it, but does not narrow it."""
+        natural = self._replace(out_dtype=None).usual_dtype
+        return self.usual_dtype if self.usual_dtype.itemsize > natural.itemsize else natural
+
+    def as_program(self) -> tuple[Program, list[Any]]:
+        """The keywords' preset, and its arguments."""
+        given = {"bias": self.bias, "c": None if self.beta == 0 else self.c}
+        if self.bias is not None and self.bias.ndim == 2 and self.form != "plain":
+            given["bias"] = self.bias.unsqueeze(-1 if self.form == "ragged N" else -2)
+        if self.row_weights is not None:
+            given["row_weights"] = self.row_weights.unsqueeze(-1)
+        for name in ("alpha", "out_scale"):
+            value = self.scalar(name)
+            if isinstance(value, Tensor) or value != 1:
+                given[name] = value
+        names = tuple(name for name, value in given.items() if value is not None)
+        program = _preset(self.a.is_cuda, self.activation or "none", self.gate_layout or "halves", names)
+        given["beta"] = 1.0 if self.beta is None else self.beta
+        # An array of one element may have any number of axes.
+        for name in {"alpha", "out_scale"} & given.keys():
+            if isinstance(given[name], Tensor) and given[name].ndim > 0 and given[name].numel() == 1:
+                given[name] = given[name].reshape(())
+        return program, [given[name] for name in program.names]
+
+    @property
     def result_shape(self) -> list[Any]:
+        return self.result_shapes(self.activation or "none")[0]
+
+    def result_shapes(self, epilogue: object) -> list[list[Any]]:
+        """For the name of an activation, or a program's handle. Those of scales may be wrong."""
         shapes = {side: self.operand(side).shape for side in "ab"}
         indices = {"offsets": self.offsets, "counts": self.counts, "rows": self.rows}
         shapes |= {name: array.shape for name, array in indices.items() if array is not None}
-        return _result_shape(shapes, self.activation or "none")
+        return _result_shapes(shapes, epilogue)
 
 
-def _result_shape(shapes: dict[str, Sequence[Any]], activation: str) -> list[Any]:
+@functools.cache
+def _preset(on_gpu: bool, activation: str, gate_layout: str, given: tuple[str, ...]) -> Program:
+    return Program(_native.programs.preset(on_gpu, activation, gate_layout, given))
+
+
+def _result_shapes(shapes: dict[str, Sequence[Any]], epilogue: object) -> list[list[Any]]:
     """The core takes numbers, and a symbolic size that gives its number is specialised.
 
     So where one is among the sizes that must agree, the core gets a stand-in for them all, by which it shows
@@ -135,19 +193,19 @@ def _result_shape(shapes: dict[str, Sequence[Any]], activation: str) -> list[Any
         for role, size in zip(roles[name], shape, strict=True):
             sizes[role].append(size)
     symbolic = [role for role in sizes if not all(isinstance(size, int) for size in sizes[role])]
-    # Odd multiples of a large power of two, so that each is still recognised after a gate has halved it.
+    # Odd multiples of a large power of two, so that each is still recognised once it is halved or doubled.
     stand_ins = {role: (2 * index + 1) << 40 for index, role in enumerate(symbolic)}
     numbers = {name: list(map(stand_ins.get, roles[name], shape)) for name, shape in shapes.items()}
 
     def restore(extent: int) -> Any:
         for role, stand_in in stand_ins.items():
-            if stand_in in (extent, 2 * extent):
+            if stand_in in (extent, 2 * extent, extent / 2):
                 first, *others = sizes[role][:2]  # The indices' length is for the real kernel to compare.
                 size = torch.broadcast_shapes([first], others)[0] if others else first
-                return size // (stand_in // extent)
+                return size * 2 if extent > stand_in else size // (stand_in // extent)
         return extent
 
-    return [restore(extent) for extent in _native.result_shape(activation, **numbers)]
+    return [list(map(restore, shape)) for shape in _native.result_shapes(epilogue, **numbers)]
 
 
 def _capacity(elements: Tensor, format: str) -> int:
@@ -195,7 +253,8 @@ def flatten(side: str, operand: Any) -> dict[str, Any]:
     return {**fields, f"{side}_format": format, f"{side}_layout": layout}
 
 
-def schema() -> str:
+def parameters() -> str:
+    """Those of an operator's schema that make a Call."""
     words = {
         Tensor | None: "Tensor",
         torch.dtype | None: "ScalarType",
@@ -205,4 +264,4 @@ def schema() -> str:
         list[int] | None: "SymInt[]",
     }
     optional = [f"{words[kind]}? {name}=None" for name, kind in list(get_type_hints(Call).items())[2:]]
-    return f"(Tensor a, Tensor b, {', '.join(optional)}) -> Tensor"
+    return f"Tensor a, Tensor b, {', '.join(optional)}"

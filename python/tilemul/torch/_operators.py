@@ -1,6 +1,11 @@
-"""tilemul::matmul, quantize and to_dense: their schemas, and their real, fake and autocast kernels."""
+"""The operators: their schemas, and their real, fake and autocast kernels.
+
+tilemul::matmul takes the keywords, and matmul_epilogue a program by its key. matmul_keeping is the forward
+pass of matmul where its gradient needs one more result.
+"""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,11 +13,19 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from tilemul import _convert, _native
+from tilemul._epilogue import EpilogueCall
+from tilemul._operands import Scaled
+from tilemul._program import from_key
 from tilemul.torch import _precision
-from tilemul.torch._call import FLOATS, Call, flatten, schema
+from tilemul.torch._call import FLOATS, KEYWORD_FIELDS, Call, flatten, parameters
 
 library = torch.library.Library("tilemul", "DEF")
-library.define("matmul" + schema(), tags=torch.Tag.pt2_compliant_tag)
+for _schema in (
+    f"matmul({parameters()}) -> Tensor",
+    f"matmul_keeping({parameters()}, str? program=None) -> (Tensor, Tensor)",
+    f"matmul_epilogue(str program, Tensor?[] arrays, float[] numbers, {parameters()}) -> Tensor[]",
+):
+    library.define(_schema, tags=torch.Tag.pt2_compliant_tag)
 library.define(
     "quantize(Tensor x, ScalarType dtype, int[2] block, ScalarType scale_dtype, bool power_of_two, "
     "Tensor? offsets, int? ragged_axis) -> (Tensor, Tensor)",
@@ -25,6 +38,8 @@ library.define(
     tags=torch.Tag.pt2_compliant_tag,
 )
 matmul = torch.ops.tilemul.matmul.default
+matmul_keeping = torch.ops.tilemul.matmul_keeping.default
+matmul_epilogue = torch.ops.tilemul.matmul_epilogue.default
 quantize = torch.ops.tilemul.quantize.default
 to_dense = torch.ops.tilemul.to_dense.default
 
@@ -44,29 +59,48 @@ def refuse_tangents(arguments: dict[str, Any]) -> None:
             )
 
 
-def multiply(
+def _flattened(
     a: Any, b: Any, *, alpha: Any = None, out_scale: Any = None, kernel: str | None = None, **keywords: Any
-) -> Tensor:
-    """tilemul::matmul, for operands of any format and scalars of either kind."""
+) -> dict[str, Any]:
     keywords["alpha_array" if isinstance(alpha, Tensor) else "alpha"] = alpha
     keywords["out_scale_array" if isinstance(out_scale, Tensor) else "out_scale"] = out_scale
     arguments = {**flatten("a", a), **flatten("b", b), **keywords}
     refuse_tangents(arguments)
-    return matmul(**arguments, kernel_name=kernel)
+    return {**arguments, "kernel_name": kernel}
 
 
-def _run_matmul(*arguments: Any) -> Tensor:
-    call = Call(*arguments)
+def multiply(a: Any, b: Any, **keywords: Any) -> Tensor:
+    """tilemul::matmul, for operands of any format and scalars of either kind."""
+    return matmul(**_flattened(a, b, **keywords))
+
+
+def multiply_with(epilogue: EpilogueCall, a: Any, b: Any, **keywords: Any) -> list[Tensor]:
+    """The same for matmul_epilogue. A quantised result is two of the tensors."""
+    refuse_tangents(dict(zip(epilogue._program.names, epilogue._arguments, strict=True)))
+    arrays = [each if isinstance(each, Tensor) else None for each in epilogue._arguments]
+    numbers = [0.0 if isinstance(each, Tensor) else float(each) for each in epilogue._arguments]
+    results: list[Tensor] = matmul_epilogue(
+        epilogue._program.key, arrays, numbers, **_flattened(a, b, **keywords)
+    )
+    return results
+
+
+def merged(arrays: list[Tensor | None], numbers: list[float]) -> tuple[Any, ...]:
+    """A program's arguments, from those of matmul_epilogue."""
+    return tuple(number if array is None else array for array, number in zip(arrays, numbers, strict=True))
+
+
+def _run(call: Call, verb: Any = None, **keywords: Any) -> Any:
     given = {"reduction": call.reduction, "tf32": call.tf32, "fast_accum": call.fast_accum}
-    keywords = _precision.for_operator(call.input_dtype, call.a.is_cuda) | {
+    keywords |= _precision.for_operator(call.input_dtype, call.a.is_cuda) | {
         name: value for name, value in given.items() if value is not None
     }
-    verb: Any = _native.matmul
     if call.form != "plain" or call.rows is not None or call.row_weights is not None:
-        verb = _native.grouped_matmul
+        verb = verb or _native.grouped_matmul
         keywords.update(
             offsets=call.offsets, counts=call.counts, rows=call.rows, row_weights=call.row_weights
         )
+    verb = verb or _native.matmul
     return verb(
         call.operand("a"),
         call.operand("b"),
@@ -83,10 +117,32 @@ def _run_matmul(*arguments: Any) -> Tensor:
     )
 
 
-def _fake_matmul(*arguments: Any) -> Tensor:
-    """Checks what the result's shape rests on. The real kernel checks the rest."""
-    call = Call(*arguments)
-    devices = {each.device for each in call if isinstance(each, Tensor)}
+def _run_matmul(*arguments: Any) -> Tensor:
+    return _run(Call(*arguments))
+
+
+def _run_matmul_keeping(*arguments: Any) -> tuple[Tensor, Tensor]:
+    call, program = Call(*arguments[:-1]), from_key(arguments[-1])
+    _run(call, _native.check_call)  # The keywords have stricter rules than a program's arguments.
+    epilogue = EpilogueCall(program, tuple(call.as_program()[1]))
+    result, kept = _run(call._replace(**dict.fromkeys(KEYWORD_FIELDS)), epilogue=epilogue)
+    return result, kept
+
+
+def _run_matmul_epilogue(
+    program: str, arrays: list[Any], numbers: list[float], *arguments: Any
+) -> list[Tensor]:
+    results = _run(Call(*arguments), epilogue=EpilogueCall(from_key(program), merged(arrays, numbers)))
+    return [
+        array
+        for each in results
+        for array in ((each.data, each.scale) if isinstance(each, Scaled) else (each,))
+    ]
+
+
+def _check_fake(call: Call, *others: Any) -> None:
+    """Checks what the results' shapes rest on. The real kernel checks the rest."""
+    devices = {each.device for each in (*call, *others) if isinstance(each, Tensor)}
     if len(devices) > 1:  # One meta tensor is enough to bring a call here.
         raise ValueError(f"the tensors are on {sorted(map(str, devices))}; move them all to one device")
     a, b = call.operand("a").shape, call.operand("b").shape
@@ -94,18 +150,45 @@ def _fake_matmul(*arguments: Any) -> Tensor:
         a[-1] == b[-2],
         lambda: f"a has shape {list(a)} and b has shape {list(b)}, but a's columns must equal b's rows",
     )
+
+
+def _fake_matmul(*arguments: Any) -> Tensor:
+    call = Call(*arguments)
+    _check_fake(call)
     return call.a.new_empty(call.result_shape, dtype=call.result_dtype)
 
 
-def _autocast_matmul(device_type: str, key: Any, *arguments: Any) -> Tensor:
-    """Casts the dense operands. Stored weights stay as they are, so a Sparse one sets the dtype."""
-    call = Call(*arguments)
+def _fake_matmul_epilogue(key: str, arrays: list[Any], numbers: list[float], *arguments: Any) -> list[Tensor]:
+    call, program = Call(*arguments), from_key(key)
+    _check_fake(call, *arrays)
+    shapes = call.result_shapes(program.handle)
+    found: list[Tensor] = []
+    for result in program.results:
+        dtype = getattr(torch, result.dtype) if result.dtype else call.usual_dtype
+        found.append(call.a.new_empty(shapes[len(found)], dtype=call.wide_dtype if result.axis else dtype))
+        if result.kind == "quantized":
+            scale_dtype = getattr(torch, result.scale_dtype)
+            found.append(_fake_quantize(found[-1], dtype, result.block, scale_dtype, False, None, None)[1])
+    return found
+
+
+def _fake_matmul_keeping(*arguments: Any) -> tuple[Tensor, Tensor]:
+    result, kept = _fake_matmul_epilogue(arguments[-1], [], [], *arguments[:-1])
+    return result, kept
+
+
+def _autocast(operator: Any, first: int, device_type: str, key: Any, *arguments: Any) -> Any:
+    """Casts the dense operands. Stored weights stay as they are, so a Sparse one sets the dtype.
+
+    The Call starts at arguments[first].
+    """
+    call = Call(*arguments[first:])
     sides = [(call.a, call.a_format), (call.b, call.b_format)]
     stored = [each.dtype for each, format in sides if format == "sparse" and each.dtype in FLOATS]
     dtype = stored[0] if stored else torch.get_autocast_dtype(device_type)
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
         a, b = (each.to(dtype) if format is None and each.dtype in FLOATS else each for each, format in sides)
-        return matmul(a, b, *arguments[2:])
+        return operator(*arguments[:first], a, b, *arguments[first + 2 :])
 
 
 def _run_quantize(x: Tensor, dtype: torch.dtype, block: Any, *options: Any) -> tuple[Tensor, Tensor]:
@@ -117,7 +200,7 @@ def _run_quantize(x: Tensor, dtype: torch.dtype, block: Any, *options: Any) -> t
 def _fake_quantize(
     x: Tensor,
     dtype: torch.dtype,
-    block: list[int],
+    block: Sequence[int],
     scale_dtype: torch.dtype,
     power_of_two: bool,
     offsets: Tensor | None,
@@ -144,12 +227,16 @@ def _fake_to_dense(elements: Tensor, dtype: torch.dtype, *others: Any) -> Tensor
 
 for _key in ("CPU", "CUDA"):
     library.impl("matmul", _run_matmul, _key)
+    library.impl("matmul_keeping", _run_matmul_keeping, _key)
+    library.impl("matmul_epilogue", _run_matmul_epilogue, _key)
     library.impl("quantize", _run_quantize, _key)
     library.impl("to_dense", _run_to_dense, _key)
     _autocast_key = getattr(torch._C.DispatchKey, f"Autocast{_key}")
-    library.impl(
-        "matmul", functools.partial(_autocast_matmul, _key.lower(), _autocast_key), f"Autocast{_key}"
-    )
+    for _operator, _first in ((matmul, 0), (matmul_epilogue, 3)):
+        _kernel = functools.partial(_autocast, _operator, _first, _key.lower(), _autocast_key)
+        library.impl(_operator, _kernel, f"Autocast{_key}")
+torch.library.register_fake(matmul_keeping, _fake_matmul_keeping, lib=library)
+torch.library.register_fake(matmul_epilogue, _fake_matmul_epilogue, lib=library)
 torch.library.register_fake(matmul, _fake_matmul, lib=library)
 torch.library.register_fake(quantize, _fake_quantize, lib=library)
 torch.library.register_fake(to_dense, _fake_to_dense, lib=library)

@@ -160,6 +160,14 @@ def _register_rules() -> None:
             rules.append(([result], [placements.get(name, Replicate()) for name in tensors]))
         return rules
 
+    def keeping_rule(*arguments: Any) -> list[tuple[list[Any], list[Any]]]:
+        """What is kept has the result's axes, and must be the whole sum."""
+        return [
+            (result * 2, inputs)
+            for result, inputs in matmul_rule(*arguments[:-1])
+            if not result[0].is_partial()
+        ]
+
     def quantize_rule(
         x: Any, dtype: Any, block: list[int], *others: Any
     ) -> list[tuple[list[Any], list[Any]]]:
@@ -175,6 +183,7 @@ def _register_rules() -> None:
 
     register_sharding(_operators.to_dense)(to_dense_rule)
     register_sharding(_operators.matmul)(matmul_rule)
+    register_sharding(_operators.matmul_keeping)(keeping_rule)
     register_sharding(_operators.quantize)(quantize_rule)
 
 

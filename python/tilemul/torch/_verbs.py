@@ -8,13 +8,13 @@ from torch import Tensor
 
 from tilemul._frameworks import dtype_name
 from tilemul._operands import Block, Operand, Scaled
-from tilemul.torch import _operators
+from tilemul.torch import _epilogues, _operators
 from tilemul.torch._call import reshape_result
 
 _GROUP_KEYWORDS = ("offsets", "counts", "rows", "row_weights")
 _KEYWORDS = (
     *("bias", "c", "alpha", "beta", "activation", "gate_layout", "out_dtype", "out_scale"),
-    *("reduction", "tf32", "fast_accum", "kernel"),
+    *("reduction", "tf32", "fast_accum", "kernel", "epilogue"),
 )
 _REDUCTION_OF_PAIR = {
     (True, True): "reduced_precision",
@@ -53,8 +53,8 @@ def _check_operands(**operands: Any) -> None:
             raise ValueError(f"{name} has no axes, but must be a vector or a matrix; to scale, use alpha")
 
 
-def _product(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Tensor:
-    """A new tensor, which fits `out` if there is one."""
+def _product(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Any:
+    """New results, which fit `out` if there is one."""
     _check_operands(a=a, b=b)
     out = keywords.pop("out", None)
     for name in keywords:
@@ -63,7 +63,9 @@ def _product(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -
     keywords["reduction"] = _to_reduction(keywords.get("reduction"))
     if keywords.get("out_dtype") is not None:
         keywords["out_dtype"] = _to_dtype(keywords["out_dtype"], "out_dtype")
-    elif out is not None:
+    if (epilogue := keywords.pop("epilogue", None)) is not None:
+        return _epilogues.multiply(epilogue, a, b, out, keywords | groups)
+    if keywords.get("out_dtype") is None and out is not None:
         keywords["out_dtype"] = out.dtype
 
     # The operator takes matrices, so a vector gets an axis of extent 1, and so does what broadcasts.
@@ -76,22 +78,13 @@ def _product(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -
     result = _operators.multiply(a, b, **keywords, **groups)
     if added_axes:
         result = reshape_result(result, result.squeeze(added_axes).shape)
-    if out is not None and (
-        out.shape != result.shape or out.dtype != result.dtype or out.device != result.device
-    ):
-        raise ValueError(
-            f"out is {out.dtype} {list(out.shape)} on {out.device}, but the result is "
-            f"{result.dtype} {list(result.shape)} on {result.device}"
-        )
+    if out is not None:
+        _epilogues.check_out(out, result)
     return result
 
 
-def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
-    return result if out is None else out.copy_(result)
-
-
-def _multiply(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Tensor:
-    return _delivered(_product(a, b, dict(keywords), groups), keywords.get("out"))
+def _multiply(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Any:
+    return _epilogues.delivered(_product(a, b, dict(keywords), groups), keywords.get("out"))
 
 
 def _transposed_weight(x: Any, w: Any) -> Any:
@@ -104,15 +97,15 @@ def _transposed_weight(x: Any, w: Any) -> Any:
     return w.mT if w.ndim > 1 else w
 
 
-def matmul(a: Any, b: Any, **keywords: Any) -> Tensor:
+def matmul(a: Any, b: Any, **keywords: Any) -> Any:
     return _multiply(a, b, keywords, {})
 
 
-def linear(x: Any, w: Any, bias: Tensor | None = None, **keywords: Any) -> Tensor:
+def linear(x: Any, w: Any, bias: Tensor | None = None, **keywords: Any) -> Any:
     return matmul(x, _transposed_weight(x, w), bias=bias, **keywords)
 
 
-def grouped_matmul(a: Any, b: Any, offsets: Tensor | None = None, **keywords: Any) -> Tensor:
+def grouped_matmul(a: Any, b: Any, offsets: Tensor | None = None, **keywords: Any) -> Any:
     keywords["offsets"] = offsets
     groups = {name: keywords.pop(name, None) for name in _GROUP_KEYWORDS}
     if offsets is None and groups["counts"] is None:
@@ -126,7 +119,7 @@ def grouped_matmul(a: Any, b: Any, offsets: Tensor | None = None, **keywords: An
     return _multiply(a, b, keywords, groups)
 
 
-def grouped_linear(x: Any, w: Any, offsets: Tensor | None = None, **keywords: Any) -> Tensor:
+def grouped_linear(x: Any, w: Any, offsets: Tensor | None = None, **keywords: Any) -> Any:
     b = _transposed_weight(x, w)
     if b.ndim != 3:
         raise ValueError(
@@ -135,11 +128,14 @@ def grouped_linear(x: Any, w: Any, offsets: Tensor | None = None, **keywords: An
     return grouped_matmul(x, b, offsets, **keywords)
 
 
-def matmul_many(pairs: Sequence[Sequence[Any]], **keywords: Any) -> list[Tensor]:
+def matmul_many(pairs: Sequence[Sequence[Any]], **keywords: Any) -> list[Any]:
     """No `out` is written until every entry has passed its checks."""
     entries = [(a, b, {**keywords, **(own[0] if own else {})}) for a, b, *own in pairs]
     results = [_product(a, b, dict(own), {}) for a, b, own in entries]
-    return [_delivered(result, own.get("out")) for result, (_, _, own) in zip(results, entries, strict=True)]
+    return [
+        _epilogues.delivered(result, own.get("out"))
+        for result, (_, _, own) in zip(results, entries, strict=True)
+    ]
 
 
 def quantize(
