@@ -86,6 +86,7 @@ Array make_argument(const Case& spec, const EpilogueProgram::Input& input, Fill 
 }
 
 Axes reduced_shape(const Case& spec, const Axes& shape, int axis) {
+  if (spec.vectors == Vectors::a) return without_last(shape);
   const bool is_ragged = spec.has_form(axis == -1 ? Form::ragged_n : Form::ragged_m);
   return joined(is_ragged ? Axes{spec.groups->count()} : leading(shape),
                 {axis == -1 ? rows_in(shape) : columns_in(shape)});

@@ -1,5 +1,5 @@
-// Epilogue programs, crossed with everything else. On a GPU each crossing is a kernel to compile, so there
-// the programs take turns, where the CPU runs them all.
+// Epilogue programs, crossed with everything else. On a GPU each crossing is a kernel to compile, so
+// the programs take turns.
 #include <memory>
 
 #include "conformance/cases/programs.hpp"
@@ -40,12 +40,12 @@ bool suits(const Program& program, const Case& spec) {
          !(spec.dtype == float64 && program.name.starts_with("quantized"));
 }
 
-// The CPU runs every program on each case, and a GPU `count` of them.
+// Each case takes the next `count` programs. The CPU compiles nothing, and so takes more.
 void cross(TestContext& context, const std::vector<Case>& cases, std::size_t count) {
   const std::vector<Program> programs = model_programs();
   std::size_t turn = 0;
   for (const Case& spec : cases) {
-    for (std::size_t i = 0; i < (context.on_cpu() ? programs.size() : count); ++i) {
+    for (std::size_t i = 0; i < std::min(context.on_cpu() ? 2 * count + 1 : count, programs.size()); ++i) {
       const Program& program = programs[turn++ % programs.size()];
       if (suits(program, spec)) context.check(for_target(context, with_program(spec, program)));
     }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "reference/encoding.hpp"
 #include "reference/expand.hpp"
@@ -20,7 +21,11 @@ struct Quantized {
   std::vector<double> scales;
 };
 
-Admissible between(double lowest, double highest) { return {lowest, highest, std::isnan(lowest + highest)}; }
+// Only `highest` is NaN where a value has no bound.
+Admissible between(double lowest, double highest) {
+  return {lowest, std::isnan(highest) ? std::numeric_limits<double>::infinity() : highest,
+          std::isnan(highest)};
+}
 
 }  // namespace
 
@@ -41,8 +46,13 @@ QuantizedBounds quantized_bounds(const ResultForm& form, const Axes& shape,
   const Quantized most = quantized([](Bounded x) { return std::abs(x.value) + x.error; });
 
   QuantizedBounds bounds;
-  for (std::size_t i = 0; i < least.scales.size(); ++i)
-    bounds.scales.push_back(between(least.scales[i], most.scales[i]));
+  // A block of zeros has the scale 1, which is not the limit of the scales of ever smaller blocks.
+  const Quantized flushed = quantized([](Bounded x) { return std::abs(x.value) <= x.error ? 0 : x.value; });
+  for (const double scale : reference::values_of(stored.view())) {
+    const std::size_t i = bounds.scales.size();
+    bounds.scales.push_back(scale == 1 && flushed.scales[i] == 1 ? between(1, 1)
+                                                                 : between(least.scales[i], most.scales[i]));
+  }
   if (std::ranges::all_of(values, [](Bounded x) { return x.error == 0; })) {
     for (const double element : least.data) bounds.data.push_back(between(element, element));
     return bounds;
