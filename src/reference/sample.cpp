@@ -69,7 +69,8 @@ Matrix tabulate(std::int64_t rows, std::int64_t columns, const auto& element) {
 
 }  // namespace
 
-std::vector<Bounded> evaluate(const Problem& problem, const Options& options, const Sample& sample) {
+std::vector<std::vector<Bounded>> evaluate(const Problem& problem, const Options& options,
+                                           const Sample& sample) {
   const int halves = problem.is_paired() ? 2 : 1;
   const std::int64_t m = std::ssize(sample.rows);
   const std::int64_t n = std::ssize(sample.columns) * halves;
@@ -91,22 +92,27 @@ std::vector<Bounded> evaluate(const Problem& problem, const Options& options, co
   Interpreter interpreter(program, tolerance.roundoff(), !problem.epilogue, problem.out.dtype);
   Element element{.inputs = std::vector<std::array<double, 2>>(program.inputs.size()),
                   .column_count = problem.n};
-  const auto read = [&](const EpilogueArray& input, int half) {
+  const auto read = [&](std::size_t index, int half) {
+    const EpilogueArray& input = epilogue.inputs[index];
     if (input.slot == slot_alpha || input.slot == slot_alpha_number) return std::get<double>(options.alpha);
     if (input.slot == slot_out_scale || input.slot == slot_out_scale_number)
       return std::get<double>(options.out_scale);
-    return input.layout ? sample.element(*input.layout, element.row, element.column, half) : 1.0;
+    if (!input.layout) return input.slot == slot_beta_number ? 1 : sample.number;
+    if (input.table_rows == 0) return sample.element(*input.layout, element.row, element.column, half);
+    const double row =
+        sample.element(*epilogue.inputs[program.inputs[index].index].layout, element.row, 0, 0);
+    return sample.element(*input.layout, static_cast<std::int64_t>(row), element.column % input.table_columns,
+                          half);
   };
-  std::vector<Bounded> grid;
+  std::vector<std::vector<Bounded>> grid;
   for (std::int64_t at = 0; at < m * n; at += halves) {
     element.row = sample.rows[at / n];
     element.column = sample.columns[at % n / halves];
-    for (int half = 0; half < halves; ++half) {
+    for (int half = 0; half < halves; ++half)
       element.accumulator[half] = {region.sums[at + half], region.errors[at + half]};
-      for (std::size_t i = 0; i < element.inputs.size(); ++i)
-        element.inputs[i][half] = read(epilogue.inputs[i], half);
-    }
-    grid.push_back(interpreter.run(element)[program.results[0].values[0]]);
+    for (std::size_t i = 0; i < element.inputs.size(); ++i)
+      element.inputs[i] = {read(i, 0), program.inputs[i].pairing ? read(i, 1) : 0};
+    grid.push_back(interpreter.run(element));
   }
   return grid;
 }

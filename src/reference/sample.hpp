@@ -18,10 +18,12 @@ struct Sample {
   std::function<std::int64_t(std::int64_t row)> source_row;
   // The inverse of a Packed operand's order.
   std::function<std::int64_t(std::int64_t column, std::int64_t columns)> stored_column;
+  double number = 1;  // Each argument of an epilogue program that is one.
 };
 
-// The grid in row-major order, for Inputs::exact. `options` gives the scalars and the reduction.
-[[nodiscard]] std::vector<Bounded> evaluate(const Problem& problem, const Options& options,
-                                            const Sample& sample);
+// For each element of the grid in row-major order, the value of each instruction of the problem's epilogue,
+// for Inputs::exact. `options` gives the keywords' scalars and the reduction.
+[[nodiscard]] std::vector<std::vector<Bounded>> evaluate(const Problem& problem, const Options& options,
+                                                         const Sample& sample);
 
 }  // namespace tilemul::reference

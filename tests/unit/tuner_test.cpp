@@ -4,6 +4,7 @@
 
 #include "fake_backend.hpp"
 #include "runtime/scratch.hpp"
+#include "runtime/selection.hpp"
 #include "runtime/tuning/table.hpp"
 
 namespace tilemul::test {
@@ -72,6 +73,51 @@ TEST_F(Tuner, AgreesWithTheCpuOnEveryKindOfProblem) {
     EXPECT_GT(tuning.chosen.seconds, 0);
     EXPECT_EQ(Plan::cached(call.problem).kernel(), tuning.chosen.kernel);
   }
+}
+
+// Rotates pairs by a table's rows, and stores three kinds of result.
+Epilogue rotation(const std::string& table_name, double shift = 1) {
+  const auto argument = [](std::size_t index) { return Expression::argument(index); };
+  const Expression scaled = Expression::accumulator() * argument(2);
+  const auto [x, y] = ops::split(scaled + argument(3), GateLayout::halves);
+  const Expression angle = ops::take(argument(0), argument(1)) + argument(2) + argument(4);
+  return {{ops::sum(x, -1), ops::join(x * angle, ops::tanh(y + shift), GateLayout::interleaved),
+           ops::quantize(y, int8, {1, 32}), x},
+          {table_name, "positions", "gain", "residual", "number"}};
+}
+
+Problem rotated(const Epilogue& epilogue, const Axes& residual = {9, 40}) {
+  const Options options = {
+      .epilogue = epilogue(dense(3, {7, 4}), dense(4, {9}, int64), dense(5, {9, 1}), dense(6, residual), 0.5),
+      .results = {dense(7, {9, 40}), dense(8, {9, 20}, int8), dense(9, {9, 1}), dense(10, {9, 20}, float16)}};
+  return describe(dense(0, {9, 72}), dense(1, {72, 40}), dense(2, {9}), options).problem;
+}
+
+TEST_F(Tuner, ChecksAndTunesAnEpilogueProgram) {
+  const Patch one_thread("num_threads", 1);
+  const Tuning tuning = tune(rotated(rotation("angles")));
+  for (const Refusal& refusal : tuning.rejected) ADD_FAILURE() << refusal.kernel << ": " << refusal.reason;
+  EXPECT_EQ(Plan::cached(rotated(rotation("renamed"))).kernel(), tuning.chosen.kernel);
+
+  const Epilogue sums([](const Expression& acc) { return ops::sum(acc, -1); });
+  try {
+    tune(describe(dense(0, {9, 72}), dense(1, {72, 40}), dense(2, {9}), {.epilogue = sums()}).problem);
+    ADD_FAILURE() << "a program was tuned without a check";
+  } catch (const Error& error) {
+    EXPECT_NE(std::string(error.what()).find("no plain matrix"), std::string::npos) << error.what();
+  }
+}
+
+TEST_F(Tuner, KeysHoldAProgramsDigestAndNoNames) {
+  const auto key = [](const Problem& problem) {
+    return runtime::tuning_key(runtime::backend_for(DeviceKind::cpu),
+                               runtime::make_request(problem, {}, *current_settings(DeviceKind::cpu)));
+  };
+  const std::string usual = key(rotated(rotation("angles")));
+  EXPECT_EQ(usual, key(rotated(rotation("renamed"))));
+  EXPECT_EQ(usual.find("residual"), std::string::npos) << usual;
+  EXPECT_NE(usual, key(rotated(rotation("angles", 2))));
+  EXPECT_NE(usual, key(rotated(rotation("angles"), {40})));
 }
 
 struct Script {

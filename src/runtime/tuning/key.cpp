@@ -6,23 +6,26 @@
 #include "core/arrays.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
+#include "epilogue/serialization.hpp"
+#include "jit/sha256.hpp"
 #include "runtime/selection.hpp"
 #include "runtime/tuning/table.hpp"
 
 namespace tilemul {
 namespace {
 
+constexpr std::size_t digest_digits = 16;
+
 // Which way an array is contiguous, and whether its lines are aligned. An axis of extent 1 has no stride, and
 // so may pass for either.
-std::string array_text(const ProblemArray& array) {
+std::string layout_text(const ProblemArray& array) {
   const Layout& layout = *array.layout;
   const bool by_rows = layout.column_stride == 1 || (array.columns == 1 && layout.row_stride != 1);
   const bool by_columns = !by_rows && (layout.row_stride == 1 || array.rows == 1);
   const std::int64_t pitch = by_rows ? layout.row_stride : layout.column_stride;
   const bool is_aligned = layout.alignment_bytes == max_alignment_bytes &&
                           pitch % (max_alignment_bytes / size_bytes(layout.dtype)) == 0;
-  return concat(array.name, ' ', name(layout.dtype),
-                by_rows      ? " by rows"
+  return concat(by_rows      ? " by rows"
                 : by_columns ? " by columns"
                              : " strided",
                 is_aligned ? "" : " unaligned");
@@ -30,7 +33,22 @@ std::string array_text(const ProblemArray& array) {
 
 // The other parts are small, and the pitch of an activation's scales is often M itself.
 bool layout_matters(const Problem& problem, const ProblemArray& array) {
-  return array.layout == &problem.a || array.layout == &problem.b || array.layout == &problem.out;
+  return array.layout == &problem.a || array.layout == &problem.b || array.layout == &problem.out ||
+         (problem.epilogue && array.may_be_in_place);
+}
+
+// The name of a program's argument is the user's text, so its place stands for it.
+std::string array_text(const Problem& problem, const ProblemArray& array) {
+  const Layout& layout = *array.layout;
+  const bool is_argument = array.slot >= slot_arguments && array.slot < slot_results;
+  const std::string text =
+      concat(is_argument ? concat("argument ", array.slot - slot_arguments) : std::string(array.name), ' ',
+             name(layout.dtype));
+  if (is_argument && (layout.row_stride == 0 || layout.column_stride == 0))
+    return concat(text, layout.row_stride != 0      ? " for each row"
+                        : layout.column_stride != 0 ? " for each column"
+                                                    : "");
+  return layout_matters(problem, array) ? text + layout_text(array) : text;
 }
 
 std::string limits_text(const Request& request) {
@@ -60,10 +78,9 @@ std::string runtime::tuning_key(Backend& backend, const Request& request) {
                            extent("M", problem.m, form == ragged_m || form == masked),
                            extent(" N", problem.n, form == ragged_n),
                            extent(" K", problem.k, form == ragged_k), structure_text(problem));
-  for (const ProblemArray& array : ProblemArrays(problem)) {
-    key += "; " + (layout_matters(problem, array) ? array_text(array)
-                                                  : concat(array.name, ' ', name(array.layout->dtype)));
-  }
+  for (const ProblemArray& array : ProblemArrays(problem)) key += "; " + array_text(problem, array);
+  if (problem.epilogue)
+    key += "; epilogue " + jit::sha256(serialize(*problem.epilogue->program)).substr(0, digest_digits);
   if (problem.activation != Activation::none) key += concat("; ", name(problem.activation));
   if (problem.gate_layout != GateLayout::halves) key += concat(' ', name(problem.gate_layout));
   return key + mode_text(request);

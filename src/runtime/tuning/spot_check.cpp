@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "epilogue/presets.hpp"
 #include "reference/sample.hpp"
 
 namespace tilemul::runtime {
@@ -36,7 +37,7 @@ SpotCheck::SpotCheck(const Trial& trial) : trial_(trial) {
   for (const std::int64_t batch : spread({0, trial.request().problem.batch_count()}, grids, random)) {
     add_grid(batch, random);
   }
-  std::ranges::sort(spots_, {}, &Spot::offset);
+  for (auto& [output, spots] : spots_) std::ranges::sort(spots, {}, &Spot::offset);
 }
 
 void SpotCheck::add_grid(std::int64_t batch, std::minstd_rand& random) {
@@ -60,32 +61,43 @@ void SpotCheck::add_grid(std::int64_t batch, std::minstd_rand& random) {
       .element = [&](const Layout& array,
                      auto... place) { return trial_.array(array).filled(offset(array, place...)); },
       .source_row = [this](std::int64_t row) { return trial_.source_row(row); },
-      .stored_column = Trial::reordered};
+      .stored_column = Trial::reordered,
+      .number = Trial::factor};
   const auto number = [](ScalarForm form) {
     return form.kind == ScalarForm::Kind::one ? 1.0 : Trial::factor;
   };
   const Options options = {.alpha = number(problem.alpha),
                            .out_scale = number(problem.out_scale),
                            .reduction = trial_.request().reduction};
-  const std::vector<reference::Bounded> expected = reference::evaluate(problem, options, sample);
-  auto value = expected.begin();
-  for (const std::int64_t row : sample.rows) {
-    for (const std::int64_t column : sample.columns) {
-      spots_.push_back({offset(problem.out, row, column, 0), row, column,
-                        reference::admissible(*value++, problem.out.dtype)});
+  const std::vector<std::vector<reference::Bounded>> expected = reference::evaluate(problem, options, sample);
+  const EpilogueLayouts epilogue = epilogue_of(problem);
+  for (const EpilogueProgram::Result& result : epilogue.program->results) {
+    if (result.form.kind != ResultForm::Kind::matrix) continue;
+    const Layout& out = trial_.output(result.output);
+    for (std::size_t at = 0; at < expected.size(); ++at) {
+      const std::int64_t row = sample.rows[at / sample.columns.size()];
+      const std::int64_t column = sample.columns[at % sample.columns.size()];
+      for (int half = 0; half < (result.pairing ? 2 : 1); ++half) {
+        spots_[result.output].push_back(
+            {offset(out, row, column, half), row, column,
+             reference::admissible(expected[at][result.values[half]], out.dtype)});
+      }
     }
   }
 }
 
 std::string SpotCheck::find_mistake() const {
-  std::vector<std::int64_t> offsets(spots_.size());
-  std::ranges::transform(spots_, offsets.begin(), &Spot::offset);
-  const std::vector<double> values = trial_.array(trial_.request().problem.out).read(offsets);
-  for (std::size_t i = 0; i < spots_.size(); ++i) {
-    const Spot& spot = spots_[i];
-    if (spot.expected.contains(values[i])) continue;
-    return concat("it gave ", values[i], " in row ", spot.row, " and column ", spot.column, ", where ",
-                  spot.expected.lowest, " to ", spot.expected.highest, " is right");
+  for (const auto& [output, spots] : spots_) {
+    std::vector<std::int64_t> offsets(spots.size());
+    std::ranges::transform(spots, offsets.begin(), &Spot::offset);
+    const std::vector<double> values = trial_.array(trial_.output(output)).read(offsets);
+    for (std::size_t i = 0; i < spots.size(); ++i) {
+      const Spot& spot = spots[i];
+      if (spot.expected.contains(values[i])) continue;
+      return concat("it gave ", values[i], " in row ", spot.row, " and column ", spot.column,
+                    output == 0 ? "" : concat(" of ", output_name(output)), ", where ", spot.expected.lowest,
+                    " to ", spot.expected.highest, " is right");
+    }
   }
   return {};
 }

@@ -1,6 +1,7 @@
 // What some elements of a trial's result must be, by the reference's arithmetic.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "reference/oracle.hpp"
@@ -15,7 +16,7 @@ class SpotCheck {
   // While the trial holds its exact numbers.
   explicit SpotCheck(const Trial& trial);
 
-  // Describes an element of the trial's `out` that is wrong. Empty if there is none.
+  // Describes an element of the trial's matrices that is wrong. Empty if there is none.
   [[nodiscard]] std::string find_mistake() const;
 
  private:
@@ -29,7 +30,7 @@ class SpotCheck {
   void add_grid(std::int64_t batch, std::minstd_rand& random);
 
   const Trial& trial_;
-  std::vector<Spot> spots_;  // By offset.
+  std::map<std::size_t, std::vector<Spot>> spots_;  // For each output that is a matrix, by offset.
 };
 
 }  // namespace tilemul::runtime

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/epilogue_program.hpp"
 #include "core/format_table.hpp"
 #include "core/problem.hpp"
 #include "core/storage.hpp"
@@ -35,7 +36,10 @@ bool ends_inside_a_sparse_group(const Layout& layout, const Encoding& encoding, 
 std::string_view obstacle_to_trial(const Problem& problem) {
   if (has_empty_result(problem) || problem.k == 0 || problem.batch_count() == 0)
     return "it has nothing to sum";
-  const std::int64_t b_columns = problem.n * (is_gated(problem.activation) ? 2 : 1);
+  const auto is_matrix = [](const auto& result) { return result.form.kind == ResultForm::Kind::matrix; };
+  if (problem.epilogue && std::ranges::none_of(problem.epilogue->program->results, is_matrix))
+    return "its epilogue stores no plain matrix, on which a kernel could be checked";
+  const std::int64_t b_columns = problem.n * (problem.is_paired() ? 2 : 1);
   // A pattern cannot put zeros past the end of each row.
   if (ends_inside_a_sparse_group(problem.a, problem.a_encoding, problem.k, problem.m) ||
       ends_inside_a_sparse_group(problem.b, problem.b_encoding, problem.k, b_columns)) {
@@ -63,25 +67,45 @@ Trial::Trial(Backend& backend, const Request& request) : backend_(backend), requ
   copies_ = static_cast<int>(std::min(divide_up(cold_bytes, b.span_bytes()), max_copies));
   for (const ProblemArray& each : all) {
     const int slot = each.slot;
-    if (slot >= slot_offsets || slot == slot_a + part_order || slot == slot_b + part_order) {
+    if ((slot >= slot_offsets && slot < slot_arguments) || slot == slot_a + part_order ||
+        slot == slot_b + part_order) {
       values_.at(slot).address = upload(each);
       continue;
     }
     const bool is_of_b = slot >= slot_b && slot < slot_out;
-    patterns_.at(slot) = &arrays_
-                              .try_emplace(each.layout, backend, problem.device, *each.layout, each.footprint,
-                                           is_of_b ? copies_ : 1)
-                              .first->second;
+    arrays_.try_emplace(slot, backend, problem.device, *each.layout, each.footprint, is_of_b ? copies_ : 1);
+    slots_[each.layout] = slot;
     if (slot > slot_out)
       fill_from(*each.layout, slot == slot_row_weights ? std::span<const double>(scales) : small_numbers);
   }
   values_[slot_alpha_number].number = problem.alpha.kind == ScalarForm::Kind::number ? factor : 1;
   values_[slot_out_scale_number].number = problem.out_scale.kind == ScalarForm::Kind::number ? factor : 1;
+  if (problem.epilogue) fill_arguments(*problem.epilogue);
   fill_exactly();
 }
 
+// One index may serve several tables, and then stays within the shortest.
+void Trial::fill_arguments(const EpilogueLayouts& epilogue) {
+  std::map<int, std::int64_t> limits;
+  for (std::size_t i = 0; i < epilogue.inputs.size(); ++i) {
+    const EpilogueArray& input = epilogue.inputs[i];
+    if (!input.layout) values_.at(input.slot).number = factor;
+    if (input.table_rows == 0) continue;
+    const int index = epilogue.inputs[epilogue.program->inputs[i].index].slot;
+    std::int64_t& limit = limits.try_emplace(index, input.table_rows).first->second;
+    limit = std::min(limit, input.table_rows);
+  }
+  for (const std::pair<const int, std::int64_t>& index : limits)
+    arrays_.at(index.first).fill([&] { return static_cast<double>(random_() % index.second); });
+}
+
+const Layout& Trial::output(std::size_t index) const {
+  const Problem& problem = request_.problem;
+  return index == 0 ? problem.out : *problem.epilogue->outputs.at(index).layout;
+}
+
 void Trial::fill_from(const Layout& layout, std::span<const double> values) {
-  arrays_.at(&layout).fill([&] { return values[random_() % values.size()]; });
+  arrays_.at(slots_.at(&layout)).fill([&] { return values[random_() % values.size()]; });
 }
 
 void Trial::fill_operand(const Layout& layout, const Encoding& encoding) {
@@ -90,7 +114,7 @@ void Trial::fill_operand(const Layout& layout, const Encoding& encoding) {
   } else if (is_float8(traits_of(encoding.format).code)) {
     fill_from(layout, float8_codes);
   } else {
-    arrays_.at(&layout).fill([this] { return static_cast<double>(random_() % 256); });
+    arrays_.at(slots_.at(&layout)).fill([this] { return static_cast<double>(random_() % 256); });
   }
   if (encoding.scale) fill_from(*encoding.scale, scales);
   if (encoding.row_scale) fill_from(*encoding.row_scale, scales);
@@ -118,9 +142,7 @@ const void* Trial::upload(const ProblemArray& vector) {
 
 void Trial::run(const Steps& steps, int copy, void* workspace, Stream stream) const {
   Values values = values_;
-  for (std::size_t slot = 0; slot < patterns_.size(); ++slot) {
-    if (patterns_[slot] != nullptr) values[slot].address = patterns_[slot]->data(copy);
-  }
+  for (const auto& [slot, pattern] : arrays_) values.at(slot).address = pattern.data(copy);
   steps.run({{values.data()}, workspace, stream});
 }
 
@@ -152,8 +174,9 @@ std::int64_t Trial::source_row(std::int64_t row) const {
 
 // An integer has no NaN, and any value of it could be right by chance.
 void Trial::spoil_out() {
-  const Layout& out = request_.problem.out;
-  fill_from(out, std::array{is_integer(out.dtype) ? 77 : std::nan("")});
+  const auto& epilogue = request_.problem.epilogue;
+  for (std::size_t i = 0; i < (epilogue ? epilogue->outputs.size() : 1); ++i)
+    fill_from(output(i), std::array{is_integer(output(i).dtype) ? 77 : std::nan("")});
 }
 
 void Trial::fill_exactly() {
@@ -170,7 +193,7 @@ void Trial::fill_with_noise() {
   const auto fill = [this](const Layout& layout, const Encoding& encoding) {
     if (encoding.storage == Storage::packed) return;
     std::normal_distribution<double> noise(0, size_bytes(layout.dtype) == 1 ? 32 : 1);
-    arrays_.at(&layout).fill([&] { return noise(random_); });
+    arrays_.at(slots_.at(&layout)).fill([&] { return noise(random_); });
   };
   fill(problem.a, problem.a_encoding);
   fill(problem.b, problem.b_encoding);

@@ -32,7 +32,9 @@ class Trial {
   void run(const Steps& steps, int copy, void* workspace, Stream stream) const;
 
   // For a Layout within request().problem.
-  [[nodiscard]] const PatternArray& array(const Layout& layout) const { return arrays_.at(&layout); }
+  [[nodiscard]] const PatternArray& array(const Layout& layout) const {
+    return arrays_.at(slots_.at(&layout));
+  }
 
   // Groups are of one size. This is the range of the ragged axis that one covers.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> range_of(std::int64_t group) const;
@@ -40,6 +42,9 @@ class Trial {
   [[nodiscard]] static std::int64_t reordered(std::int64_t column, std::int64_t columns) {
     return columns - 1 - column;
   }
+
+  // Of `out` or a further result. The first is the problem's own.
+  [[nodiscard]] const Layout& output(std::size_t index) const;
 
   // So that an element which a kernel leaves out is seen.
   void spoil_out();
@@ -53,15 +58,16 @@ class Trial {
  private:
   void fill_from(const Layout& layout, std::span<const double> values);
   void fill_operand(const Layout& layout, const Encoding& encoding);
+  void fill_arguments(const EpilogueLayouts& epilogue);
   const void* upload(const ProblemArray& vector);
 
   Backend& backend_;
   Request request_;
   int copies_ = 1;
   bool is_exact_ = false;
-  std::map<const Layout*, PatternArray> arrays_;
+  std::map<int, PatternArray> arrays_;  // By slot.
+  std::map<const Layout*, int> slots_;  // A program may read one argument through several layouts.
   std::deque<Scratch> vectors_;
-  std::array<const PatternArray*, array_slot_count> patterns_{};
   Values values_ = values_of({});  // Of the slots that have no pattern.
   std::minstd_rand random_;
 };
