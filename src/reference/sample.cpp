@@ -98,11 +98,9 @@ std::vector<std::vector<Bounded>> evaluate(const Problem& problem, const Options
     if (input.slot == slot_out_scale || input.slot == slot_out_scale_number)
       return std::get<double>(options.out_scale);
     if (!input.layout) return input.slot == slot_beta_number ? 1 : sample.number;
-    if (input.table_rows == 0) return sample.element(*input.layout, element.row, element.column, half);
-    const double row =
-        sample.element(*epilogue.inputs[program.inputs[index].index].layout, element.row, 0, 0);
-    return sample.element(*input.layout, static_cast<std::int64_t>(row), element.column % input.table_columns,
-                          half);
+    if (input.table_rows == 0) return sample.input(input, element.row, element.column, half);
+    const double row = sample.input(epilogue.inputs[program.inputs[index].index], element.row, 0, 0);
+    return sample.input(input, static_cast<std::int64_t>(row), element.column % input.table_columns, half);
   };
   std::vector<std::vector<Bounded>> grid;
   for (std::int64_t at = 0; at < m * n; at += halves) {

@@ -15,6 +15,8 @@ struct Sample {
   std::pair<std::int64_t, std::int64_t> k_range;
   // For a Layout within the problem. `half` is as for Problem::column_of_b().
   std::function<double(const Layout& array, std::int64_t row, std::int64_t column, int half)> element;
+  // The same for an array of epilogue_of(problem).
+  std::function<double(const EpilogueArray& array, std::int64_t row, std::int64_t column, int half)> input;
   std::function<std::int64_t(std::int64_t row)> source_row;
   // The inverse of a Packed operand's order.
   std::function<std::int64_t(std::int64_t column, std::int64_t columns)> stored_column;

@@ -60,6 +60,10 @@ void SpotCheck::add_grid(std::int64_t batch, std::minstd_rand& random) {
       .k_range = range(problem.k, Form::ragged_k),
       .element = [&](const Layout& array,
                      auto... place) { return trial_.array(array).filled(offset(array, place...)); },
+      .input =
+          [&](const EpilogueArray& array, auto... place) {
+            return trial_.array(array.slot).filled(offset(array.layout.value(), place...));
+          },
       .source_row = [this](std::int64_t row) { return trial_.source_row(row); },
       .stored_column = Trial::reordered,
       .number = Trial::factor};

@@ -35,6 +35,7 @@ class Trial {
   [[nodiscard]] const PatternArray& array(const Layout& layout) const {
     return arrays_.at(slots_.at(&layout));
   }
+  [[nodiscard]] const PatternArray& array(int slot) const { return arrays_.at(slot); }
 
   // Groups are of one size. This is the range of the ragged axis that one covers.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> range_of(std::int64_t group) const;
