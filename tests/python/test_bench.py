@@ -4,6 +4,7 @@ import csv
 import errno
 import json
 import os
+import random
 import re
 import statistics
 import subprocess
@@ -236,6 +237,16 @@ def test_no_text_becomes_a_formula(tmp_path, text):
     assert row["m"] == "-1"
     for cell in (row["option_kernel"], *lines[1].split(";")):
         assert cell[0].isalpha() or cell[0] == "'"
+
+
+def test_a_sweep_compares_kernels_rightly_though_the_clock_drops_midway():
+    generator = random.Random(0)
+    turns = [turn for _ in range(5) for turn in generator.sample(range(16), 16)]
+    seconds = [(1 + turn / 100) * (1 if index < 37 else 1.15) for index, turn in enumerate(turns)]
+    medians = timing.steady_medians(seconds, turns)
+    assert [each / medians[0] for each in medians] == pytest.approx(
+        [1 + turn / 100 for turn in range(16)], 1e-3
+    )
 
 
 def test_contenders_alternate_and_get_their_medians():

@@ -25,7 +25,7 @@ from tilemul.bench.race import FAILURES, Failure, compile_threads, filled_operan
 from tilemul.bench.watchdog import Watchdog
 from tilemul.cli.shapes import Shape
 
-_ROUNDS = 3
+_ROUNDS = 5
 _LIKELY_FACTOR = 1.2  # A kernel whose estimate is further than this from the best is unlikely to win.
 _AGREEMENT = 2**-5  # Between two kernels, as a share of the largest element.
 
@@ -116,7 +116,9 @@ def _check_and_time(
             return Failure(case, f"{kernel}: its result differs from that of {chosen} by {difference:.3g}")
     watchdog.activity = f"timing {', '.join(estimates)}"
     reset_out(case, operands)
-    seconds = timing.time_many_on_gpu([partial(run, each) for each in estimates], estimates[chosen], _ROUNDS)
+    # With one order for all cases, the planner's choice would always meet the same part of the clock's cycle.
+    calls, order = [partial(run, each) for each in estimates], random.Random(str(case))
+    seconds = timing.time_many_on_gpu(calls, estimates[chosen], _ROUNDS, order)
     return Sweep(case, dict(zip(estimates, seconds, strict=True)))
 
 

@@ -21,6 +21,8 @@ ROTATION_BYTES = 320 << 20
 _GPU_DECODE_ROTATION_BYTES = 4 << 30
 _MOST_COPIES = 2048  # Even then, only weights under 160 KiB rotate through less than ROTATION_BYTES.
 _SHORT_SAMPLE_SECONDS = 5e-4
+_NEIGHBOURS = 3  # On each side of a sample.
+_STEADYING_PASSES = 10
 _GRAPH_CALLS = 48  # Enough that the gap between two replays is a small share of a replay.
 
 
@@ -118,7 +120,25 @@ def time_on_gpu(
     return [median / (times * calls) for median, times in zip(_medians(seconds, turns), replays, strict=True)]
 
 
-def time_many_on_gpu(calls: Sequence[Callable[[], object]], rough_seconds: float, rounds: int) -> list[float]:
+def steady_medians(seconds: Sequence[float], turns: Sequence[int]) -> list[float]:
+    """Each contender's median, once every sample is divided by how slow its neighbours in time were.
+
+    The power limit moves the clock by a tenth within a sweep, which is more than most kernels differ by.
+    """
+    medians = _medians(seconds, turns)
+    for _ in range(_STEADYING_PASSES):
+        slowness = [each / medians[turn] for each, turn in zip(seconds, turns, strict=True)]
+        steady = [
+            each / statistics.median(slowness[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS + 1])
+            for index, each in enumerate(seconds)
+        ]
+        medians = _medians(steady, turns)
+    return medians
+
+
+def time_many_on_gpu(
+    calls: Sequence[Callable[[], object]], rough_seconds: float, rounds: int, generator: random.Random
+) -> list[float]:
     """The median seconds of each of dozens of calls that rotate their own weights.
 
     Samples are short, and come in a new order in each round, so that all the calls see the same clocks.
@@ -130,11 +150,10 @@ def time_many_on_gpu(calls: Sequence[Callable[[], object]], rough_seconds: float
     with torch.cuda.stream(_side_stream(torch.cuda.current_device())):
         graphs = [_capture([call] * repeats) for call in calls]
         # The first round uploads the graphs, and is not recorded.
-        generator = random.Random(0)
         turns = [turn for _ in range(rounds) for turn in generator.sample(range(len(calls)), len(calls))]
         steps = [graph.replay for graph in graphs] + [graphs[turn].replay for turn in turns]
         seconds = _time_in_turn(steps)[len(calls) :]
-    return [median / repeats for median in _medians(seconds, turns)]
+    return [median / repeats for median in steady_medians(seconds, turns)]
 
 
 def _await_idle_threads() -> None:
