@@ -68,7 +68,7 @@ class Timings:
         odds = (self._spread(np.minimum.reduceat(estimates, self._starts)) / estimates) ** 70
         losses = -np.log(self._speeds)
         loss = self._sum(odds * losses * (1 + 15 * losses)) / self._sum(odds)
-        return np.concatenate([(speeds**5 - self._speeds**5) / 4, bias / 2, 5 * loss])
+        return np.concatenate([(speeds**5 - self._speeds**5) / 4, bias / 2, 2.5 * loss])
 
     def losses(self, constants: Array) -> list[float]:
         """For each case, the time of the model's choice over the best time."""

@@ -136,6 +136,7 @@ void small_named_formats(TestContext& context) {
                          named("cooperative_128x16x256_swapped_join3x2",
                                {.b_format = packed(PackedFormat::mxfp4), .activation = swiglu}),
                          named("cooperative_128x32x64_join2x1", {.bias = Addend{}}),
+                         named("cooperative_48x112x256", by_blocks({})),
                          named("cooperative_64x32x256_cluster2x1_join1x2", by_blocks({})),
                          named("cooperative_16x64x512", by_blocks({.m = 13})),
                          named("pingpong_64x32x128_stages4_band2", by_blocks({})),

@@ -32,8 +32,8 @@ std::vector<int> from_to(int first, int last, int step = 16) {
 std::vector<TileShapeSet> dense_shapes() {
   return {
       // Few rows: narrow tiles put every SM to work streaming weights.
-      {.tile_m = 16, .alone = {8, 16, 24, 32, 40, 48, 56, 64, 80, 112}},
-      {.tile_m = 32, .alone = {8, 16, 24, 32, 40, 48, 56, 64, 80}, .cluster_2x1 = {32, 48, 64}},
+      {.tile_m = 16, .alone = {8, 16}},
+      {.tile_m = 32, .alone = {24, 40, 48, 56, 64, 80, 112}, .cluster_2x1 = {32, 48, 64}},
       // Swapped, a tile's width runs along M, and so can follow it closely.
       {.tile_m = 64, .swapped = true, .alone = from_to(8, 128, 8), .cluster_1x2 = from_to(8, 128, 8)},
       {.tile_m = 64, .swapped = true, .alone = from_to(144, 256), .cluster_1x2 = from_to(144, 256)},
@@ -77,7 +77,7 @@ std::vector<TileShapeSet> dense_shapes() {
        .cluster_2x1 = {128, 160, 192},
        .cluster_1x2 = {128, 160, 192}},
       // Too few tiles for the SMs, or a badly filled last wave.
-      {.tile_m = 64, .swapped = true, .cluster_k = 2, .alone = {16, 32, 64, 96}},
+      {.tile_m = 64, .swapped = true, .cluster_k = 2, .alone = {16, 32, 48, 64, 96}},
       {.tile_m = 16, .splits_k = true, .alone = {32}},
       {.tile_m = 32, .splits_k = true, .alone = {32}},
       {.tile_m = 64, .splits_k = true, .alone = {16, 32, 64}, .cluster_2x1 = {128}},
@@ -96,8 +96,9 @@ std::vector<TileShapeSet> promoting_shapes() {
   return {
       {.tile_m = 16, .slabs = 2, .alone = {80, 112}},
       {.tile_m = 32, .slabs = 2, .alone = {64, 112}},
+      {.tile_m = 48, .slabs = 2, .alone = {48, 64, 112, 128}},
       {.tile_m = 64, .swapped = true, .slabs = 4, .alone = {16, 32}},
-      {.tile_m = 64, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
+      {.tile_m = 64, .swapped = true, .slabs = 2, .alone = {16, 32, 48, 64}},
       {.tile_m = 64, .swapped = true, .slabs = 2, .cluster_k = 2, .alone = {16, 32, 64}},
       {.tile_m = 64, .swapped = true, .slabs = 2, .cluster_k = 3, .alone = {16, 32, 64}},
       {.tile_m = 64,
@@ -114,7 +115,6 @@ std::vector<TileShapeSet> promoting_shapes() {
        .k_slices = 2,
        .alone = {32, 48, 64, 80, 96, 112, 128},
        .cluster_2x1 = {48, 64, 96, 112, 128}},
-      {.tile_m = 64, .slabs = 2, .cluster_k = 2, .alone = {64}},
       {.tile_m = 128, .slabs = 2, .alone = {32, 48, 64, 80, 96, 112, 128}, .cluster_2x1 = {64, 96, 112, 128}},
       {.tile_m = 128,
        .slabs = 1,
@@ -134,16 +134,18 @@ std::vector<TileShapeSet> promoting_shapes() {
       {.tile_m = 128,
        .swapped = true,
        .slabs = 1,
-       .alone = from_to(80, 192),
+       .alone = from_to(48, 192),
        .cluster_1x2 = from_to(80, 192)},
+      {.tile_m = 192, .swapped = true, .slabs = 1, .alone = from_to(80, 128), .cluster_1x2 = {112, 128}},
       {.tile_m = 256,
        .swapped = true,
        .slabs = 1,
        .alone = from_to(64, 128),
        .cluster_1x2 = from_to(80, 128)},
       {.tile_m = 64, .splits_k = true, .alone = {32}},
-      {.tile_m = 128, .splits_k = true, .alone = {128}, .cluster_2x1 = {128}, .cluster_1x2 = {128, 192}},
+      {.tile_m = 128, .splits_k = true, .cluster_2x1 = {128}, .cluster_1x2 = {128, 192}},
       {.tile_m = 192, .splits_k = true, .alone = {128}, .cluster_1x2 = {128}},
+      {.tile_m = 128, .slabs = 1, .cluster_k = 2, .alone = {64, 80}},
       {.tile_m = 192, .slabs = 1, .cluster_k = 2, .alone = {96, 128}},
   };
 }
@@ -176,6 +178,7 @@ std::vector<TileShapeSet> decoding_shapes() {
       {.tile_m = 64, .slabs = 2, .cluster_k = 2, .alone = {128}},
       {.tile_m = 128, .slabs = 2, .alone = from_to(80, 192, 8), .cluster_2x1 = from_to(112, 192)},
       {.tile_m = 128, .slabs = 2, .cluster_k = 2, .alone = from_to(64, 160)},
+      {.tile_m = 192, .slabs = 2, .cluster_k = 2, .alone = from_to(64, 128)},
       {.tile_m = 192, .slabs = 2, .alone = from_to(80, 192), .cluster_2x1 = {128, 160, 192}},
       {.tile_m = 128, .slabs = 1, .alone = {64, 128, 208, 224, 240, 256}, .cluster_2x1 = from_to(208, 256)},
       {.tile_m = 256, .slabs = 2, .alone = from_to(80, 160), .cluster_2x1 = {128, 160}},

@@ -37,14 +37,14 @@ double slab_ns(const Workload& work, const CostConstants& constants, double cycl
                               slab.decoding_instructions * constants.decoding_gap + promotion +
                               slab.lines_gathered * constants.gather_gap;
   // A promoting consumer waits for its own wgmmas. Any other prepares a batch while the last one runs.
-  const double own_work =
-      (slab.promotes ? arithmetic : 0) + slab.decoding_instructions * constants.per_decoding_alone;
+  const double own_work = (slab.promotes ? arithmetic + promotion : 0) +
+                          slab.decoding_instructions * constants.per_decoding_alone;
   const double consumer =
       own_work / slab.consumers + slab.waits * constants.per_wait + slab.steps * constants.per_step;
   const double warp_scheduler = slab.decoding_instructions * constants.per_decoding;
-  const double shared_memory = slab.lines_read * constants.per_line_read;
-  const double copies = slab.lines_issued * constants.per_line_issued +
-                        slab.lines_gathered * constants.per_line_gathered + slab.boxes * constants.per_box;
+  const double shared_memory =
+      slab.lines_read * constants.per_line_read + slab.lines_written * constants.per_line_written;
+  const double copies = slab.lines_gathered * constants.per_line_gathered + slab.boxes * constants.per_box;
   const double refill = constants.load_latency / work.slabs_in_flight / cycle;
   const double loaders =
       slab.has_scales ? constants.scales_latency * slab.steps / device::sm90::loader_warps / cycle : 0;
@@ -63,7 +63,8 @@ double store_cycles(const TileWork& tile, const CostConstants& constants) {
 // that is as long and `c` leaves it the stages.
 double sm_ns(const Workload& work, const CostConstants& constants, double cycle) {
   const double earlier_tiles = std::max(work.whole_tiles - (work.is_split ? 0 : 1), 0.0);
-  const double loops = work.slabs * slab_ns(work, constants, cycle);
+  const double loops =
+      work.slabs * slab_ns(work, constants, cycle) * (work.is_split ? 1 + constants.split_slowdown : 1);
   const double stores = earlier_tiles * store_cycles(work.tile, constants) * cycle;
   if (!work.pingpong) return loops + stores;
   return std::max(loops + earlier_tiles * work.tile.source_share * constants.pingpong_source_wait * cycle,
@@ -77,9 +78,9 @@ double memory_ns(const Workload& work, const CostConstants& constants) {
   // loads.
   const double pressure =
       std::min(2 * work.slab.lines_written * work.board.tensor_share / work.slab.tensor_cycles, 1.0);
-  const double drift = work.slabs * pressure * pressure;
-  const double missed_share = constants.drift_share * drift / (drift + constants.drift_slabs) +
-                              (work.has_strips ? constants.strip_miss_share : 0);
+  const double drift = work.slabs * pressure * pressure * (work.multicasts ? constants.cluster_drift : 1);
+  const double missed_share =
+      drift / (drift + constants.drift_slabs) + (work.has_strips ? constants.strip_miss_share : 0);
   const double bytes = traffic.operands + missed_share * std::max(requested - traffic.operands, 0.0) +
                        traffic.reread_weights * constants.reread_share +
                        traffic.tails * constants.tail_share + traffic.results;
@@ -88,13 +89,12 @@ double memory_ns(const Workload& work, const CostConstants& constants) {
 
 double network_ns(const Workload& work, const CostConstants& constants) {
   const SlabWork& slab = work.slab;
-  const double requests = slab.lines_issued + slab.lines_gathered;
-  const double slab_ns = slab.lines_written * constants.delivery_ns + requests * constants.request_ns;
-  // Weights that several blocks read were measured to come slower to clusters that share the other operand.
-  const double rereads = work.multicasts_activations && !work.has_strips
-                             ? work.traffic.reread_weights * constants.multicast_reread_ns
-                             : 0;
-  return work.all_slabs / work.board.sm_count * slab_ns + rereads;
+  // A multicast of what other clusters read too was measured to save almost nothing.
+  const double slab_ns = slab.lines_written * constants.delivery_ns +
+                         (slab.lines_issued + slab.lines_gathered) * constants.request_ns +
+                         slab.lines_multicast * constants.multicast_ns +
+                         slab.lines_straddling * constants.straddle_ns;
+  return work.all_slabs / work.board.sm_count * slab_ns;
 }
 
 // The last wave, which may be far from full, is priced apart from the others.
@@ -104,8 +104,11 @@ double waves_ns(const Workload& work, const CostConstants& constants, double cyc
   const double network = network_ns(work, constants);
   const auto price = [&](double time_share, double work_share, double fill) {
     const double starved = 1 + constants.idle_sm_share * (1 - work.busy_share * fill);
+    // Idle SMs leave their power to the others.
+    const double boost =
+        1 + (cycle * work.board.cycles_per_ns - 1) * constants.boost_share * (1 - work.busy_share * fill);
     return overlapped(constants.wave_overlap,
-                      {time_share * sm, work_share * memory * starved, work_share * network});
+                      {time_share * sm / boost, work_share * memory * starved, work_share * network});
   };
   const double fill = work.last_wave_fill;
   const double time_share = work.last_wave_slabs / std::max(work.slabs, 1.0);
@@ -121,6 +124,7 @@ double launch_ns(const Workload& work, const CostConstants& constants) {
   if (work.slab.has_scales) ns += constants.scales_launch;
   if (work.has_cluster_split_k) ns += constants.cluster_split_k_launch;
   if (work.is_split) ns += constants.finish_launch + traffic.partial_sums * constants.per_partial_byte;
+  if (traffic.tails > 0) ns += constants.tails_launch;
   if (traffic.repacked > 0)
     ns += constants.launch + 2 * traffic.repacked / (constants.memory_share * work.board.memory_bytes_per_ns);
   return ns;

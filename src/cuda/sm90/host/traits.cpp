@@ -19,9 +19,9 @@ using Reason = std::string_view;
 Reason check_tile(const Task& task, const KernelConfig& config) {
   const Input& left = config.swapped ? task.b : task.a;
   const int depth_bytes = task.bytes_of_k(config.tile_k);
-  const bool is_short = config.tile_m == 8 || config.tile_m == 16 || config.tile_m == 32;
+  const bool is_short = config.tile_m == 8 || (config.tile_m < mma_rows && config.tile_m % 16 == 0);
   if (!is_short && (config.tile_m % mma_rows != 0 || config.tile_m > 256)) {
-    return "a tile has 8, 16, 32, 64, 128, 192 or 256 rows";
+    return "a tile has 8, 16, 32, 48, 64, 128, 192 or 256 rows";
   }
   if (config.tile_n % (8 * (config.swapped ? 1 : task.b.halves)) != 0 || config.tile_n > 256) {
     return "a tile has up to 256 columns, in steps of 8, or of 16 under a gated activation";

@@ -50,7 +50,18 @@ double decoding_instructions(const device::Decoding& decoding) {
   return decoding.has_zeros || decoding.result == DType::float16 ? 15 : 11;
 }
 
-void count_loads(const Task& task, const Constants& kernel, SlabWork& slab) {
+void count_requests(const Task& task, const KernelConfig& config, const Input& input,
+                    const device::sm90::SmemOperand& operand, double lines, SlabWork& slab) {
+  (operand.gathered ? slab.lines_gathered : slab.lines_issued) += lines;
+  if (operand.slice_lines * operand.line_bytes < operand.box_bytes)
+    slab.lines_multicast +=
+        lines * (1 - 1 / static_cast<double>(readers_of(input, task, config, task.panel)));
+  const std::int64_t pitch = operand.mn_major ? input.array.k_stride : input.array.strides[input.axis];
+  if (!input.is_prepared() && pitch * device::size_of(input.array.element) % operand.line_bytes != 0)
+    slab.lines_straddling += lines;
+}
+
+void count_loads(const Task& task, const KernelConfig& config, const Constants& kernel, SlabWork& slab) {
   for (int index = 0; index < kernel.operand_count; ++index) {
     const device::sm90::SmemOperand& operand = kernel.operands[index];
     const std::size_t axis = operand.follows_columns != kernel.swapped ? n_axis : m_axis;
@@ -61,7 +72,8 @@ void count_loads(const Task& task, const Constants& kernel, SlabWork& slab) {
     const double boxes = operand.layers * slab.steps * operand.boxes;
     const double filled_boxes = boxes * (operand.mn_major ? 1 : std::min(inside / extent, 1.0));
     slab.lines_written += filled_boxes * operand.box_bytes / slab_depth_bytes;
-    (operand.gathered ? slab.lines_gathered : slab.lines_issued) += filled_boxes * operand.slice_lines;
+    count_requests(task, config, axis == n_axis ? task.b : task.a, operand,
+                   filled_boxes * operand.slice_lines, slab);
     if (!operand.gathered) slab.boxes += boxes;
   }
   slab.has_scales = kernel.left_scales.slots + kernel.right_scales.slots > 0;
@@ -102,7 +114,7 @@ SlabWork count_slab(const Task& task, const KernelConfig& config, const Constant
   const double left_mma_bytes = kernel.left.mn_major ? device::sm90::mma_depth_bytes : kernel.left.mma_bytes;
   slab.lines_read =
       slab.mmas * device::sm90::mma_rows * left_mma_bytes / slab_depth_bytes + blocks * kernel.mma_columns;
-  count_loads(task, kernel, slab);
+  count_loads(task, config, kernel, slab);
   if (kernel.scratch_sets > 0) {
     count_promotion(kernel, slab);
   } else if (kernel.feed != Feed::shared) {
@@ -201,7 +213,6 @@ Workload workload_of(const Task& task, const KernelConfig& config, const KernelT
   work.pingpong = kernel.pingpong;
   work.has_cluster_split_k = config.cluster_k > 1;
   work.has_strips = task.has_strips();
-  work.multicasts_activations = (config.swapped ? config.cluster_m : config.cluster_n) > 1;
   work.multicasts = config.multicast_blocks() > 1;
 
   // In a cycle, an SM's tensor cores take one result 4096 bytes along K, or twice as far if it is sparse.

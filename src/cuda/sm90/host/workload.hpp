@@ -17,7 +17,9 @@ struct SlabWork {
 
   double lines_read = 0;  // By the wgmmas.
   double lines_written = 0;
-  double lines_issued = 0;  // By this block's producer. A multicast brings the others.
+  double lines_issued = 0;      // By this block's producer. A multicast brings the others.
+  double lines_multicast = 0;   // Of those, weighted by how likely another cluster is to want them too.
+  double lines_straddling = 0;  // Of those, the ones that lie across two of L2's lines.
   double lines_gathered = 0;
   double boxes = 0;
   bool has_scales = false;
@@ -66,7 +68,6 @@ struct Workload {
   bool pingpong = false;
   bool has_cluster_split_k = false;
   bool multicasts = false;
-  bool multicasts_activations = false;
   bool has_strips = false;
 
   // Of all blocks.
