@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import tilemul as tm
 from tilemul._recipes import FORMATS
-from tilemul.bench import cases, conversions, export, machines, suites, timing
+from tilemul.bench import cases, conversions, epilogues, export, machines, suites, timing
 from tilemul.bench.check import fault_of
 from tilemul.bench.libraries import NumPyLibrary, TorchLibrary
 from tilemul.bench.operands import Operands
@@ -291,6 +291,30 @@ def test_info():
     output = CliRunner().invoke(app, ["info"], catch_exceptions=False).output
     assert f"cpu: {tm.devices()['cpu']}" in output
     assert "reduction = 'deterministic'" in output
+
+
+@pytest.fixture
+def small_epilogues(torch, monkeypatch):
+    """With an N that leaves a partial block of scales, and a peer that needs no compiler."""
+    monkeypatch.setattr(epilogues, "CPU_SHAPES", ((24, 320, 64),))
+    monkeypatch.setattr(timing, "ROTATION_BYTES", 1 << 20)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+
+
+@pytest.mark.usefixtures("small_epilogues")
+def test_each_epilogue_program_is_timed_against_two_baselines():
+    records = bench("--device cpu --suite epilogues --sample-ms 0.1")["epilogue"]
+    assert len({record["what"] for record in records}) == 8
+    for record in records:
+        assert record["cost"] == pytest.approx(record["seconds"] / record["bare_seconds"])
+        assert record["speedup"] == pytest.approx(record["peer_seconds"] / record["seconds"])
+
+
+@pytest.mark.usefixtures("small_epilogues")
+def test_a_wrong_epilogue_is_not_timed(monkeypatch):
+    monkeypatch.setattr(tm.ops, "tanh", lambda x: x * 1.05)
+    with pytest.raises(RuntimeError, match=r"soft cap at 24x320x64, by cpu.* elements of result 0 are wrong"):
+        list(epilogues.epilogue_times(machines.open_machine("cpu"), rounds=1))
 
 
 @pytest.mark.usefixtures("torch")

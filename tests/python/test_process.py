@@ -116,7 +116,9 @@ def test_version_is_the_packages():
     assert tm.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 
 
-@pytest.mark.parametrize(("script", "needs"), [("linear.py", "numpy"), ("moe.py", "torch")])
+@pytest.mark.parametrize(
+    ("script", "needs"), [("linear.py", "numpy"), ("epilogues.py", "numpy"), ("moe.py", "torch")]
+)
 def test_example(script, needs, capsys):
     pytest.importorskip(needs)
     runpy.run_path(str(ROOT / "examples" / script))

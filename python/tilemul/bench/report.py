@@ -16,6 +16,7 @@ from rich.table import Table
 import tilemul as tm
 from tilemul.bench.cases import Case, Group
 from tilemul.bench.conversions import Throughput
+from tilemul.bench.epilogues import EpilogueTime
 from tilemul.bench.latency import Latency
 from tilemul.bench.machines import Machine
 from tilemul.bench.race import Failure, Result
@@ -168,6 +169,24 @@ class Report:
             f"{share:.0%} of bandwidth"
         )
         self._record("conversion", **throughput._asdict(), bandwidth_share=share)
+
+    def epilogue(self, time: EpilogueTime) -> None:
+        cost, speedup = time.seconds / time.bare_seconds, time.peer_seconds / time.seconds
+        self._say(
+            f"{time.what:>30} {f'{time.m}x{time.n}x{time.k}':>16}: {time.seconds * 1e6:7.1f} us, "
+            f"{cost:.3f} of the bare product, speedup {speedup:.3f}, {time.kernel}"
+        )
+        self._record("epilogue", **time._asdict(), cost=cost, speedup=speedup)
+
+    def epilogue_summary(self) -> None:
+        records = [record for record in self.records if record["kind"] == "epilogue"]
+        for what in dict.fromkeys(record["what"] for record in records):
+            costs, speedups = ([r[key] for r in records if r["what"] == what] for key in ("cost", "speedup"))
+            self._say(
+                f"{what:>30}: {statistics.geometric_mean(costs):.3f} of the bare product (at worst "
+                f"{max(costs):.3f}), speedup {statistics.geometric_mean(speedups):.3f} ({min(speedups):.3f})",
+                "bold",
+            )
 
     def latency(self, latency: Latency) -> None:
         if latency.peer_seconds is None:

@@ -15,7 +15,7 @@ from tilemul.cli.options import choice
 from tilemul.cli.problems import ListOption, ModelOption, ShapeOption, TokensOption, read_problems
 from tilemul.cli.shapes import Shape
 
-_SELF_CONTAINED = (*CLAIMS, "conversions", "latency", "all", "fit")
+_SELF_CONTAINED = (*CLAIMS, "conversions", "epilogues", "latency", "all", "fit")
 
 Names = list[str] | None
 
@@ -109,7 +109,7 @@ def bench(
     if seed is not None and not {*DRAWN_SUITES, "serving", "all", "fit"} & set(suites):
         raise typer.BadParameter("none of these suites draws its shapes", param_hint="--seed")
     race_only = (kernel, baseline, between, table, plot, sample_ms, rounds != timing.ROUNDS)
-    if sweep and (any(race_only) or {"conversions", "latency"} & set(suites)):
+    if sweep and (any(race_only) or {"conversions", "epilogues", "latency"} & set(suites)):
         raise typer.BadParameter(
             "it takes no --kernel, --baseline, --between, --csv, --plot, --sample-ms or --rounds, "
             "and only suites of multiplies",
@@ -120,6 +120,7 @@ def bench(
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
     from tilemul.bench.conversions import throughputs
+    from tilemul.bench.epilogues import epilogue_times
     from tilemul.bench.machines import open_machine
     from tilemul.bench.report import Report
     from tilemul.bench.run import run, run_sweeps
@@ -151,6 +152,10 @@ def bench(
         if "conversions" in suites or ("all" in suites and on_gpu and not sweep):
             for throughput in throughputs(machine, rounds):
                 report.conversion(throughput)
+        if "epilogues" in suites or ("all" in suites and on_gpu and not sweep):
+            for time in epilogue_times(machine, rounds):
+                report.epilogue(time)
+            report.epilogue_summary()
     except (ValueError, RuntimeError, ImportError) as error:
         report.failure("The benchmark", str(error))
     kinds = {record["kind"] for record in report.records}
