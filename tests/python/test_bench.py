@@ -35,7 +35,7 @@ def bench(options, status=0):
     result = CliRunner().invoke(app, ["bench", "--json", *options.split()], catch_exceptions=False)
     assert result.exit_code == status, result.output
     records = [json.loads(line) for line in result.stdout.splitlines()]
-    kinds = ("result", "summary", "failure", "conversion", "sweep")
+    kinds = ("result", "summary", "failure", "conversion", "epilogue", "sweep")
     return {kind: [r for r in records if r["kind"] == kind] for kind in kinds}
 
 

@@ -141,6 +141,7 @@ def public_names(module):
 def test_every_python_name_is_documented():
     assert not undocumented(public_names(tm), "python.md", "checkpoints.md")
     assert not undocumented(public_names(tm.checkpoints), "checkpoints.md")
+    assert not undocumented(set(public_names(tm.ops)) - {"Result", "handle", "trace"}, "epilogues.md")
     keywords = re.findall(r"(\w+): ", tm.grouped_matmul.__doc__.partition("\n")[0])
     assert "out_scale" in keywords
     assert not undocumented(keywords, "python.md", "multiplies.md")
@@ -156,4 +157,11 @@ def test_every_cpp_name_is_documented():
     functions = re.findall(r"^(?![ /#])[^(=\n]* (\w+)\(", headers, re.MULTILINE)
     assert {"Plan", "matmul", "parse_dtype"} <= {*types, *functions}
     parts_of_a_problem = {"Encoding", "Grouping", "IndexLayout", "Layout", "ScalarForm", "Storage"}
-    assert not undocumented({*types, *functions} - parts_of_a_problem, "cpp.md", "xpu.md")
+    parts_of_a_problem |= {
+        "EpilogueArray",
+        "EpilogueLayouts",
+        "EpilogueProgram",
+        "ExpressionNode",
+        "ResultForm",
+    }
+    assert not undocumented({*types, *functions} - parts_of_a_problem, "cpp.md", "xpu.md", "epilogues.md")
