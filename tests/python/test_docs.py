@@ -108,7 +108,7 @@ def anchors(page):
 
 @each_page()
 def test_links_and_paths_lead_somewhere(page):
-    text = page.read_text()
+    text = re.sub(r"^```cpp\n.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)  # Lambdas.
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / target if target else page
         assert path.exists(), target
