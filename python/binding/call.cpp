@@ -106,6 +106,7 @@ std::vector<ArraySpec> Call::arrays_of_epilogue() const {
 MutableView Call::borrow_results() {
   stored_ = unpack_results(*epilogue_, out_);
   std::vector<MutableView> views;
+  views.reserve(stored_.size());
   for (const nb::object& array : stored_) views.push_back(arrays_.borrow({"out", array}, Access::write));
   for (const auto& [form, pairing, values, output] : epilogue_->program->results) {
     if (!out_dtype_.is_none() && form == ResultForm{}) require_out_dtype(views[output].dtype);
