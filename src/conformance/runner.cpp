@@ -22,6 +22,13 @@ std::vector<Test> tests_for(const Target& target) {
   if (target.device.kind == DeviceKind::cuda) add({vendor_tests});
   // Bad indices come last, since on a GPU a fault fails every later test too.
   add({scaled_tests, packed_tests, sparse_tests, list_tests, random_tests, program_tests, grouped_tests});
+  // Both of xpu's mainloops end in the same epilogue, and each program takes seconds to compile for each.
+  if (target.device.kind == DeviceKind::xpu && !target.denies_matrix_engine) {
+    std::erase_if(tests, [](const Test& test) {
+      const std::string_view name = test.name;
+      return name.starts_with("programs_") && name != "programs_on_candidates";
+    });
+  }
   return tests;
 }
 

@@ -5,6 +5,8 @@ target_sources(
   PRIVATE backend.cpp
           context.cpp
           engine.cpp
+          epilogue.cpp
+          launcher.cpp
           steps.cpp
           kernel_store.cpp
           memory.cpp

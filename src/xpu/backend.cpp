@@ -28,15 +28,28 @@ class XpuBackend final : public Backend {
     const Device device = request.problem.device;
     const Hardware gpu = hardware(device);
     const EngineFit fit = fit_engine(request);
+    const auto& layouts = request.problem.epilogue;
+    const EpilogueProgram* const epilogue = layouts ? layouts->program.get() : nullptr;
     const auto launch = [&](const Tiling& tiles, std::optional<EngineInputs> inputs) {
-      const Program program = program_for(gpu, tiles, sums_of(fit.shape), inputs, built_ins_);
+      const Program program = program_for(gpu, tiles, sums_of(fit.shape), epilogue, inputs, built_ins_);
       return Launch{store_.get(device, program, request.settings),
                     static_cast<std::size_t>(work_groups(request, gpu, tiles)),
                     static_cast<std::size_t>(tiles.work_items())};
     };
-    return multiply_steps(context_of(device), fit.shape, launch(plain_tiling, std::nullopt),
+    return multiply_steps(context_of(device), request.problem, fit.shape, tiling.rows,
+                          launch(plain_tiling, std::nullopt),
                           tiling.uses_engine ? std::optional(launch(tiling, fit.inputs)) : std::nullopt);
   }
+
+  // The one conversion is that of an epilogue's quantised results, whose jobs have places and no addresses.
+  Step convert(const formats::Job& job) override {
+    if (std::holds_alternative<std::monostate>(job.places.dense)) return nullptr;
+    const Program program = quantizing_program(hardware(job.device));
+    return quantizing_step(context_of(job.device), job,
+                           store_.get(job.device, program, *current_settings(DeviceKind::xpu)));
+  }
+
+  Step quantize_in_one_pass(const formats::Job& job) override { return convert(job); }
 
   void* allocate(Device device, std::size_t bytes, Stream /*stream*/) override {
     return xpu::allocate(context_of(device), bytes);

@@ -45,7 +45,7 @@ std::string refuse_structure(const Request& request, const Shape& shape) {
   if (request.reduction == Reduction::batch_invariant)
     return "it serves only some layouts, and batch_invariant wants the same bits from all";
   if (has_form(shape, Grouping::Form::ragged_k)) return "block loads cannot start anywhere along a ragged K";
-  if (has(shape, slot_rows)) return "block loads cannot gather rows";
+  if (has(shape, array_rows)) return "block loads cannot gather rows";
   return {};
 }
 

@@ -70,8 +70,8 @@ Handle KernelStore::get(Device device, const Program& program, const Settings& s
   return loaded.program.get();
 }
 
-Owned make_kernel(Handle program) {
-  return {create("making a kernel", opencl().create_kernel, program, "multiply"), opencl().release_kernel};
+Owned make_kernel(Handle program, const char* name) {
+  return {create("making a kernel", opencl().create_kernel, program, name), opencl().release_kernel};
 }
 
 }  // namespace tilemul::xpu

@@ -29,7 +29,7 @@ class KernelStore {
   std::map<std::pair<int, std::string>, Loaded> loaded_;
 };
 
-// The program's one kernel, with no argument set.
-[[nodiscard]] Owned make_kernel(Handle program);
+// One of the program's kernels, with no argument set.
+[[nodiscard]] Owned make_kernel(Handle program, const char* name);
 
 }  // namespace tilemul::xpu

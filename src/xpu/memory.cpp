@@ -33,7 +33,7 @@ class AddressBook {
     if (node) munmap(address, node.mapped().bytes);
   }
 
-  Place find(const void* pointer) {
+  BufferPlace find(const void* pointer) {
     const auto address = reinterpret_cast<std::uintptr_t>(pointer);
     const std::scoped_lock lock(mutex_);
     const auto found = ranges_.lower_bound(address);
@@ -67,7 +67,7 @@ void* adopt(Handle buffer) {
 
 Buffer::Buffer(void* cl_mem) : address_(adopt(cl_mem), release) {}
 
-Place place_of(const void* address) { return address_book().find(address); }
+BufferPlace place_of(const void* address) { return address_book().find(address); }
 
 void* allocate(const Context& context, std::size_t bytes) {
   const abi::Functions& api = opencl();
@@ -84,8 +84,8 @@ void release(void* address) noexcept { address_book().remove(address); }
 void copy(const Context& context, void* to, const void* from, std::size_t bytes) {
   if (bytes == 0) return;
   const abi::Functions& api = opencl();
-  const Place target = place_of(to);
-  const Place source = place_of(from);
+  const BufferPlace target = place_of(to);
+  const BufferPlace source = place_of(from);
   Handle queue = context.own_queue;
   abi::Status status = abi::success;
   if (target.buffer != nullptr && source.buffer != nullptr) {

@@ -9,12 +9,12 @@
 
 namespace tilemul::xpu {
 
-struct Place {
+struct BufferPlace {
   Handle buffer = nullptr;  // Null if the address is in none.
   std::size_t offset_bytes = 0;
 };
 
-[[nodiscard]] Place place_of(const void* address);
+[[nodiscard]] BufferPlace place_of(const void* address);
 
 [[nodiscard]] void* allocate(const Context& context, std::size_t bytes);
 

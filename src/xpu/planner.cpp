@@ -26,7 +26,7 @@ std::int64_t tile_count(const Problem& problem, const Tiling& tiling) {
   const BatchedArrays batched = batched_arrays(problem);
   const std::int64_t groups = problem.batch_count();
   const std::int64_t down = divide_up(problem.m, tiling.rows);
-  const std::int64_t across = divide_up(problem.n * (is_gated(problem.activation) ? 2 : 1), tiling.columns);
+  const std::int64_t across = divide_up(problem.n * (problem.is_paired() ? 2 : 1), tiling.columns);
   if (batched.out) return groups * down * across;
   return batched.b ? (down + groups) * across : down * (across + groups);
 }

@@ -1,10 +1,11 @@
-// A program is a few constants, and then the files of device/. Only numbers are printed, never a user's text.
+// A program is a few constants, the files of device/, and among them its epilogue. None of that is a user's
+// text.
 #include "xpu/program.hpp"
 
 #include <algorithm>
 
-#include "core/names.hpp"
 #include "core/text.hpp"
+#include "xpu/epilogue.hpp"
 #include "xpu/shape.hpp"
 
 namespace tilemul::xpu {
@@ -24,8 +25,9 @@ std::string enumerators() {
              define("masked", masked));
   for (int type = 0; type < row_count<DType>; ++type)
     text += define(concat("type_", name(static_cast<DType>(type))), type);
-  for (const std::string_view activation : activation_names())
-    text += define(concat("activation_", activation), parse_activation(activation));
+  using Kind = ResultForm::Kind;
+  text += concat(define("result_sum", Kind::sum), define("result_max", Kind::max),
+                 define("result_logsumexp", Kind::logsumexp));
   return text;
 }
 
@@ -34,6 +36,21 @@ std::string text_of(std::string_view file, std::string_view folder = "xpu/device
   const std::string name = concat(folder, file);
   return concat("#line 1 \"", name, "\"\n",
                 std::ranges::find(device_sources(), name, &jit::SourceFile::name)->text);
+}
+
+// What every program begins with, after its own constants.
+std::string common_text(std::size_t arrays) {
+  std::vector<std::string> arguments;
+  while (arguments.size() < arrays) arguments.push_back(concat("array", arguments.size()));
+  return concat(define("ARRAY_COUNT", arrays), "#define ARRAY_PARAMETERS Address ",
+                join(arguments, ", Address "), "\n#define ARRAY_ARGUMENTS ", join(arguments), '\n',
+                enumerators(), text_of("slots.h", "core/"), text_of("interface.h"), text_of("numbers.cl"),
+                text_of("arrays.cl"));
+}
+
+// Otherwise Intel's compiler takes every offset into a buffer to fit 32 bits.
+const char* addressing_option(const Hardware& hardware) {
+  return hardware.is_intel_gpu ? " -cl-intel-greater-than-4GB-buffer-required" : "";
 }
 
 // The engine has no FP8, and bfloat16 holds both kinds exactly.
@@ -58,22 +75,30 @@ Sums sums_of(const device::Shape& shape) {
 }
 
 Program program_for(const Hardware& hardware, const Tiling& tiling, Sums sums,
-                    std::optional<EngineInputs> inputs, std::string_view built_ins) {
+                    const EpilogueProgram* epilogue, std::optional<EngineInputs> inputs,
+                    std::string_view built_ins) {
   std::string source = concat(define("TILE_ROWS", tiling.rows), define("TILE_COLUMNS", tiling.columns),
                               define("WORK_ITEMS", tiling.work_items()));
-  source += enumerators() + text_of("slots.h", "core/");
   if (sums != Sums::float32) source += define(sums == Sums::float64 ? "SUMS_IN_FLOAT64" : "SUMS_IN_INT64", 1);
   if (inputs) source += concat(engine_constants(tiling, *inputs), built_ins);
-  for (const char* file : {"interface.h", "numbers.cl", "arrays.cl", "operands.cl", "scheduler.cl"})
-    source += text_of(file);
+  const PrintedEpilogue printed = print_epilogue(epilogue);
+  source += printed.constants + common_text(device::first_input + printed.arrays + (printed.reduces ? 1 : 0));
+  source += text_of("operands.cl") + text_of("scheduler.cl");
   source += inputs ? text_of("xe_fragments.cl") + text_of("xe.cl") : text_of("plain.cl");
-  source += text_of("epilogue.cl") + text_of("kernel.cl");
+  source +=
+      concat(text_of("operations.cl"), "#line 1 \"the epilogue\"\n", printed.functions,
+             text_of("epilogue.cl"), printed.reduces ? text_of("reductions.cl") : "", text_of("kernel.cl"));
 
   std::string options = inputs ? "-cl-std=CL3.0" : "-cl-std=CL1.2";
-  // Otherwise Intel's compiler takes every offset into a buffer to fit 32 bits.
-  if (hardware.is_intel_gpu) options += " -cl-intel-greater-than-4GB-buffer-required";
+  options += addressing_option(hardware);
   if (hardware.is_intel_gpu && hardware.has_engine) options += " -cl-intel-256-GRF-per-thread";
   return {source, options};
+}
+
+Program quantizing_program(const Hardware& hardware) {
+  return {concat(define("WORK_ITEMS", quantizing_work_items), define("INPUT_COUNT", 0),
+                 common_text(device::array_scale + 1), text_of("quantize.cl")),
+          concat("-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt", addressing_option(hardware))};
 }
 
 }  // namespace tilemul::xpu

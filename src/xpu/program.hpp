@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/epilogue_program.hpp"
 #include "jit/source_file.hpp"
 #include "tilemul/dtype.hpp"
 #include "xpu/device/interface.h"
@@ -54,8 +55,14 @@ struct Program {
   std::string options;
 };
 
-// `inputs` are given for the matrix engine's method. `built_ins` is source that stands in for Intel's.
+// `epilogue` is null for the keywords. `inputs` are given for the matrix engine's method. `built_ins` is
+// source that stands in for Intel's.
 [[nodiscard]] Program program_for(const Hardware& hardware, const Tiling& tiling, Sums sums,
-                                  std::optional<EngineInputs> inputs = {}, std::string_view built_ins = {});
+                                  const EpilogueProgram* epilogue, std::optional<EngineInputs> inputs = {},
+                                  std::string_view built_ins = {});
+
+inline constexpr int quantizing_work_items = 32;
+
+[[nodiscard]] Program quantizing_program(const Hardware& hardware);
 
 }  // namespace tilemul::xpu

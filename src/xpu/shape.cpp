@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "epilogue/presets.hpp"
 #include "formats/matrix.hpp"
+#include "xpu/epilogue.hpp"
 
 namespace tilemul::xpu {
 namespace {
@@ -12,6 +14,7 @@ namespace {
 using namespace device;  // NOLINT(google-build-using-namespace)
 
 static_assert(sizeof(long) == sizeof(std::int64_t) && batch_axis_limit == max_batch_axes);
+static_assert(input_limit == Epilogue::max_arguments && output_limit == Epilogue::max_results);
 
 Array array_of(DType dtype, const formats::Array& strides = {}) {
   Array array{strides.row_stride, strides.column_stride, 0, {}, static_cast<int>(dtype), size_bytes(dtype)};
@@ -28,11 +31,7 @@ Array array_of(const std::optional<Layout>& layout) {
 
 Array array_of(IndexLayout list) { return array_of(list.dtype, {.row_stride = list.stride}); }
 
-Array array_of(ScalarForm scalar) {
-  return scalar.kind == ScalarForm::Kind::array ? array_of(scalar.dtype) : Array{};
-}
-
-// With the stride between its own columns, where a gated activation has left that between its gates.
+// With the stride between its own columns, where pairing has left that between its pairs.
 Layout own_layout_of_b(const Problem& problem) {
   Layout b = problem.b;
   const bool neighbour_is_up = problem.gate_layout == GateLayout::interleaved || problem.n == 1;
@@ -46,7 +45,7 @@ void add_operand(const Problem& problem, Side side, Shape& shape) {
   const Encoding& encoding = is_a ? problem.a_encoding : problem.b_encoding;
   const std::optional<Grouping>& grouping = problem.grouping;
   const std::int64_t rows = grouping && grouping->rows ? grouping->source_rows : problem.m;
-  const std::int64_t lines = is_a ? rows : problem.n * (is_gated(problem.activation) ? 2 : 1);
+  const std::int64_t lines = is_a ? rows : problem.n * (problem.is_paired() ? 2 : 1);
   const Values nothing{};
   const formats::Matrix matrix = formats::matrix_of(is_a ? formats::Side::a : formats::Side::b, layout,
                                                     encoding, Slots{nothing.data()}, lines, problem.k);
@@ -74,6 +73,37 @@ void add_operand(const Problem& problem, Side side, Shape& shape) {
   if (encoding.has_order) parts[part_order] = array_of(IndexLayout{DType::int32, 1});
 }
 
+void add_epilogue(const Problem& problem, Shape& shape) {
+  const EpilogueLayouts layouts = epilogue_of(problem);
+  int array = first_input;
+  for (const KernelInput& input : kernel_inputs(problem, layouts)) {
+    const EpilogueArray given = input.given.value_or(EpilogueArray{});
+    shape.tables[array - first_input] = {given.table_rows, given.table_columns};
+    shape.arrays[array++] = array_of(given.layout);
+  }
+  Output* next = shape.outputs;
+  bool has_matrix = false;
+  for (const EpilogueProgram::Result& result : layouts.program->results) {
+    const ResultForm& form = result.form;
+    const int halves = result.pairing ? 2 : 1;
+    shape.arrays[array] = array_of(layouts.outputs[result.output].layout);
+    if (!form.is_reduction() && !std::exchange(has_matrix, true))
+      shape.rows_adjoin = shape.arrays[array].row_stride == 1 ? 1 : 0;
+    for (int half = 0; half < halves; ++half) {
+      const int of_row = half == 0 ? halves : 0;
+      *next++ = {array,
+                 half,
+                 static_cast<int>(form.kind),
+                 form.axis,
+                 form.axis == -1 ? of_row : form.axis == -2 ? 1 : 0,
+                 0,
+                 0,
+                 0};
+    }
+    ++array;
+  }
+}
+
 }  // namespace
 
 Shape shape_of(const Problem& problem) {
@@ -86,19 +116,36 @@ Shape shape_of(const Problem& problem) {
   std::ranges::copy(problem.batch_shape, shape.batch_shape);
   shape.form = problem.grouping ? static_cast<int>(problem.grouping->form) : batched;
   shape.activation = static_cast<int>(problem.activation);
-  shape.is_gated = is_gated(problem.activation) ? 1 : 0;
+  shape.is_gated = problem.is_paired() ? 1 : 0;
   shape.gates_interleave = problem.gate_layout == GateLayout::interleaved ? 1 : 0;
   for (const Side side : {side_a, side_b}) add_operand(problem, side, shape);
-  shape.arrays[slot_out] = array_of(problem.out);
-  shape.arrays[slot_c] = array_of(problem.c);
-  shape.arrays[slot_bias] = array_of(problem.bias);
-  shape.arrays[slot_alpha] = array_of(problem.alpha);
-  shape.arrays[slot_out_scale] = array_of(problem.out_scale);
+  add_epilogue(problem, shape);
   if (const std::optional<Grouping>& grouping = problem.grouping) {
-    shape.arrays[slot_row_weights] = array_of(grouping->row_weights);
-    shape.arrays[slot_offsets] = array_of(grouping->offsets);
-    if (grouping->rows) shape.arrays[slot_rows] = array_of(*grouping->rows);
+    shape.arrays[array_offsets] = array_of(grouping->offsets);
+    if (grouping->rows) shape.arrays[array_rows] = array_of(*grouping->rows);
   }
+  return shape;
+}
+
+Shape quantizing_shape(const formats::Job& job) {
+  const formats::Constants& constants = job.constants;
+  const formats::Params& params = job.params;
+  Shape shape{};
+  shape.batch_axes = constants.batch_axes;
+  std::ranges::copy(params.batch_shape, shape.batch_shape);
+  shape.batches = formats::items_of(job).batches;
+  if (constants.pass == formats::Pass::fill) {
+    shape.arrays[array_scale] = array_of(constants.dense, params.dense);
+    shape.blocks = {0, 0, params.matrix.rows, params.matrix.columns, 0};
+    return shape;
+  }
+  shape.m = params.matrix.rows;
+  shape.n = params.matrix.columns;
+  shape.arrays[array_values] = array_of(constants.dense, params.dense);
+  shape.arrays[array_data] = array_of(constants.matrix.element, params.matrix.data);
+  shape.arrays[array_scale] = array_of(constants.matrix.scale, params.matrix.scale);
+  shape.blocks = {params.row_cut.block, params.column_cut.block, params.row_cut.scales,
+                  params.column_cut.scales, constants.power_of_two ? 1 : 0};
   return shape;
 }
 

@@ -3,12 +3,17 @@
 
 #include "core/format_table.hpp"
 #include "core/steps.hpp"
+#include "formats/job.hpp"
 #include "xpu/device/interface.h"
 
 namespace tilemul::xpu {
 
-// All but the regions and the depth of the matrix engine, which engine.hpp adds.
+// All but the regions and the depth of the matrix engine, which engine.hpp adds, and the partial results of
+// reductions, which steps.hpp adds.
 [[nodiscard]] device::Shape shape_of(const Problem& problem);
+
+// For quantize.cl. A fill is of the scales of blocks that have no elements.
+[[nodiscard]] device::Shape quantizing_shape(const formats::Job& job);
 
 [[nodiscard]] constexpr int part_of(int side, Part part) { return side * part_count + part; }
 

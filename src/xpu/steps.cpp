@@ -1,98 +1,92 @@
-// The Shape is too large for a kernel's arguments, so it lies in a small buffer that the plan owns.
+// Only reductions need a workspace, for their partial results.
 #include "xpu/steps.hpp"
 
-#include <bit>
+#include <algorithm>
+#include <climits>
+#include <memory>
 
-#include "core/text.hpp"
+#include "core/group_axes.hpp"
+#include "epilogue/presets.hpp"
 #include "xpu/engine.hpp"
-#include "xpu/memory.hpp"
+#include "xpu/epilogue.hpp"
 
 namespace tilemul::xpu {
 namespace {
 
-enum Parameter : abi::Count { shape_parameter, call_parameter, first_array_parameter };
+// The kernels loop over what is left.
+std::size_t at_most_enough(std::int64_t work_groups) {
+  return static_cast<std::size_t>(std::clamp<std::int64_t>(work_groups, 1, 1 << 16));
+}
 
-class Gemm {
- public:
-  Gemm(const Context& context, const device::Shape& shape, Launch plain, std::optional<Launch> engine)
-      : context_(context),
-        shape_(shape),
-        plain_(plain),
-        engine_(engine),
-        shape_buffer_(create("making a buffer", opencl().create_buffer, context.handle,
-                             abi::read_only | abi::copy_host_pointer, sizeof shape_, &shape_),
-                      opencl().release_buffer) {}
+std::vector<Argument> arguments_of(const Problem& problem, const device::Shape& shape) {
+  std::vector<Argument> arguments;
+  const auto add = [&](int slot) {
+    const bool is_read = has(shape, static_cast<int>(arguments.size()));
+    arguments.push_back(is_read ? Argument{slot} : Argument{});
+  };
+  for (int slot = 0; slot < device::array_offsets; ++slot) add(slot);
+  add(slot_offsets);
+  add(slot_rows);
+  const EpilogueLayouts layouts = epilogue_of(problem);
+  for (const auto& [given, neutral] : kernel_inputs(problem, layouts))
+    arguments.push_back(given ? Argument{given->slot} : Argument{{}, neutral});
+  for (const EpilogueArray& output : layouts.outputs) add(output.slot);
+  return arguments;
+}
 
-  void run(Slots slots, Stream stream) const {
-    Handle queue = context_.queue_for(stream);
-    enqueue(engine_ && suits_block_loads(slots) ? *engine_ : plain_, slots, queue);
-    check(stream.handle != nullptr ? opencl().flush(queue) : opencl().finish(queue), "running a kernel");
+// As device/reductions.cl numbers them. Returns how many there are.
+std::int64_t lay_out_partials(const Problem& problem, int tile_rows, device::Shape& shape) {
+  std::int64_t partials = 0;
+  for (device::Output& output : shape.outputs) {
+    if (output.reduced_values == 0) continue;
+    const bool of_rows = output.axis == -1;
+    const std::int64_t lines = of_rows ? problem.m : problem.n;
+    const std::int64_t segment = std::min<int>(device::segment_length, of_rows ? INT_MAX : tile_rows);
+    const bool has_lines_for_each = has_batch_axes(problem, {.axis = output.axis});
+    output.parts = divide_up(of_rows ? problem.n : problem.m, segment);
+    output.result_lines = lines * (has_lines_for_each ? shape.batches : 1);
+    output.first_partial = partials;
+    partials +=
+        lines * (batched_arrays(problem).out ? shape.batches * output.parts
+                                             : output.parts + (has_lines_for_each ? shape.batches + 1 : 0));
   }
-
- private:
-  void enqueue(const Launch& launch, Slots slots, Handle queue) const {
-    const abi::Functions& api = opencl();
-    device::Call call{{},
-                      bits_of(slots.number(slot_alpha_number)),
-                      bits_of(slots.number(slot_beta_number)),
-                      bits_of(slots.number(slot_out_scale_number))};
-    Handle shape_buffer = shape_buffer_.get();
-
-    // A cl_kernel holds its arguments. With one for each launch, threads share none, and no driver has to
-    // turn an argument from a pointer into a buffer.
-    const Owned own_kernel = make_kernel(launch.program);
-    Handle kernel = own_kernel.get();
-    for (int slot = 0; slot < array_slot_count; ++slot) {
-      call.offset_bytes[slot] =
-          set_array(kernel, first_array_parameter + slot, has(shape_, slot) ? slots[slot] : nullptr);
-    }
-    check(api.set_argument(kernel, shape_parameter, sizeof shape_buffer, static_cast<void*>(&shape_buffer)),
-          "passing a shape");
-    check(api.set_argument(kernel, call_parameter, sizeof call, &call), "passing the scalars");
-    const std::size_t items = launch.work_groups * launch.work_items;
-    check(api.launch(queue, kernel, 1, nullptr, &items, &launch.work_items, 0, nullptr, nullptr),
-          "launching a kernel");
-  }
-
-  // Returns the bytes that the kernel must add to the argument.
-  long set_array(Handle kernel, abi::Count parameter, const void* address) const {
-    const Place place = place_of(address);
-    if (place.buffer != nullptr || address == nullptr) {
-      check(opencl().set_argument(kernel, parameter, sizeof place.buffer,
-                                  static_cast<const void*>(&place.buffer)),
-            "passing a buffer");
-      return static_cast<long>(place.offset_bytes);
-    }
-    const auto takes = [&](abi::SetPointer* set) {
-      return set != nullptr && set(kernel, parameter, address) == abi::success;
-    };
-    if (takes(context_.set_usm_argument) || takes(opencl().set_svm_argument)) return 0;
-    fail(ErrorCode::invalid_argument,
-         "an array is not in the memory of its xpu device; pass a USM or SVM pointer of that context, or an "
-         "address within an xpu::Buffer");
-  }
-
-  [[nodiscard]] std::uint64_t bits_of(double number) const {
-    if (sums_of(shape_) == Sums::float64) return std::bit_cast<std::uint64_t>(number);
-    return std::bit_cast<std::uint32_t>(static_cast<float>(number));
-  }
-
-  const Context& context_;
-  device::Shape shape_;
-  Launch plain_;
-  std::optional<Launch> engine_;
-  Owned shape_buffer_;
-};
+  return partials;
+}
 
 }  // namespace
 
-Steps multiply_steps(const Context& context, const device::Shape& shape, Launch plain,
-                     std::optional<Launch> engine) {
+Steps multiply_steps(const Context& context, const Problem& problem, device::Shape shape, int tile_rows,
+                     Launch plain, std::optional<Launch> engine) {
+  constexpr std::int64_t fold_items = 32;
   Steps steps;
-  steps.add([gemm = std::make_shared<const Gemm>(context, shape, plain, engine)](const Frame& frame) {
-    gemm->run(frame.slots, frame.stream);
+  std::vector<Argument> arguments = arguments_of(problem, shape);
+  const std::int64_t partials = lay_out_partials(problem, tile_rows, shape);
+  const std::size_t partial_bytes = 2 * (sums_of(shape) == Sums::float64 ? sizeof(double) : sizeof(float));
+  if (partials > 0) {
+    shape.arrays[arguments.size()].element_bytes = static_cast<int>(partial_bytes);
+    arguments.push_back({steps.add_buffer(static_cast<std::size_t>(partials) * partial_bytes)});
+  }
+  const std::int64_t lines = std::ranges::max(shape.outputs, {}, &device::Output::result_lines).result_lines;
+  steps.add([launcher = std::make_shared<const Launcher>(context, shape, std::move(arguments)), plain, engine,
+             lines](const Frame& frame) {
+    const Launch& launch = engine && suits_block_loads(frame.slots) ? *engine : plain;
+    launcher->run(launch, "multiply", frame);
+    if (lines > 0)
+      launcher->run({launch.program, at_most_enough(divide_up(lines, fold_items)), fold_items}, "fold",
+                    frame);
   });
   return steps;
+}
+
+Step quantizing_step(const Context& context, const formats::Job& job, Handle program) {
+  const device::Shape shape = quantizing_shape(job);
+  const auto& [dense, data, scale] = job.places;
+  std::vector<Argument> arguments{{dense}, {data}, {scale}};
+  if (job.constants.pass == formats::Pass::fill) arguments = {{}, {}, {dense}};
+  const Launch launch{program, at_most_enough(shape.batches * shape.blocks.down * shape.blocks.across),
+                      quantizing_work_items};
+  return [launcher = std::make_shared<const Launcher>(context, shape, std::move(arguments)),
+          launch](const Frame& frame) { launcher->run(launch, "quantize", frame); };
 }
 
 }  // namespace tilemul::xpu

@@ -45,8 +45,10 @@ class BuiltIns : public testing::Test {
     static auto* const store = new KernelStore;
     const abi::Functions& api = opencl();
     const Context& context = context_of(Device::xpu());
-    const Owned own_kernel = make_kernel(store->get(
-        Device::xpu(), {emulated_built_ins() + probe, "-cl-std=CL3.0"}, *current_settings(DeviceKind::xpu)));
+    const Owned own_kernel =
+        make_kernel(store->get(Device::xpu(), {emulated_built_ins() + probe, "-cl-std=CL3.0"},
+                               *current_settings(DeviceKind::xpu)),
+                    "multiply");
     Handle kernel = own_kernel.get();
     std::vector<std::uint16_t> elements(4096);
     std::iota(elements.begin(), elements.end(), 0);

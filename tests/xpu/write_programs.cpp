@@ -1,5 +1,5 @@
-// Writes every program that an Intel GPU with a matrix engine can be given into a folder, as <name>.cl and
-// <name>.options, for scripts/check_xe.py.
+// Writes every program that an Intel GPU with a matrix engine can be given, with the keywords and with one
+// epilogue program, into a folder, as <name>.cl and <name>.options, for scripts/check_xe.py.
 #include <cstdio>
 #include <fstream>
 #include <vector>
@@ -31,18 +31,26 @@ std::vector<EngineInputs> engine_inputs() {
 }
 
 void write_programs(const std::string& folder) {
+  const Hardware hardware{.is_intel_gpu = true, .has_engine = true};
   const auto write = [&](const std::string& name, const Tiling& tiling, Sums sums,
-                         std::optional<EngineInputs> inputs) {
-    const Program program = program_for({.is_intel_gpu = true, .has_engine = true}, tiling, sums, inputs);
+                         std::optional<EngineInputs> inputs, const EpilogueProgram* epilogue = nullptr) {
+    const Program program = program_for(hardware, tiling, sums, epilogue, inputs);
     const std::string path = concat(folder, '/', tiling.name, '_', name);
     std::ofstream(path + ".cl") << program.source;
     std::ofstream(path + ".options") << program.options;
   };
+  const Epilogue epilogue([](const Expression& acc, const Expression& table, const Expression& index) {
+    const auto [gate, up] = ops::split(acc, GateLayout::halves);
+    const Expression value = ops::silu(gate) * up + ops::take(table, index);
+    return Results{acc, value, ops::logsumexp(value, -1), ops::sum(acc, -2)};
+  });
+  write("program", plain_tiling, Sums::float32, {}, epilogue.program().get());
   write("float32", plain_tiling, Sums::float32, {});
   write("float64", plain_tiling, Sums::float64, {});
   write("int64", plain_tiling, Sums::int64, {});
   for (const Tiling& tiling : tilings) {
     if (!tiling.uses_engine) continue;
+    write("program", tiling, Sums::float32, engine_inputs().front(), epilogue.program().get());
     for (const EngineInputs& inputs : engine_inputs()) {
       const std::string name =
           concat(name_of(inputs.a), '_', name_of(inputs.b), inputs.b_columns_adjoin ? "_nn" : "_nt");

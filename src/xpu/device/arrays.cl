@@ -1,4 +1,4 @@
-// Loading and storing single elements of the multiply's arrays, which go by their Slot.
+// Loading and storing single elements of the multiply's arrays by their numbers in interface.h.
 
 typedef struct Array Array;
 typedef struct Operand Operand;
@@ -8,10 +8,25 @@ typedef global char* Address;
 typedef struct {
   constant struct Shape* shape;
   local const Address* origins;  // Of each array's matrix in the batch at hand.
-  Real alpha;
-  Real beta;
-  Real out_scale;
+  local const Real* numbers;     // For each input of the epilogue that is no array.
 } Job;
+
+// The host has defined the ARRAY_ macros for the arrays that this program takes.
+#define KERNEL_PARAMETERS constant struct Shape *shape, struct Call call, ARRAY_PARAMETERS
+
+// Begins a kernel. The origins are those of the whole arrays, `starts`.
+#define BEGIN_JOB(job)                                                                   \
+  local Address starts[ARRAY_COUNT];                                                     \
+  local Real numbers[input_limit];                                                       \
+  if (get_local_id(0) == 0) {                                                            \
+    const Address buffers[ARRAY_COUNT] = {ARRAY_ARGUMENTS};                              \
+    _Pragma("unroll") for (int array = 0; array < ARRAY_COUNT; ++array) starts[array] =  \
+        buffers[array] + call.offsets_or_numbers[array];                                 \
+    _Pragma("unroll") for (int input = 0; input < INPUT_COUNT; ++input) numbers[input] = \
+        real_from_bits(call.offsets_or_numbers[first_input + input]);                    \
+  }                                                                                      \
+  barrier(CLK_LOCAL_MEM_FENCE);                                                          \
+  Job job = {shape, starts, numbers}
 
 static inline bool has(Job job, int array) { return job.shape->arrays[array].element_bytes != 0; }
 
@@ -39,6 +54,12 @@ static inline Element element_at(Job job, int array, long row, long column) {
   return element;
 }
 
+static inline Element half_at(Job job, int array, long row, long column, int half_of_pair) {
+  Element element = element_at(job, array, row, column);
+  element.address += half_of_pair * job.shape->arrays[array].up_offset * element.bytes;
+  return element;
+}
+
 static inline ulong load_bits(Element element) {
   if (element.bytes == 1) return *(global const uchar*)element.address;
   if (element.bytes == 2) return *(global const ushort*)element.address;
@@ -58,7 +79,7 @@ static inline void store_bits(Element element, ulong bits) {
   }
 }
 
-// Only a multiply of float64 has arrays of that type.
+// Only a multiply of float64 reads that type this way.
 static inline Real decode(int type, ulong bits) {
   return type == type_float64 ? real_from_bits(bits) : widen(type, bits);
 }

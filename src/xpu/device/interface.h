@@ -1,6 +1,6 @@
 // What the host tells a kernel. Both C++ and OpenCL C compile this file, so it has only types whose size and
-// alignment they agree on. Types, strides and the epilogue are values here, not constants of a program: one
-// program then serves every multiply with the same kind of sum.
+// alignment they agree on. Types, strides and the keywords are values here, not constants of a program: one
+// program then serves every multiply with the same kind of sum, unless that has an epilogue program.
 //
 // The files of this folder are joined, in the order that xpu/program.cpp gives, after its constants.
 #ifdef __cplusplus
@@ -15,13 +15,28 @@ enum Side { side_a, side_b };
 // shares with the kernels, ahead of this file.
 enum { batched = -1 };
 
-enum { batch_axis_limit = 6 };
+enum { batch_axis_limit = 6, input_limit = 16, output_limit = 8 };
+
+// A multiply's arrays are the parts of its operands, and then these. The epilogue's outputs follow its
+// inputs, and the partial results of its reductions come last.
+enum {
+  array_offsets = 2 * part_count,  // Or the counts.
+  array_rows,
+  first_input,
+  array_limit = first_input + input_limit + output_limit + 1,
+};
+
+// The arrays of quantize.cl.
+enum { array_values, array_data, array_scale };
+
+// What a work-item reduces: this many columns of a row, or at most this many rows of a column.
+enum { segment_length = 32 };
 
 // Strides count elements. An array that the multiply lacks is all zeros.
 struct Array {
   long row_stride;
   long column_stride;
-  long up_offset;  // Of c and bias.
+  long up_offset;  // Of a paired array of the epilogue.
   long batch_strides[batch_axis_limit];
   int type;
   int element_bytes;
@@ -49,12 +64,43 @@ struct Operand {
   struct Region region;
 };
 
+// The extents of an input of take().
+struct Table {
+  long rows;
+  long columns;
+};
+
+// Where one of the epilogue's values goes. A paired result has one for each half.
+struct Output {
+  int array;
+  int half_of_pair;
+  int kind;
+  int axis;
+  // These are 0 unless it is a reduction. That of a paired row takes the next value too.
+  long reduced_values;
+  long result_lines;  // In all the matrices.
+  long parts;         // That there is room for, in each line of a matrix.
+  long first_partial;
+};
+
+// How quantize.cl cuts a matrix.
+struct Blocks {
+  long rows;
+  long columns;
+  long down;
+  long across;
+  long power_of_two;
+};
+
 // All that is the same for every run of a plan.
 struct Shape {
-  struct Array arrays[array_slot_count];
+  struct Array arrays[array_limit];
+  struct Table tables[input_limit];
+  struct Output outputs[2 * output_limit];
+  struct Blocks blocks;
   struct Operand operands[2];
   long m;
-  long n;        // Columns of out.
+  long n;        // Columns of b, or its pairs of columns.
   long batches;  // Or groups.
   long batch_shape[batch_axis_limit];
   int batch_axes;
@@ -64,15 +110,14 @@ struct Shape {
   int activation;
   int is_gated;
   int gates_interleave;
+  int rows_adjoin;  // In the first matrix that is stored.
 };
 
 // What changes from run to run, besides the pointers.
 struct Call {
-  long offset_bytes[array_slot_count];  // Of each array within its buffer.
-  // The bits of doubles where the sums are doubles, and otherwise of floats.
-  unsigned long alpha;
-  unsigned long beta;
-  unsigned long out_scale;
+  // For each array, its offset in bytes within its buffer. For an input that is a number, its bits: a
+  // double's where the sums are doubles, and otherwise a float's.
+  long offsets_or_numbers[array_limit];
 };
 
 #ifdef __cplusplus

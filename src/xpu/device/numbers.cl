@@ -31,6 +31,9 @@ static inline Real real_from_bits(ulong bits) {
 #endif
 }
 
+#define REAL_CONSTANT(float_bits, double_bits) \
+  real_from_bits(sizeof(Real) == 4 ? (float_bits) : (double_bits))
+
 static inline float widen_float16(ushort bits) { return vload_half(0, (const half*)&bits); }
 
 // Its fields, moved to a float16's places, make 2^-8 of its value, subnormals included. The carry out of a

@@ -20,8 +20,8 @@ static inline long stored_line(Job job, Tile tile, int index) {
   constant Operand* operand = &job.shape->operands[side];
   if (side == side_a && index >= tile.covered_rows) return -1;
   const long line = side == side_a ? tile.row + index : line_of_slot(job, tile, index - TILE_ROWS);
-  const bool is_gathered = side == side_a && has(job, slot_rows);
-  const long wanted = is_gathered ? load_index(job, slot_rows, line, 0, operand->lines - 1) : line;
+  const bool is_gathered = side == side_a && has(job, array_rows);
+  const long wanted = is_gathered ? load_index(job, array_rows, line, 0, operand->lines - 1) : line;
   if (wanted >= operand->lines) return -1;
   if (!operand->lies_across_k || !has(job, part_of(side, part_order))) return wanted;
   for (long stored = 0; stored < operand->lines; ++stored) {

@@ -6,7 +6,8 @@
 #define RASTER_GROUP_TILES 8
 
 typedef struct {
-  long batch;  // Or the group.
+  long batch;        // Or the group.
+  long group_start;  // Along a ragged M or N.
   long row;
   long column;
   int rows;
@@ -25,7 +26,8 @@ typedef struct {
 
 static inline bool is_gated(Job job) { return job.shape->is_gated; }
 
-// A tile's accumulators have TILE_COLUMNS slots in a row. Under a gated activation a column of out takes two.
+// A tile's accumulators have TILE_COLUMNS slots in a row. Where the epilogue splits the product, a column
+// takes two.
 static inline int slot_of(Job job, int column, int is_up) {
   return job.shape->gates_interleave ? 2 * column + is_up : column + is_up * (TILE_COLUMNS / 2);
 }
@@ -52,7 +54,7 @@ static inline long find_ragged_group(Job job, Cursor* cursor) {
   for (; cursor->group <= shape->batches; ++cursor->group) {
     const long first = cursor->first_position;
     const long end =
-        cursor->group < shape->batches ? load_index(job, slot_offsets, cursor->group, first, total) : total;
+        cursor->group < shape->batches ? load_index(job, array_offsets, cursor->group, first, total) : total;
     const long tiles = tiles_down(divides_m ? end - first : shape->m) *
                        tiles_across(job, divides_m ? shape->n : end - first);
     if (cursor->next_tile < cursor->first_tile + tiles) return end - first;
@@ -100,14 +102,15 @@ static inline Tile next_tile(Job job, Cursor* cursor) {
   Tile tile = place_tile(job, cursor->next_tile - cursor->first_tile, rows, columns);
   cursor->next_tile += get_num_groups(0);
   tile.batch = cursor->group;
+  tile.group_start = cursor->first_position;
   if (shape->form == ragged_m) tile.row += cursor->first_position;
   if (shape->form == ragged_n) tile.column += cursor->first_position;
   if (shape->form == ragged_k) {
-    if (tile.batch > 0) tile.first_k = load_index(job, slot_offsets, tile.batch - 1, 0, shape->k);
-    tile.end_k = load_index(job, slot_offsets, tile.batch, tile.first_k, shape->k);
+    if (tile.batch > 0) tile.first_k = load_index(job, array_offsets, tile.batch - 1, 0, shape->k);
+    tile.end_k = load_index(job, array_offsets, tile.batch, tile.first_k, shape->k);
   }
   if (shape->form == masked)
-    tile.covered_rows = load_index(job, slot_offsets, tile.batch, tile.row, tile.row + tile.rows) - tile.row;
+    tile.covered_rows = load_index(job, array_offsets, tile.batch, tile.row, tile.row + tile.rows) - tile.row;
   if (tile.batch == shape->batches) tile.covered_rows = 0;
   if (tile.covered_rows == 0) tile.end_k = tile.first_k;
   return tile;

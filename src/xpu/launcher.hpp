@@ -1,0 +1,41 @@
+// Launches the kernels of device/, which all take a Shape, a Call, and then a buffer for each array.
+#pragma once
+
+#include <vector>
+
+#include "core/nested_steps.hpp"
+#include "xpu/kernel_store.hpp"
+
+namespace tilemul::xpu {
+
+struct Launch {
+  Handle program;
+  std::size_t work_groups;
+  std::size_t work_items;  // In each.
+};
+
+// What a kernel is given for one of its arrays. An input that is no array is a number: that of its place, or
+// else this one.
+struct Argument {
+  Place place{};
+  double number = 0;
+};
+
+class Launcher {
+ public:
+  Launcher(const Context& context, const device::Shape& shape, std::vector<Argument> arguments);
+
+  // Without a stream, it waits for the kernel.
+  void run(const Launch& launch, const char* kernel_name, const Frame& frame) const;
+
+ private:
+  // Returns the bytes that the kernel must add to the argument.
+  long set_array(Handle kernel, abi::Count parameter, const void* address) const;
+
+  const Context& context_;
+  device::Shape shape_;
+  std::vector<Argument> arguments_;
+  Owned shape_buffer_;
+};
+
+}  // namespace tilemul::xpu
