@@ -18,6 +18,7 @@ constexpr int sum_values = 2;
 
 int operand_count(const Pass& pass) {
   if (pass.kind == Kind::take) return 0;
+  if (pass.kind == Kind::store && pass.is_interleaved) return 2;
   if (pass.kind != Kind::operation || pass.operation == Operation::accumulator) return 1;
   return row_of(pass.operation).operands;
 }
@@ -45,6 +46,11 @@ class Translation {
                   layout.row_stride * size, layout.column_stride * size};
     if (is_swapped) std::swap(access.row_stride, access.column_stride);
     return access;
+  }
+
+  [[nodiscard]] bool is_interleaved(std::size_t array) const {
+    const std::optional<Layout>& layout = code_.arrays[array].layout;
+    return code_.real == DType::float32 && !recipe_.swapped && layout && cpu::is_interleaved(*layout);
   }
 
   [[nodiscard]] bool varies(int value, bool Pass::*axis) const {
@@ -93,6 +99,7 @@ class Translation {
     pass.varies_along = is_table || pass.access.column_stride != 0;
     pass.varies_down = is_table || pass.access.row_stride != 0;
     pass.may_point_to_array = true;
+    pass.is_interleaved = !is_table && is_interleaved(instruction.input);
     if (!is_table) return;
     pass.kind = Kind::take;
     pass.index = access_to(input.index, 0, false);
@@ -124,12 +131,18 @@ class Translation {
         code_.stored.push_back({scaling.access, form.block.columns, formats::one_bits(form.scale_dtype)});
         value = add(scaling);
       }
-      Pass& pass = stores_.emplace_back(pass_over(form.is_reduction() ? Kind::reduce : Kind::store, value));
+      Pass pass = pass_over(form.is_reduction() ? Kind::reduce : Kind::store, value);
       pass.access = access_to(array, half, recipe_.swapped);
       if (form.is_reduction()) {
         describe_reduction(result, half, pass);
       } else {
         code_.stored.push_back({pass.access});
+        pass.is_interleaved = is_interleaved(array);
+      }
+      if (pass.is_interleaved && half == 1) {
+        stores_.back().operands[1] = value;
+      } else {
+        stores_.push_back(pass);
       }
     }
   }

@@ -24,6 +24,14 @@ Lookahead lookahead_over(const std::byte* start, std::int64_t stride, std::int64
   return {start, stride, bytes, runs, 0, divide_up(runs * divide_up(bytes, cache_line_bytes), calls)};
 }
 
+// GCC deletes a call of a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch_result(const std::byte* start, std::int64_t stride,
+                                                   std::int64_t rows, std::int64_t bytes) {
+  for (std::int64_t at = 0; at < bytes; at += cache_line_bytes) {
+    for (std::int64_t row = 0; row < rows; ++row) __builtin_prefetch(start + row * stride + at, 1, 2);
+  }
+}
+
 // Which rows of A a thread's scratch memory holds.
 struct PackedRows {
   const Schedule* schedule;
@@ -172,7 +180,8 @@ class Tile {
   void multiply_micro_row(const Step& step, Range rows, Range columns, const std::byte* a, Lookahead& ahead) {
     const BlockSizes& sizes = kernels_.sizes;
     const std::int64_t micro_row_bytes = sizes.micro_columns * kernels_.word_bytes;
-    const Access& out = schedule_.epilogue.first_matrix;
+    const Access out = schedule_.epilogue.first_matrix;
+    const std::int64_t prefetched_bytes = schedule_.stores_rows ? out.column_stride : 0;  // For each column.
     std::byte* const results = epilogue_.address(out, rows.first, columns.first);
     // Whole register tiles that need no epilogue go straight to the result.
     const bool straight = step.closes_span && sums_are_result_ && rows.count % kernels_.word_multiple == 0;
@@ -192,7 +201,7 @@ class Tile {
         tile.sums_stride = micro_row_bytes;
         if (step.closes_span) {
           std::byte* const result = results + column * out.column_stride;
-          prefetch_result(result, rows.count, tile.columns);
+          prefetch_result(result, out.row_stride, rows.count, tile.columns * prefetched_bytes);
           const std::int64_t in_strip = half * schedule_.half_bytes + column * kernels_.word_bytes;
           tile.sums = column < straight_columns ? result : strip() + in_strip;
           tile.sums_stride = column < straight_columns ? out.row_stride : schedule_.strip_stride;
@@ -204,16 +213,6 @@ class Tile {
     }
     if (step.closes_span && straight_columns < columns.count)
       finish_strip(step, rows, columns, straight_columns);
-  }
-
-  void prefetch_result(const std::byte* start, std::int64_t rows, std::int64_t columns) const {
-    if (!schedule_.stores_rows) return;
-    const Access& out = schedule_.epilogue.first_matrix;
-    for (std::int64_t row = 0; row < rows; ++row, start += out.row_stride) {
-      for (std::int64_t at = 0; at < columns * out.column_stride; at += cache_line_bytes) {
-        __builtin_prefetch(start + at, 1, 2);
-      }
-    }
   }
 
   // The strip holds the sums of a whole span, of which the first `skipped` columns are already in the result.

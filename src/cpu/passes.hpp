@@ -78,6 +78,8 @@ struct Pass {
   std::int64_t buffer_offset;
   double constant;
   Access access;
+  // The halves of its pairs alternate in contiguous rows. A store then writes both, from two operands.
+  bool is_interleaved;
   bool may_point_to_array;  // Of an input: nothing is stored before its last use.
 
   // Of take. The table's strides are its own, whichever way the kernel lies.

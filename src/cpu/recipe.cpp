@@ -35,6 +35,7 @@ bool stores_rows(const Problem& problem, bool swapped) {
     const auto matrix = std::ranges::find(results, 0, [](const auto& result) { return result.form.axis; });
     if (matrix == results.end()) return true;
     layout = &*epilogue->outputs[matrix->output].layout;
+    if (!swapped && is_interleaved(*layout)) return true;
   }
   return (swapped ? layout->row_stride : layout->column_stride) == 1;
 }
@@ -107,10 +108,6 @@ bool needs_staging(const Recipe& recipe, const Reading& reading, const Layout& l
 }
 
 }  // namespace
-
-std::int64_t block_extent(std::int64_t extent) {
-  return extent == whole_axis ? endless_block : std::min(extent, endless_block);
-}
 
 Recipe make_recipe(const Problem& problem, const InstructionSet& isa, Method method) {
   Recipe recipe{};

@@ -2,6 +2,8 @@
 // decoded to it first, and where their scales are applied.
 #pragma once
 
+#include <algorithm>
+
 #include "core/steps.hpp"
 #include "cpu/processor.hpp"
 #include "tilemul/problem.hpp"
@@ -55,7 +57,14 @@ struct Recipe {
 
 [[nodiscard]] Recipe make_recipe(const Problem& problem, const InstructionSet& isa, Method method);
 
+// Whether the halves of its pairs alternate in contiguous rows.
+[[nodiscard]] inline bool is_interleaved(const Layout& layout) {
+  return layout.up_offset == 1 && layout.column_stride == 2;
+}
+
 // A block's extent, with endless_block for whole_axis.
-[[nodiscard]] std::int64_t block_extent(std::int64_t extent);
+[[nodiscard]] inline std::int64_t block_extent(std::int64_t extent) {
+  return extent == whole_axis ? endless_block : std::min(extent, endless_block);
+}
 
 }  // namespace tilemul::cpu

@@ -36,6 +36,29 @@ void read_rows(const Pass& pass, const Chunk& chunk) {
     read_run<Real, Element>(from + row * row_stride, stride, columns, to.data + row * to.stride);
 }
 
+// One half of each pair. Both are loaded, and the other is dropped.
+template <class Element>
+void read_interleaved(const Pass& pass, const Chunk& chunk) {
+  constexpr std::int64_t stride = 2 * bytes_of<Element>;
+  const std::int64_t offset = pass.access.offset;
+  const std::int64_t columns = chunk.columns;
+  const Destination to(pass, chunk);
+  to.publish(pass, chunk);
+  for (std::int64_t row = 0; row < to.rows; ++row) {
+    const std::byte* const from = chunk_start(pass.access, chunk) + row * pass.access.row_stride;
+    std::byte* const values = to.data + row * to.stride;
+    std::int64_t i = 0;
+    for (; i + lanes<float> <= columns; i += lanes<float>) {
+      Floats even = load_as<float, Element>(from - offset + i * stride);
+      Floats odd = load_as<float, Element>(from - offset + i * stride + lanes<float> * bytes_of<Element>);
+      deinterleave(even, odd, std::make_integer_sequence<int, lanes<float>>{});
+      store(values + i * bytes_of<float>, offset == 0 ? even : odd);
+    }
+    if (i < columns)
+      store(values + i * bytes_of<float>, gather_as<float, Element>(from + i * stride, stride, columns - i));
+  }
+}
+
 // One element for each row.
 template <class Real, class Element>
 void read_uniform(const Pass& pass, const Chunk& chunk) {
@@ -81,6 +104,14 @@ void take_rows(const Pass& pass, const Chunk& chunk) {
   }
 }
 
+// Writes at most `count` elements of any stride.
+template <class Element, class Real>
+void scatter_as(std::byte* to, std::int64_t stride, std::int64_t count, Vector<Real> values) {
+  std::byte rounded[lanes<Real> * sizeof(Element)];
+  store_as<Element, Real>(rounded, values);
+  copy_elements<Element>(to, stride, rounded, sizeof(Element), smaller(lanes<Real>, count));
+}
+
 template <class Real, class Element>
 void write_rows(const Pass& pass, const Chunk& chunk) {
   ValueRows from = chunk.values[pass.operands[0]];
@@ -94,11 +125,30 @@ void write_rows(const Pass& pass, const Chunk& chunk) {
 #pragma GCC unroll 4
     for (std::int64_t i = 0; i < whole; i += lanes<Real>)
       store_as<Element, Real>(to + i * bytes_of<Element>, at(i));
-    for (std::int64_t i = whole; i < columns; i += lanes<Real>) {
-      std::byte rounded[lanes<Real> * sizeof(Element)];
-      store_as<Element, Real>(rounded, at(i));
-      copy_elements<Element>(to + i * stride, stride, rounded, sizeof(Element),
-                             smaller(lanes<Real>, columns - i));
+    for (std::int64_t i = whole; i < columns; i += lanes<Real>)
+      scatter_as<Element, Real>(to + i * stride, stride, columns - i, at(i));
+  }
+}
+
+template <class Element>
+void write_interleaved(const Pass& pass, const Chunk& chunk) {
+  constexpr std::int64_t size = bytes_of<Element>;
+  const ValueRows evens = chunk.values[pass.operands[0]];
+  const ValueRows odds = chunk.values[pass.operands[1]];
+  const std::int64_t columns = chunk.columns;
+  for (std::int64_t row = 0; row < chunk.rows; ++row) {
+    std::byte* to = chunk_start(pass.access, chunk) + row * pass.access.row_stride;
+    for (std::int64_t i = 0; i < columns; i += lanes<float>, to += 2 * lanes<float> * size) {
+      auto first = load<Floats>(evens.data + row * evens.stride + i * bytes_of<float>);
+      auto second = load<Floats>(odds.data + row * odds.stride + i * bytes_of<float>);
+      if (i + lanes < float >> columns) {
+        scatter_as<Element, float>(to, 2 * size, columns - i, first);
+        scatter_as<Element, float>(to + size, 2 * size, columns - i, second);
+        break;
+      }
+      interleave(first, second);
+      store_as<Element, float>(to, first);
+      store_as<Element, float>(to + lanes<float> * size, second);
     }
   }
 }
@@ -160,9 +210,14 @@ PassFunction transfer_function(const Pass& pass) {
     if (pass.kind == Pass::Kind::take) {
       function = take_rows<Real, Element>;
     } else if (pass.kind != Pass::Kind::store) {
-      function = pass.varies_along ? read_rows<Real, Element> : read_uniform<Real, Element>;
+      function = pass.is_interleaved ? read_interleaved<Element>
+                 : pass.varies_along ? read_rows<Real, Element>
+                                     : read_uniform<Real, Element>;
     } else if constexpr (is_result<Real, Element>) {
       function = write_rows<Real, Element>;
+      if constexpr (std::is_same_v<Real, float>) {
+        if (pass.is_interleaved) function = write_interleaved<Element>;
+      }
     }
   };
   if (pass.access.dtype == DType::int64) {
