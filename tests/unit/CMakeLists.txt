@@ -3,6 +3,9 @@ add_executable(tilemul_unit_tests
   allocator_test.cpp
   config_test.cpp
   describe_test.cpp
+  epilogue_describe_test.cpp
+  epilogue_plan_test.cpp
+  epilogue_test.cpp
   footprint_test.cpp
   groups_test.cpp
   jit_test.cpp
