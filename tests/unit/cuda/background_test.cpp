@@ -10,6 +10,7 @@
 #include "../views.hpp"
 #include "core/text.hpp"
 #include "cuda/backend.hpp"
+#include "example_programs.hpp"
 #include "jit/background.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/prepare.hpp"
@@ -129,6 +130,17 @@ TEST_F(Background, NoKernelWithOtherBitsRuns) {
   EXPECT_TRUE(runs_itself("sm80_64x64x64"));
   EXPECT_TRUE(runs(backend_->start_building(request_, "sm90_cooperative_128x32x128_split3"),
                    "sm90_cooperative_64x64x128_split"));
+}
+
+TEST_F(Background, NoKernelThatReducesInAnotherOrderRuns) {
+  const Request request = test::residual_and_norm({1000, 1024, 4096});
+  const auto waits_for = [&](const char* kernel) {
+    return !backend_->start_building(request, kernel).finish_building;
+  };
+  static_cast<void>(backend_->build(request, small));
+  EXPECT_FALSE(waits_for("sm90_cooperative_128x64x64"));
+  EXPECT_TRUE(waits_for("sm90_cooperative_64x64x64_swapped"));
+  EXPECT_TRUE(waits_for(large));
 }
 
 TEST_F(Background, NoDeniedKernelAndNoneOfAnotherLayerRuns) {

@@ -64,6 +64,7 @@ TEST(CublasLt, RefusesWhatItWouldIgnoreOrGetWrong) {
   expect_refused("activations", [](Request& request) { request.problem.activation = Activation::relu; });
   expect_refused("out_scale",
                  [](Request& request) { request.problem.out_scale.kind = ScalarForm::Kind::number; });
+  expect_refused("epilogue program", [](Request& request) { request.problem.epilogue.emplace(); });
   expect_refused("grouped", [](Request& request) { request.problem.grouping.emplace(); });
   expect_refused("Sparse", [](Request& request) { request.problem.b_encoding.storage = Storage::sparse; });
   expect_refused("strides of a", [](Request& request) { request.problem.a.row_stride = 0; });

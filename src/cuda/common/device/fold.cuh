@@ -50,12 +50,12 @@ __forceinline__ void fold(const FoldParams& params) {
     const bool is_poisoned = are_offsets_bad || (are_rows_bad && is_covered);
     if (is_poisoned || !is_covered) count = 0;
 
-    const Part* const partials = Part::address(params.partials, at, half);
     const int64 stride = params.partials.row_stride / Part::size;
+    const Part* partial = Part::address(params.partials, at, half) + (first + lane / warp_lines) * stride;
     Part total = Part::empty();
-#pragma unroll 8
-    for (int64 index = lane / warp_lines; index < count; index += fold_lanes)
-      total.merge(ptx::load_global(partials + (first + index) * stride));
+#pragma unroll(sizeof(Number) == 4 ? 8 : 1)
+    for (int64 left = count - lane / warp_lines; left > 0; left -= fold_lanes, partial += fold_lanes * stride)
+      total.merge(ptx::load_global(partial));
     total.merge_lanes(warp_lines, warp_threads);
 
     if (lane >= warp_lines || line >= params.lines) return;

@@ -45,12 +45,16 @@ struct StoreConstants {
   BoxLayout results[max_epilogue_results];
 };
 
-// The sources: the matrix inputs that TMA can bring. They follow each tile's operands through the pipeline.
-// A stage holds the same few subtiles of each of the tile's consumers.
+// The sources: the matrix inputs that TMA can bring. They follow each tile's operands through the pipeline,
+// where a stage holds the same few subtiles of each of the tile's consumers. Or else each ping-pong consumer
+// has a buffer for one subtile.
 struct SourceConstants {
-  int steps;
+  int subtile_bytes;   // Of all sources together. 0: there are none.
+  int steps;           // Of the pipeline.
   int stage_subtiles;  // For each consumer.
-  int subtile_bytes;   // Of all sources together.
+  bool has_buffers;
+  int offset_bytes;  // Of those, and of their barriers.
+  int barriers_offset_bytes;
   BoxLayout inputs[max_epilogue_inputs];
 };
 

@@ -122,6 +122,7 @@ __forceinline__ void set_up(const Problems<kernel>& problems) {
   Pipeline<kernel>::init();
   OrderBarrier<kernel>::init();
   ClusterSplitK<kernel>::init();
+  SourceSubtile<kernel, false>::init();
   DynamicTileScheduler<kernel, true>::init();
   ptx::fence_barrier_init();
 }

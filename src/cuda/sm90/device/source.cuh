@@ -1,5 +1,6 @@
-// Loads the epilogue's sources through the pipeline. The producer requests them as the tile's last steps free
-// their stages, so they have landed when the mainloop ends, and take no shared memory of their own.
+// Loads the epilogue's sources by TMA. Through the pipeline, the producer requests them as the tile's last
+// steps free their stages, so they have landed when the mainloop ends, and take no shared memory of their
+// own. source_subtile.cuh has the other way.
 #pragma once
 
 #include "cuda/sm90/device/store.cuh"
@@ -52,18 +53,37 @@ __forceinline__ void visit_source_boxes(const KernelParams<kernel>& params, Posi
   });
 }
 
+template <Constants kernel>
+__forceinline__ void prefetch_source_subtile(const KernelParams<kernel>& params, Position origin,
+                                             uint32 subtile) {
+  visit_source_boxes<kernel>(params, origin, subtile,
+                             [](const TensorMap& map, ptx::Coordinates at, uint32 /*offset*/,
+                                uint32 /*bytes*/) { ptx::prefetch_box(map, at); });
+}
+
 // Producer, at each step. All blocks end their tiles together, and memory would take many steps' time over
 // all their sources. So a subtile is brought to L2 at every other one of the last steps.
 template <Constants kernel>
 __forceinline__ void prefetch_source(const KernelParams<kernel>& params, Position origin, uint32 steps_left) {
   constexpr uint32 subtiles = kernel.consumer_subtiles() * kernel.tile_consumers();
   if (steps_left > 2 * subtiles || steps_left % 2 != 0) return;
-  visit_source_boxes<kernel>(params, origin, subtiles - steps_left / 2,
-                             [](const TensorMap& map, ptx::Coordinates at, uint32 /*offset*/,
-                                uint32 /*bytes*/) { ptx::prefetch_box(map, at); });
+  prefetch_source_subtile<kernel>(params, origin, subtiles - steps_left / 2);
 }
 
-// Producer, after the last step. A source is read once, so it should not push the operands out of L2.
+// Returns how many bytes will arrive. A source is read once, so it should not push the operands out of L2.
+template <Constants kernel>
+__forceinline__ uint32 load_source_subtile(const KernelParams<kernel>& params, Position origin,
+                                           uint32 subtile, uint32 address, uint32 barrier) {
+  uint32 arriving = 0;
+  visit_source_boxes<kernel>(params, origin, subtile,
+                             [&](const TensorMap& map, ptx::Coordinates at, uint32 offset, uint32 bytes) {
+                               ptx::load_box(address + offset, map, at, barrier, evict_first);
+                               arriving += bytes;
+                             });
+  return arriving;
+}
+
+// Producer, after the last step.
 template <Constants kernel>
 __forceinline__ void load_source(const KernelParams<kernel>& params, Position origin,
                                  Pipeline<kernel>& pipeline) {
@@ -73,14 +93,8 @@ __forceinline__ void load_source(const KernelParams<kernel>& params, Position or
     pipeline.wait_until_empty();
     uint32 arriving = 0;
 #pragma unroll 1
-    for (uint32 subtile = step * stage_subtiles; subtile < (step + 1) * stage_subtiles; ++subtile) {
-      visit_source_boxes<kernel>(params, origin, subtile,
-                                 [&](const TensorMap& map, ptx::Coordinates at, uint32 offset, uint32 bytes) {
-                                   ptx::load_box(pipeline.address() + offset, map, at, pipeline.full(),
-                                                 evict_first);
-                                   arriving += bytes;
-                                 });
-    }
+    for (uint32 subtile = step * stage_subtiles; subtile < (step + 1) * stage_subtiles; ++subtile)
+      arriving += load_source_subtile<kernel>(params, origin, subtile, pipeline.address(), pipeline.full());
     ptx::arrive_expecting(pipeline.full(), arriving);
   }
 }
@@ -92,67 +106,5 @@ __forceinline__ void wait_for_source(Pipeline<kernel> pipeline, const Work& work
   for (uint32 step = 0; step != source_steps<kernel>(work); ++step, pipeline.advance())
     pipeline.wait_until_full();
 }
-
-// A consumer's view of one subtile.
-template <Constants kernel, bool is_tail>
-class SourceSubtile {
- public:
-  __forceinline__ SourceSubtile(Pipeline<kernel>& pipeline, ThreadCoord<kernel> coord, int ordinal)
-      : pipeline_(pipeline), coord_(coord), ordinal_(ordinal) {
-    if constexpr (kernel.source.steps > 0) {
-      if (ordinal % stage_subtiles == 0) pipeline.wait_until_full();
-    }
-  }
-
-  // For accumulators `index` and `index + 1`, counted from the subtile's first.
-  template <int input, class Number>
-  __forceinline__ Vector<Number, 2> pair(int index, int half) const {
-    constexpr BoxLayout layout = kernel.source.inputs[input];
-    constexpr BoxShape shape = is_tail ? layout.tail : layout.full;
-    constexpr DType element = kernel.epilogue.inputs[input].element;
-    constexpr int widening = layout.interleaved ? 2 : 1;
-    using T = BitsOf<element>;
-    if (!coord_.holds_rows()) return {};
-    const uint32 start = pipeline_.address() +
-                         source_offset<kernel>(kernel.pingpong ? 0 : coord_.row_part(), ordinal_) +
-                         layout.offset_bytes + (layout.interleaved ? 0 : half * layout.box_bytes);
-    const int32 row = coord_.row() + row_of_accum(index);
-    const int32 column = coord_.column() + column_of_accum(index);
-    const int own = layout.interleaved ? half : 0;
-    Vector<T, 2> bits;
-    if constexpr (layout.transposed) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const uint32 address = start + offset_in_box<shape, element>(column + i, row * widening);
-        bits.values[i] = ptx::load_shared<Vector<T, widening>>(address).values[own];
-      }
-    } else {
-      const auto run = ptx::load_shared<Vector<T, 2 * widening>>(
-          start + offset_in_box<shape, element>(row, column * widening));
-      bits = {{run.values[own], run.values[own + widening]}};
-    }
-    return {{widen<element, Number>(bits.values[0]), widen<element, Number>(bits.values[1])}};
-  }
-
-  // Call once the warp has written the subtile's results. A matrix has then used all that it read.
-  __forceinline__ void release() const {
-    if constexpr (kernel.source.steps > 0) {
-      if ((ordinal_ + 1) % stage_subtiles != 0 && ordinal_ + 1 < kernel.consumer_subtiles()) return;
-      if constexpr (!kernel.epilogue.stores_only_matrices()) {
-        ptx::fence_shared_for_tma();
-        ptx::sync_warp();
-      }
-      Pipeline<kernel>::release(pipeline_.stage());
-      pipeline_.advance();
-    }
-  }
-
- private:
-  static constexpr int stage_subtiles = kernel.source.stage_subtiles;
-
-  Pipeline<kernel>& pipeline_;
-  ThreadCoord<kernel> coord_;
-  int ordinal_;
-};
 
 }  // namespace tilemul::device::sm90

@@ -26,12 +26,15 @@ struct Subtile {
     origin.column += first_column;
   }
 
-  // Whether the thread's value `index` lies inside the result, as far as its row or its column goes.
+  // Whether the thread's value `index` lies inside the result, as far as its row goes.
   __forceinline__ bool has_row(int index) const {
     return row_of_accum(index) < least(origin.end_row - origin.row, int32{kernel.store.rows}) - coord.row();
   }
+
+  // Where the thread has no row, it has no column either. Otherwise all blocks would share these conditions,
+  // and ptxas would keep them all in registers from the first block to the last.
   __forceinline__ bool has_column(int index) const {
-    return column_of_accum(index) < origin.end_column - origin.column - coord.column();
+    return column_of_accum(index) < (has_row(0) ? origin.end_column - origin.column - coord.column() : 0);
   }
 
   const KernelParams<kernel>& params;

@@ -4,7 +4,7 @@
 #include "cuda/common/device/recompute.cuh"
 #include "cuda/sm90/device/epilogue_inputs.cuh"
 #include "cuda/sm90/device/quantizer.cuh"
-#include "cuda/sm90/device/source.cuh"
+#include "cuda/sm90/device/source_subtile.cuh"
 
 namespace tilemul::device::sm90 {
 
@@ -19,8 +19,16 @@ struct Writers;
 
 template <Constants kernel, int... results>
 struct Writers<kernel, Sequence<results...>> : Writer<kernel, results>... {
-  __forceinline__ void run(const auto& subtile, const auto& values, StoreBuffers<kernel>& buffers) {
-    (Writer<kernel, results>::take(subtile, values[results]), ...);
+  template <int index>
+  static constexpr bool is_matrix = kernel.epilogue.results[index].kind == ResultKind::matrix;
+
+  // Matrices come last, because narrowing a value frees its register.
+  __forceinline__ void take(const auto& subtile, const auto& values) {
+    ((is_matrix<results> ? void() : Writer<kernel, results>::take(subtile, values[results])), ...);
+    ((is_matrix<results> ? Writer<kernel, results>::take(subtile, values[results]) : void()), ...);
+  }
+
+  __forceinline__ void write(const auto& subtile, StoreBuffers<kernel>& buffers) const {
     (Writer<kernel, results>::write(subtile, buffers), ...);
   }
 
@@ -207,9 +215,14 @@ class TileOutput {
                                      int index) const {
     constexpr int count = Subtile<kernel, is_tail>::values_per_thread;
     constexpr int result_count = kernel.epilogue.result_count;
-    const SourceSubtile<kernel, is_tail> source(pipeline, coord_, block * kernel.block_subtiles() + index);
+    const SourceSubtile<kernel, is_tail> source(params_, origin_, pipeline, coord_,
+                                                block * kernel.block_subtiles() + index);
     Position first = origin_;
-    first.row += coord_.first_row() + block * mma_rows + coord_.row();
+    first.row += coord_.first_row() + block * mma_rows;
+    // Any column will do for a block outside the result. If all blocks had the same ones, ptxas would keep
+    // whatever the program works out from them in registers, from the first block to the last.
+    if (block > 0 && first.row >= first.end_row) first.column = 0;
+    first.row += coord_.row();
     first.column += coord_.column();
 
     Number values[result_count][2][count];
@@ -230,7 +243,10 @@ class TileOutput {
         for (int j = 0; j < 2 * result_count; ++j) values[j / 2][j % 2][pair + i] = results[j / 2][j % 2];
       }
     }
-    writers.run(Subtile<kernel, is_tail>(params_, coord_, origin_, block, index), values, buffers);
+    const Subtile<kernel, is_tail> subtile(params_, coord_, origin_, block, index);
+    writers.take(subtile, values);
+    source.request_next();
+    writers.write(subtile, buffers);
     source.release();
   }
 

@@ -7,9 +7,10 @@ namespace tilemul::cuda::sm90 {
 
 // Steps of traits_of(), in their order. The second returns why it refuses, or nothing.
 [[nodiscard]] device::EpilogueConfig with_access_patterns(const Task& task, bool swapped);
-[[nodiscard]] std::string_view lay_out_results(const Task& task, const KernelConfig& config,
-                                               device::sm90::Constants& kernel);
-void lay_out_sources(const Task& task, const KernelConfig& config, device::sm90::Constants& kernel);
+[[nodiscard]] std::string_view lay_out_epilogue(const Task& task, const KernelConfig& config,
+                                                device::sm90::Constants& kernel);
+void send_sources_through_pipeline(const Task& task, const KernelConfig& config,
+                                   device::sm90::Constants& kernel);
 
 // What the vectors occupy during the mainloop.
 [[nodiscard]] int prefetch_registers(const device::sm90::Constants& kernel);

@@ -46,17 +46,18 @@ int result_registers(const Task& task, const Constants& kernel) {
   int boxes = 0;
   int count = std::max(task.code.quantized_values - kernel.epilogue.halves(), 0) * tile_values;
   int quantizers = 0;
+  int partials = 0;
   for (const EpilogueOutput& result : task.results()) {
     if (result.kind == ResultKind::matrix) {
       boxes += result.halves() * std::max(device::size_of(result.element), 2) * columns / 8;
     } else if (result.is_quantized()) {
       count += ++quantizers > task.code.quantized_values ? tile_values / 2 : 8;
     } else {
-      count += 4 * device::partial_numbers(result.kind) * result.stored_halves();
+      partials += device::partial_numbers(result.kind) * result.stored_halves();
     }
   }
   const bool is_one_box = kernel.epilogue.result_count == 1 && !kernel.epilogue.results[0].paired;
-  return count + (is_one_box ? 0 : std::max(boxes - 16, 0));
+  return count + 8 * std::max(partials - 1, 0) + (is_one_box ? 0 : std::max(boxes - 24, 0));
 }
 
 // Lines of over 128 bytes are not swizzled, so their banks conflict.
@@ -70,7 +71,7 @@ double input_effort(const Task& task, const Constants& kernel) {
   for (int index = 0; index < kernel.epilogue.input_count; ++index) {
     const EpilogueInput& input = kernel.epilogue.inputs[index];
     if (is_loaded_late(kernel, index)) {
-      const double latency = input.kind == device::InputKind::table ? 1.5 * input.halves() : 1;
+      const double latency = input.kind == device::InputKind::table ? 2.0 * input.halves() : 1;
       effort += latency * (input.access == AccessPattern::pairs ? 1 : 2);
     } else if (kernel.source.inputs[index].boxes > 0) {
       effort += conflicts_of(kernel.source.inputs[index]);
@@ -79,6 +80,9 @@ double input_effort(const Task& task, const Constants& kernel) {
       effort += 0.1;
     }
   }
+  // With one buffer, each subtile waits for L2. So many activations fit into that time.
+  constexpr double waited_activations = 26000;
+  if (kernel.source.has_buffers) effort += waited_activations / (kernel.store.rows * kernel.store.columns);
   return effort + 0.5 * std::max(source_halves - 1, 0);
 }
 
@@ -123,7 +127,7 @@ int prefetch_registers(const Constants& kernel) {
 int epilogue_registers(const Task& task, const Constants& kernel) {
   const EpilogueOutput& first = kernel.epilogue.results[0];
   const int loads = load_registers(kernel);
-  const bool has_sources = kernel.source.steps > 0;
+  const bool has_sources = kernel.source.subtile_bytes > 0;
   const bool bare = kernel.epilogue.result_count == 1 && first.kind == ResultKind::matrix && !first.paired &&
                     task.code.operations == (has_sources ? 1 : 0) && task.code.activations == 0 &&
                     loads == 0 && prefetch_registers(kernel) == 0 && !kernel.is_list;
@@ -132,10 +136,12 @@ int epilogue_registers(const Task& task, const Constants& kernel) {
     return device::size_of(first.element) != 2                ? 48
            : kernel.scheduling.ragged == device::Ragged::none ? 32
                                                               : 40;
+  // ptxas overlaps several elements' long chains of operations.
+  const int chains =
+      std::min(2 * std::max(task.code.live_values - 8, 0), 64) + (task.code.activations > 2 ? 16 : 0);
   // An integer epilogue works in pairs of registers.
   return 48 + loads + (kernel.epilogue.number == DType::int64 ? 48 : 0) + result_registers(task, kernel) +
-         std::max(prefetch_registers(kernel) - 8, 0) +
-         std::min(2 * std::max(task.code.live_values - 8, 0), 64);
+         std::max(prefetch_registers(kernel) - 8, 0) + chains;
 }
 
 double epilogue_effort(const Task& task, const Constants& kernel) {

@@ -46,10 +46,32 @@ AccessPattern access_of(const ScaleArray& scales, bool swapped) {
   return (scales.axis == m_axis) == swapped ? AccessPattern::per_column : AccessPattern::per_row;
 }
 
+// For each element of a subtile.
+int source_bytes(const Task& task) {
+  int bytes = 0;
+  for (std::size_t index = 0; index < task.inputs().size(); ++index) {
+    const EpilogueInput& input = task.inputs()[index];
+    if (task.arrays[index].is_aligned) bytes += input.halves() * device::size_of(input.element);
+  }
+  return bytes;
+}
+
+// The pipeline serves the shortest of epilogues, which turns one matrix into one other.
+bool has_source_buffers(const Task& task, const Constants& kernel) {
+  const auto sources = std::ranges::count_if(
+      task.arrays.begin(), task.arrays.begin() + task.epilogue.input_count, &EpilogueOperand::is_aligned);
+  const EpilogueOutput& first = task.results().front();
+  const bool is_short = sources == 1 && task.results().size() == 1 && !task.epilogue.paired &&
+                        first.kind == device::ResultKind::matrix && !first.paired;
+  return kernel.pingpong && kernel.tiling().tile_m >= mma_rows && sources > 0 && !is_short;
+}
+
 // As wide as keeps the results' lines, and the interleaved sources', within the widest swizzle, and a
 // subtile's results and loads within the registers.
-int subtile_columns(const Task& task, const device::EpilogueConfig& config) {
-  int widest_bytes = 2;
+int subtile_columns(const Task& task, const Constants& kernel) {
+  const device::EpilogueConfig& config = kernel.epilogue;
+  // Buffers for the sources take their room from the stages.
+  int widest_bytes = kernel.source.has_buffers && source_bytes(task) > 2 ? 4 : 2;
   int values = 0;
   for (const EpilogueOutput& result : task.results()) {
     const int bytes = device::size_of(result.element);
@@ -64,7 +86,11 @@ int subtile_columns(const Task& task, const device::EpilogueConfig& config) {
       widest_bytes = std::max(widest_bytes, 2 * device::size_of(input.element));
     if (input.kind == InputKind::table) tables += input.halves();
   }
-  const int held = values + 2 * tables;
+  // Narrower subtiles take more barriers. Ping-pong hides those, and its widest tiles have no registers to
+  // spare.
+  const bool is_crowded =
+      kernel.pingpong && config.result_count > 1 && kernel.row_blocks * kernel.mma_columns > 320;
+  const int held = std::max(values + 2 * tables, is_crowded ? 8 : 0);
   return std::clamp(slab_depth_bytes / widest_bytes, 16, held <= 4 ? 64 : held <= 8 ? 32 : 16);
 }
 
@@ -99,13 +125,37 @@ void add_maps(BoxLayout& layout, Constants& kernel) {
   kernel.epilogue_maps += layout.boxes * layout.box_maps();
 }
 
+// Lays out each source for which fits(the bytes of a subtile with it) holds.
+template <class Fits>
+void add_sources(const Task& task, Constants& kernel, Fits fits) {
+  SourceConstants& source = kernel.source;
+  for (int index = 0; index < kernel.epilogue.input_count; ++index) {
+    const EpilogueOperand& operand = task.arrays[static_cast<std::size_t>(index)];
+    if (!operand.is_aligned) continue;
+    BoxLayout layout = box_layout(kernel, operand, kernel.epilogue.inputs[index].halves());
+    const int subtile_bytes = source.subtile_bytes + layout.boxes * layout.box_bytes;
+    if (!layout.by_tma || !fits(subtile_bytes)) continue;
+    layout.offset_bytes = std::exchange(source.subtile_bytes, subtile_bytes);
+    add_maps(layout, kernel);
+    source.inputs[index] = layout;
+  }
+}
+
+void give_sources_buffers(const Task& task, Constants& kernel) {
+  constexpr int most_bytes = 24 << 10;
+  add_sources(task, kernel, [](int subtile_bytes) { return subtile_bytes <= most_bytes; });
+  kernel.source.has_buffers = kernel.source.subtile_bytes > 0;
+  kernel.source.stage_subtiles = 1;
+}
+
 // `times` in each tile.
 void take_buffers(int times, int bytes, StoreConstants& store) {
   store.tile_boxes += times;
   store.buffer_bytes = std::max(store.buffer_bytes, round_up(bytes, box_alignment_bytes));
 }
 
-Reason add_quantizer(const Task& task, const EpilogueOutput& result, Constants& kernel) {
+Reason add_quantizer(const Task& task, const KernelConfig& config, const EpilogueOutput& result,
+                     Constants& kernel) {
   const int rows = kernel.swapped ? result.block_n : result.block_m;
   const int columns = kernel.swapped ? result.block_m : result.block_n;
   const auto is_cut = [&task](std::size_t axis, int block) {
@@ -118,6 +168,7 @@ Reason add_quantizer(const Task& task, const EpilogueOutput& result, Constants& 
       kernel.tiling().tile_n % columns != 0) {
     return "a quantised block has one of the tile's rows or all of them, and divides its columns";
   }
+  if (rows > 1 && config.cluster_k > 1) return "blocks that join share no quantised block";
   if (rows > 1)
     take_buffers(1, (device::warpgroup_warps + 1) * kernel.tiling().tile_n / columns * 4, kernel.store);
   return {};
@@ -136,13 +187,15 @@ device::EpilogueConfig with_access_patterns(const Task& task, bool swapped) {
   return config;
 }
 
-Reason lay_out_results(const Task& task, const KernelConfig& config, Constants& kernel) {
+Reason lay_out_epilogue(const Task& task, const KernelConfig& config, Constants& kernel) {
   if (task.has_invariant_spans && kernel.swapped && !task.b.must_be_left())
     return "under reduction=\"batch_invariant\", a swapped tile would reduce a row in another order";
   StoreConstants& store = kernel.store;
   const int tile_n = kernel.tiling().tile_n;
   store.rows = std::min(kernel.tiling().tile_m, mma_rows);
-  store.columns = subtile_columns(task, kernel.epilogue);
+  kernel.source.has_buffers = has_source_buffers(task, kernel);
+  store.columns = subtile_columns(task, kernel);
+  if (kernel.source.has_buffers) give_sources_buffers(task, kernel);
   // In the finishing kernel, one thread takes a whole span.
   if (kernel.epilogue.reduces(kernel.swapped ? device::Along::m : device::Along::n)) {
     store.column_span = task.has_invariant_spans && !kernel.swapped ? invariant_span
@@ -158,7 +211,7 @@ Reason lay_out_results(const Task& task, const KernelConfig& config, Constants& 
         take_buffers(kernel.consumer_subtiles(), device::warpgroup_warps * mma_rows * part_bytes, store);
       continue;
     }
-    if (const Reason reason = result.is_quantized() ? add_quantizer(task, result, kernel) : Reason{};
+    if (const Reason reason = result.is_quantized() ? add_quantizer(task, config, result, kernel) : Reason{};
         !reason.empty()) {
       return reason;
     }
@@ -172,27 +225,22 @@ Reason lay_out_results(const Task& task, const KernelConfig& config, Constants& 
   return {};
 }
 
-// Sends as many through the pipeline as a stage has room for.
-void lay_out_sources(const Task& task, const KernelConfig& config, Constants& kernel) {
+// As many as a stage has room for.
+void send_sources_through_pipeline(const Task& task, const KernelConfig& config, Constants& kernel) {
   // Under cluster split-K or sliced-K, only one of the consumers that share K runs the epilogue.
-  if (config.k_partitions() > 1) return;
-  SourceConstants& source = kernel.source;
-  for (int index = 0; index < kernel.epilogue.input_count; ++index) {
-    const EpilogueOperand& operand = task.arrays[static_cast<std::size_t>(index)];
-    if (!operand.is_aligned) continue;
-    BoxLayout layout = box_layout(kernel, operand, kernel.epilogue.inputs[index].halves());
-    const int subtile_bytes = source.subtile_bytes + layout.boxes * layout.box_bytes;
+  if (config.k_partitions() > 1 || kernel.source.has_buffers) return;
+  const auto steps_for = [&kernel](int subtile_bytes) {
     const int most_subtiles = kernel.stage_bytes / (kernel.tile_consumers() * subtile_bytes);
-    if (!layout.by_tma || most_subtiles == 0) continue;
-    const int steps = divide_up(kernel.consumer_subtiles(), most_subtiles);
-    // A ping-pong consumer waits for all of them while it still holds a stage.
-    if (kernel.pingpong && steps >= kernel.stages) continue;
-    layout.offset_bytes = std::exchange(source.subtile_bytes, subtile_bytes);
-    add_maps(layout, kernel);
-    source.inputs[index] = layout;
-    source.steps = steps;
-    source.stage_subtiles = divide_up(kernel.consumer_subtiles(), steps);
-  }
+    return most_subtiles == 0 ? 0 : divide_up(kernel.consumer_subtiles(), most_subtiles);
+  };
+  // A ping-pong consumer waits for all of them while it still holds a stage.
+  add_sources(task, kernel, [&](int subtile_bytes) {
+    return steps_for(subtile_bytes) > 0 && (!kernel.pingpong || steps_for(subtile_bytes) < kernel.stages);
+  });
+  SourceConstants& source = kernel.source;
+  if (source.subtile_bytes == 0) return;
+  source.steps = steps_for(source.subtile_bytes);
+  source.stage_subtiles = divide_up(kernel.consumer_subtiles(), source.steps);
 }
 
 }  // namespace tilemul::cuda::sm90

@@ -79,8 +79,8 @@ bool is_dynamically_scheduled(const KernelConfig& config, const Constants& kerne
          config.tile_m * config.tile_n >= least_values;
 }
 
-// Lays out all but the stages, their scales and the store buffers, from `offset_bytes` on, and returns where
-// it ends.
+// Lays out all but the stages, their scales and the epilogue's buffers, from `offset_bytes` on, and returns
+// where it ends.
 int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Constants& kernel) {
   kernel.reduction_offset_bytes = offset_bytes;
   offset_bytes += (config.k_partitions() - 1) * config.tile_m * config.tile_n * 4;
@@ -89,6 +89,10 @@ int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Const
     if (input.access != AccessPattern::per_column) continue;
     kernel.staged_offsets_bytes[vector] = offset_bytes;
     offset_bytes += kernel.row_consumers() * input.halves() * kernel.tiling().tile_n * 4;
+  }
+  if (kernel.source.has_buffers) {
+    kernel.source.barriers_offset_bytes = offset_bytes;
+    offset_bytes += kernel.consumers * barrier_bytes;
   }
   // A role lags the tile scheduler by at most one phase of the pipeline and three tiles.
   kernel.scheduler_stages = is_dynamically_scheduled(config, kernel) ? 2 * stages + 2 : 0;
@@ -111,8 +115,9 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
   const SmemOperand& left = kernel.operands[0];
   const int overread_bytes =
       (left.layers - 1) * left.layer_bytes + mma_rows * kernel.left.row_bytes - kernel.stage_bytes;
+  const int source_bytes = kernel.source.has_buffers ? kernel.consumers * kernel.source.subtile_bytes : 0;
   const auto free_bytes = [&](int stages) {
-    return task.hardware.shared_bytes_per_block - lay_out_rest(config, stages, 0, kernel);
+    return task.hardware.shared_bytes_per_block - source_bytes - lay_out_rest(config, stages, 0, kernel);
   };
 
   const int possible = std::min(
@@ -121,7 +126,8 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
   if (kernel.stages > possible || possible < 2) return "the stages do not fit in shared memory";
   if (kernel.stages < 2) return "the pipeline needs at least 2 stages";
 
-  store.offset_bytes = kernel.stages * kernel.stage_bytes;
+  if (kernel.source.has_buffers) kernel.source.offset_bytes = kernel.stages * kernel.stage_bytes;
+  store.offset_bytes = kernel.stages * kernel.stage_bytes + source_bytes;
   if (store.tile_boxes > 0) {
     store.buffers = std::min((free_bytes(kernel.stages) - kernel.stages * stage_bytes) / buffer_set_bytes,
                              store.tile_boxes);
@@ -155,9 +161,9 @@ KernelTraits traits_of(const Task& task, const KernelConfig& config) {
 
   reason = assign_roles(config, kernel);
   if (reason.empty()) reason = lay_out_stage(task, config, traits);
-  if (reason.empty()) reason = lay_out_results(task, config, kernel);
+  if (reason.empty()) reason = lay_out_epilogue(task, config, kernel);
   if (reason.empty()) reason = lay_out_shared_memory(task, config, traits);
-  if (reason.empty()) lay_out_sources(task, config, kernel);
+  if (reason.empty()) send_sources_through_pipeline(task, config, kernel);
   if (reason.empty()) reason = assign_registers(task, traits);
   if (reason.empty()) reason = check_partials(task, config);
   return reason.empty() ? traits : KernelTraits{.refusal = reason};
