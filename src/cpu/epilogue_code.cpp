@@ -220,8 +220,9 @@ EpilogueCode make_epilogue_code(const Recipe& recipe) {
   code.real = is_exact || recipe.dtype == DType::float64 ? DType::float64 : DType::float32;
   code.real_bytes = size_bytes(code.real);
   const Translation translation(recipe, code);
-  const auto rest = std::ranges::stable_partition(code.passes, std::logical_not(), &Pass::varies_down);
-  code.shared_passes = code.passes.size() - rest.size();
+  const auto rest = std::stable_partition(code.passes.begin(), code.passes.end(),
+                                          [](const Pass& pass) { return !pass.varies_down; });
+  code.shared_passes = static_cast<std::size_t>(rest - code.passes.begin());
   size_chunks(code, assign_buffers(code));
   for (Pass& pass : code.passes) pass.run = recipe.kernels.epilogue.function_for(pass, code.real);
 

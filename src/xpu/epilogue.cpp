@@ -30,6 +30,12 @@ constexpr std::array keywords{
     Keyword{slot_beta_number, slot_beta_number, 1},    Keyword{slot_bias, slot_bias, -0.0},
     Keyword{slot_out_scale, slot_out_scale_number, 1}, Keyword{slot_row_weights, slot_row_weights, 1}};
 
+// One of a program's inputs, among the kernel's.
+struct InputPlace {
+  std::size_t index;
+  bool is_number;  // In every call. Knowing it saves the kernel registers.
+};
+
 // A function that runs one of several programs. It reads their inputs first, so that they share that code.
 class Function {
  public:
@@ -38,8 +44,7 @@ class Function {
         type_(is_integer ? "long" : "Real"),
         prefix_(is_integer ? "integer_" : "real_") {}
 
-  // `places` gives each of the program's inputs its place among the kernel's.
-  void add(const EpilogueProgram& program, const std::vector<std::size_t>& places,
+  void add(const EpilogueProgram& program, const std::vector<InputPlace>& places,
            std::string_view guard = {}) {
     body_ += concat("  ", guard, "{\n");
     for (std::size_t i = 0; i < program.instructions.size(); ++i)
@@ -68,11 +73,12 @@ class Function {
   }
 
   std::string read(const EpilogueProgram& program, const EpilogueProgram::Instruction& instruction,
-                   const std::vector<std::size_t>& places) {
+                   const std::vector<InputPlace>& places) {
     const EpilogueProgram::Input& input = program.inputs[instruction.input];
-    const std::size_t place = places[instruction.input];
+    const auto [place, is_number] = places[instruction.input];
+    if (is_number) return concat("job.numbers[", place, ']');
     const std::string start = input.kind == EpilogueProgram::Input::Kind::table
-                                  ? concat("take(job, ", place, ", ", places[input.index])
+                                  ? concat("take(job, ", place, ", ", places[input.index].index)
                                   : concat("input(job, ", place);
     std::string name = concat("input", place, '_', instruction.half);
     reads_[name] = concat(prefix_, start, ", row, column, ", instruction.half, ')');
@@ -80,7 +86,7 @@ class Function {
   }
 
   std::string value_of(const EpilogueProgram& program, const EpilogueProgram::Instruction& instruction,
-                       const std::vector<std::size_t>& places) {
+                       const std::vector<InputPlace>& places) {
     const Operation operation = instruction.operation;
     const OperationRow& row = row_of(operation);
     if (operation == Operation::accumulator) return concat("sum", instruction.half);
@@ -106,7 +112,7 @@ std::string keywords_function(bool is_integer) {
   Problem problem;
   problem.device = Device::xpu();
   problem.c = problem.bias = Layout{};
-  problem.alpha = problem.out_scale = {ScalarForm::Kind::number};
+  problem.alpha = problem.out_scale = {is_integer ? ScalarForm::Kind::number : ScalarForm::Kind::array};
   problem.out.dtype = is_integer ? DType::int32 : DType::float32;
   if (!is_integer) problem.grouping.emplace().row_weights.emplace();
   Function function(is_integer);
@@ -115,10 +121,12 @@ std::string keywords_function(bool is_integer) {
     if (is_integer && problem.activation != Activation::none && problem.activation != Activation::relu)
       continue;
     const EpilogueLayouts preset = epilogue_of(problem);
-    std::vector<std::size_t> places;
+    std::vector<InputPlace> places;
     for (const EpilogueArray& input : preset.inputs) {
       const auto reads_it = [&input](const Keyword& keyword) { return keyword.is_in(input); };
-      places.push_back(std::ranges::find_if(keywords, reads_it) - keywords.begin());
+      const auto index =
+          static_cast<std::size_t>(std::ranges::find_if(keywords, reads_it) - keywords.begin());
+      places.push_back({index, !input.layout});
     }
     function.add(*preset.program, places,
                  concat("if (job.shape->activation == ", static_cast<int>(problem.activation), ") "));
@@ -138,8 +146,8 @@ PrintedEpilogue print_epilogue(const EpilogueProgram* program) {
     return {counts(keywords.size(), 1) + "#define FOR_KEYWORDS\n#define STORES_MATRICES\n", *functions,
             keywords.size() + 1, false};
   }
-  std::vector<std::size_t> places;
-  while (places.size() < program->inputs.size()) places.push_back(places.size());
+  std::vector<InputPlace> places;
+  while (places.size() < program->inputs.size()) places.push_back({places.size(), false});
   Function function(false);
   function.add(*program, places);
   std::size_t values = 0;

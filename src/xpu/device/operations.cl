@@ -63,6 +63,9 @@ static inline Real load_argument(Element element) {
 }
 
 static inline Real real_input(Job job, int input, long row, long column, int half_of_pair) {
+#ifdef FOR_KEYWORDS
+  if (half_of_pair == 1 && !is_gated(job)) return 0;  // Only another activation wants it.
+#endif
   if (!has(job, first_input + input)) return job.numbers[input];
   return load_argument(half_at(job, first_input + input, row, column, half_of_pair));
 }

@@ -65,6 +65,9 @@ static inline void multiply_tile(Job job, Tile tile, local Scratch* scratch) {
   for (int k = tile.first_k; k < tile.end_k; k += SLICE_DEPTH) {
     load_slice(job, tile, k, scratch);
     barrier(CLK_LOCAL_MEM_FENCE);
+#ifdef SUMS_IN_INT64  // Unrolled in full, it spills registers on Intel's GPUs.
+#pragma unroll 4
+#endif
     for (int depth = 0; depth < SLICE_DEPTH; ++depth) {
       local const Term* a = &scratch->tile.terms[depth][row];
       local const Term* b = &scratch->tile.terms[depth][TILE_ROWS + column];

@@ -89,6 +89,7 @@ class GuardedCall {
         for (GuardedMatrix& result : results) result.poison();
         plan.run(call.arguments, {workspace.view.data, bytes});
         std::vector<std::string> all;
+        all.reserve(results.size());
         for (const GuardedMatrix& result : results) all.push_back(result.bytes());
         return all;
       });
