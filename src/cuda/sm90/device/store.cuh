@@ -97,7 +97,7 @@ class BoxStore {
     if (box == 1) out.data = static_cast<T*>(out.data) + out.up_offset;
     if (coord_.holds_rows()) {
       if constexpr (layout.interleaved) {
-        stage_interleaved(pairs);
+        stage_interleaved(pairs, origin);
       } else if constexpr (element_bytes == 2) {
         stage_matrices(pairs);
       } else {
@@ -178,10 +178,13 @@ class BoxStore {
     }
   }
 
-  __forceinline__ void stage_interleaved(const Pair* pairs) const {
+  __forceinline__ void stage_interleaved(const Pair* pairs, Position origin) const {
+    // This adds 0. Addresses that were the same in every tile would be kept in registers through the
+    // mainloop.
+    const int32 first_row = coord_.row() + (origin.row < 0 ? 1 : 0);
 #pragma unroll
     for (int i = 0; i < values_per_thread; i += 2) {
-      const int32 row = coord_.row() + row_of_accum(i);
+      const int32 row = first_row + row_of_accum(i);
       const int32 column = coord_.column() + column_of_accum(i);
       if constexpr (layout.transposed) {
         ptx::store_shared(address(row, column), pairs[i]);
