@@ -32,7 +32,7 @@ target_link_libraries(tilemul PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 include(cmake/embed.cmake)
 include(cmake/precompile.cmake)
 precompile_headers(tilemul)
-foreach(part core epilogue jit formats cpu cuda xpu reference runtime)
+foreach(part core epilogue jit formats cpu cuda xpu reference runtime layers)
   add_subdirectory(src/${part})
 endforeach()
 

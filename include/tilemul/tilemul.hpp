@@ -10,6 +10,7 @@
 #include "tilemul/error.hpp"
 #include "tilemul/groups.hpp"
 #include "tilemul/matmul.hpp"
+#include "tilemul/moe.hpp"
 #include "tilemul/operand.hpp"
 #include "tilemul/options.hpp"
 #include "tilemul/plan.hpp"

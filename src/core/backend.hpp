@@ -38,6 +38,9 @@ struct Ranking {
 namespace formats {
 struct Job;
 }
+namespace routing {
+struct Job;
+}
 
 class Backend {
  public:
@@ -84,6 +87,12 @@ class Backend {
   // encode_blocks without `maxima`, and writes only the scales of blocks that have elements. Null if the
   // device has none for the job.
   [[nodiscard]] virtual Step quantize_in_one_pass(const formats::Job& /*job*/) { return nullptr; }
+
+  // The step for one of the passes around the multiplies of a mixture of experts. Null if the device has
+  // none.
+  [[nodiscard]] virtual Step route(const routing::Job& /*job*/, const Settings& /*settings*/) {
+    return nullptr;
+  }
 
   // Memory in stream order, aligned to at least 64 bytes. Both calls can be captured in a graph.
   [[nodiscard]] virtual void* allocate(Device device, std::size_t bytes, Stream stream) = 0;

@@ -17,7 +17,7 @@ void add_nested(Steps& outer, Steps inner, std::vector<Binding> bindings) {
     Values values;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     std::memcpy(values.data(), frame.slots.values, sizeof values);
     for (const auto& [slot, place] : bound) values[slot] = value_at(frame, place);
-    steps.run({{values.data()}, frame[workspace], frame.stream});
+    steps.run({{values.data()}, frame[workspace], frame.stream, 0, frame.strips});
   });
 }
 

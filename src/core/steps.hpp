@@ -68,12 +68,23 @@ struct Buffer {
   std::size_t offset_bytes = 0;
 };
 
+// How a GPU's multiply with a ragged M wants its groups listed, as strips of rows that are one tile high.
+struct StripFormat {
+  std::int32_t strip_length = 0;
+  std::uint32_t raster_width = 0;
+  std::uint32_t most_strips = 0;
+  std::size_t bytes = 0;
+};
+
 // What one run gives each of its steps.
 struct Frame {
   Slots slots;
   void* workspace;
   Stream stream;
   std::int64_t iteration = 0;  // Of the loop that the step is in.
+  // If set, an earlier kernel has listed the strips here, in the list's `strip_format`. The multiply then
+  // trusts its indices, and leaves as they are the rows that no group covers.
+  std::byte* strips = nullptr;
 
   [[nodiscard]] std::byte* operator[](Buffer buffer) const {
     return static_cast<std::byte*>(workspace) + buffer.offset_bytes;
@@ -116,6 +127,8 @@ class Steps {
 
   // Set where a kernel is still compiling, and another runs in its place: waits until it is loaded.
   std::function<void()> finish_building;
+  // Set where the list can take Frame::strips, and so save a launch.
+  std::optional<StripFormat> strip_format;
 
  private:
   std::vector<Step> steps_;

@@ -8,6 +8,7 @@
 #include "core/device_kinds.hpp"
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
+#include "runtime/layer_cache.hpp"
 #include "runtime/plan_cache.hpp"
 #include "runtime/selection.hpp"
 #include "xpu/backend.hpp"
@@ -51,6 +52,7 @@ void runtime::replace_backend(DeviceKind kind, std::unique_ptr<Backend> backend)
 void runtime::forget_plans() {
   plan_cache().clear();
   forget_list_plans();
+  layer_cache().clear();
 }
 
 std::string model_name(Device device) { return runtime::backend_for(device.kind).model_name(device); }

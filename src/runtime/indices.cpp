@@ -120,6 +120,8 @@ std::string reported_text(std::uint64_t word) {
     case table_row:
       return concat("the index that the epilogue's take() had for row ", formats::position_in(word),
                     " was negative, or past the last row of its table");
+    case expert:
+      return entry("ids", "held an id that was neither an expert's nor -1");
     default:
       return entry("order", "of a Packed was negative, or past the last column");
   }

@@ -11,6 +11,7 @@
 #include "runtime/empty_product.hpp"
 #include "runtime/indices.hpp"
 #include "runtime/plan_cache.hpp"
+#include "runtime/planned_multiply.hpp"
 #include "runtime/scratch.hpp"
 #include "runtime/selection.hpp"
 #include "runtime/staged_request.hpp"
@@ -18,40 +19,45 @@
 
 namespace tilemul {
 
-struct Plan::State {
-  State(const Problem& wanted, const PlanOptions& options, const Settings& settings, Stream stream,
-        Compilation compilation)
-      : problem(wanted) {
-    check_problem(problem);
-    arrays = ProblemArrays(problem).without_layouts();
-    Request whole = runtime::make_request(problem, options, settings);
-    backend = &runtime::backend_for(problem.device.kind);
-    checks_indices = problem.device.kind == DeviceKind::cpu || settings.check_indices;
-    if (has_empty_result(problem)) {
-      steps = runtime::empty_product_steps(*backend, whole);
-      return;
-    }
-    const runtime::StagedRequest staged(*backend, std::move(whole));
-    const Request& request = staged.multiply();
-    runtime::Choice choice = {options.kernel};
-    if (options.kernel.empty()) choice = runtime::choose_or_tune(*backend, request, stream);
-    kernel = std::move(choice.kernel);
-    is_provisional = choice.is_provisional;
-    // Before the build, so that a failure follows the line that names its kernel.
-    if (settings.log) runtime::warn(concat(kernel, " for ", runtime::request_text(request)));
-    const bool waits = compilation == Compilation::wait || !options.kernel.empty();
-    steps =
-        staged.complete(waits ? backend->build(request, kernel) : backend->start_building(request, kernel));
+runtime::PlannedMultiply::PlannedMultiply(const Problem& wanted, const PlanOptions& options,
+                                          const Settings& settings, Stream stream, Compilation compilation)
+    : problem(wanted) {
+  check_problem(problem);
+  arrays = ProblemArrays(problem).without_layouts();
+  Request whole = make_request(problem, options, settings);
+  backend = &backend_for(problem.device.kind);
+  checks_indices = problem.device.kind == DeviceKind::cpu || settings.check_indices;
+  if (has_empty_result(problem)) {
+    steps = empty_product_steps(*backend, whole);
+    return;
   }
+  const StagedRequest staged(*backend, std::move(whole));
+  const Request& request = staged.multiply();
+  Choice choice = {options.kernel};
+  if (options.kernel.empty()) choice = choose_or_tune(*backend, request, stream);
+  kernel = std::move(choice.kernel);
+  is_provisional = choice.is_provisional;
+  // Before the build, so that a failure follows the line that names its kernel.
+  if (settings.log) warn(concat(kernel, " for ", request_text(request)));
+  const bool waits = compilation == Compilation::wait || !options.kernel.empty();
+  steps = staged.complete(waits ? backend->build(request, kernel) : backend->start_building(request, kernel));
+}
+
+void runtime::PlannedMultiply::check_indices(Slots slots, Stream stream) const {
+  if (!checks_indices) return;
+  if (problem.grouping) runtime::check_indices(*backend, problem, slots, stream);
+  if (problem.epilogue) check_table_indices(*backend, problem, slots, stream);
+  check_orders(*backend, problem.device, arrays, slots, stream);
+}
+
+struct Plan::State : runtime::PlannedMultiply {
+  using PlannedMultiply::PlannedMultiply;
 
   void check(Slots slots, Stream stream) const {
     runtime::check_stream(problem.device, stream);
     check_arguments(problem, arrays, slots);
     runtime::raise_reported_error(*backend, problem.device);
-    if (!checks_indices) return;
-    if (problem.grouping) runtime::check_indices(*backend, problem, slots, stream);
-    if (problem.epilogue) runtime::check_table_indices(*backend, problem, slots, stream);
-    runtime::check_orders(*backend, problem.device, arrays, slots, stream);
+    check_indices(slots, stream);
   }
 
   void check(Workspace workspace) const {
@@ -67,14 +73,6 @@ struct Plan::State {
            " bytes");
     }
   }
-
-  Problem problem;
-  std::vector<ProblemArray> arrays;
-  std::string kernel = "none";
-  Backend* backend = nullptr;
-  Steps steps;
-  bool checks_indices = false;
-  bool is_provisional = false;
 };
 
 Plan::Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}

@@ -93,6 +93,7 @@ Steps StagedRequest::complete(Steps multiply) const {
                                          {whole(staging.layout), values}, {whole(*data.layout), data.slot},
                                          {*scale.layout, scale.slot}));
   }
+  steps.strip_format = multiply.strip_format;
   add_nested(steps, std::move(multiply), std::move(bindings));
   for (const formats::Job& job : jobs) add_quantization(backend_, steps, job);
   return steps;

@@ -11,6 +11,7 @@ set(beneath_cuda core epilogue jit formats)
 set(beneath_xpu core epilogue jit formats)
 set(beneath_reference core epilogue jit)
 set(beneath_runtime core epilogue jit formats cpu cuda xpu reference)
+set(beneath_layers core epilogue formats runtime)
 set(beneath_conformance core epilogue reference runtime)
 set(beneath_blas core)
 

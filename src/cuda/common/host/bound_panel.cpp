@@ -147,7 +147,8 @@ device::WorkPlan BoundPanel::work() const {
                   .are_counts = grouping->form == Grouping::Form::masked,
                   .error_word = plan.error_word};
   if (!task.has_strips()) return work;
-  groups.header = reinterpret_cast<device::StripHeader*>(frame[plan.strips]);
+  groups.header =
+      reinterpret_cast<device::StripHeader*>(frame.strips != nullptr ? frame.strips : frame[plan.strips]);
   groups.strips = reinterpret_cast<device::Strip*>(groups.header + 1);
   return work;
 }

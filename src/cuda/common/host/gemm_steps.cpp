@@ -23,9 +23,15 @@ void add_buffers(GemmPlan& plan, Steps& steps) {
                              partition_work(task, plan.config, panel_at(ends, index).extents).partial_bytes);
   }
   const auto strips = static_cast<std::size_t>(plan.partition.most_strips);
-  if (task.has_strips())
-    plan.strips =
-        steps.add_buffer(round_up(sizeof(device::StripHeader) + strips * sizeof(device::Strip), 128));
+  if (task.has_strips()) {
+    const std::size_t bytes = round_up(sizeof(device::StripHeader) + strips * sizeof(device::Strip), 128);
+    plan.strips = steps.add_buffer(bytes);
+    // One table serves one launch.
+    if (task.grouping == Grouping::Form::ragged_m && panel_count(task) == 1) {
+      steps.strip_format = {plan.partition.strip_length, plan.partition.strip_raster_width,
+                            static_cast<std::uint32_t>(strips), bytes};
+    }
+  }
   plan.copies = {steps.add_buffer(repacked(task, task.a, task.panel).bytes),
                  steps.add_buffer(repacked(task, task.b, task.panel).bytes)};
   plan.partials = steps.add_buffer(partial_bytes);
@@ -43,7 +49,11 @@ Step step_of(const SharedPlan& plan, Launch launch) {
 
 std::vector<Step> steps_before_gemm(const SharedPlan& plan) {
   std::vector<Step> steps;
-  if (plan->task.has_strips()) steps.push_back(step_of(plan, launch_index_groups));
+  if (plan->task.has_strips()) {
+    steps.emplace_back([plan](const Frame& frame) {
+      if (frame.strips == nullptr) launch_index_groups(BoundPanel(*plan, frame));
+    });
+  }
   for (const Input* input : {&plan->task.a, &plan->task.b}) {
     if (input->is_prepared())
       steps.push_back(step_of(plan, [input](const BoundPanel& bound) { launch_prepare(bound, *input); }));

@@ -1,0 +1,146 @@
+// A nested step copies its slots to the stack and relocates them there, so a run allocates nothing.
+#include "layers/builder.hpp"
+
+#include "core/describe_view.hpp"
+#include "core/shapes.hpp"
+#include "formats/jobs.hpp"
+#include "layers/relocation.hpp"
+#include "runtime/backends.hpp"
+#include "runtime/conversion_steps.hpp"
+#include "runtime/planned_multiply.hpp"
+#include "runtime/selection.hpp"
+
+namespace tilemul::layers {
+namespace {
+
+// Buffers start on whole cache lines if the workspace does.
+constexpr std::size_t buffer_alignment_bytes = 256;
+
+Backend& allowed_backend(Device device, const Settings& settings) {
+  Problem problem;
+  problem.device = device;
+  static_cast<void>(runtime::make_request(problem, {}, settings));  // Applies the setting `backends`.
+  return runtime::backend_for(device.kind);
+}
+
+formats::PlacedArray in_slot(int slot, const View& view) {
+  formats::PlacedArray array{.layout = {}, .place = slot};
+  describe_view("a buffer", view, {view.device, ""}, {.batch_axes = view.shape.size() - 2}, array.layout);
+  return array;
+}
+
+}  // namespace
+
+const std::optional<StripFormat>& NestedMultiply::strip_format() const { return planned->steps.strip_format; }
+
+Builder::Builder(const char* layer, Device device, const Settings& settings, Stream stream)
+    : layer_(layer),
+      device_(device),
+      settings_(settings),
+      stream_(stream),
+      backend_(allowed_backend(device, settings)) {}
+
+bool Builder::checks_indices() const { return device_.kind == DeviceKind::cpu || settings_.check_indices; }
+
+MutableView Builder::buffer(DType dtype, const Axes& shape) {
+  std::int64_t bytes = size_bytes(dtype);
+  Axes strides = shape;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = bytes / size_bytes(dtype);
+    if (__builtin_mul_overflow(bytes, shape[axis], &bytes) || bytes >= std::int64_t{region_middle} / 1024) {
+      fail(ErrorCode::invalid_argument, layer_, " would need scratch memory of shape ", axes_text(shape),
+           ", which no device has; divide the input");
+    }
+    bytes = round_up(bytes, std::int64_t{max_alignment_bytes});
+  }
+  const Buffer place = steps_.add_buffer(round_up(static_cast<std::size_t>(bytes), buffer_alignment_bytes));
+  return {relocatable(0, place.offset_bytes), dtype, shape, strides, device_};
+}
+
+NestedMultiply Builder::plan(const char* what, const Operand& a, const Operand& b, const Groups* groups,
+                             const MutableView& out, const Options& options, bool lists_strips) try {
+  const Description call =
+      groups != nullptr ? describe(a, b, *groups, out, options) : describe(a, b, out, options);
+  for (const auto& [earlier_options, earlier] : planned_) {
+    if (earlier_options == call.options && earlier->problem == call.problem)
+      return {earlier, values_of(call.arguments)};
+  }
+  // Strips suit one kernel, so a multiply that is still compiling lists its own. A graph would keep that.
+  const bool waits = lists_strips && backend_.is_capturing(device_, stream_);
+  const auto planned = std::make_shared<const runtime::PlannedMultiply>(
+      call.problem, call.options, settings_, stream_, waits ? Compilation::wait : Compilation::background);
+  is_provisional_ |= planned->is_provisional || (lists_strips && planned->steps.finish_building);
+  planned_.emplace_back(call.options, planned);
+  return {planned, values_of(call.arguments)};
+} catch (const Error& error) {
+  fail(error.code(), "in the multiply of ", layer_, " whose b is ", what, ", ", error.what());
+}
+
+void Builder::add(const NestedMultiply& multiply, const void* strips) {
+  nested_bytes_ = std::max(nested_bytes_, multiply.planned->steps.workspace_bytes());
+  steps_.add([multiply, strips, nested = nested_](const Frame& frame) {
+    const runtime::PlannedMultiply& planned = *multiply.planned;
+    Values values = multiply.values;
+    for (const ProblemArray& array : planned.arrays)
+      values[array.slot].address = relocated(frame, multiply.values[array.slot].address);
+    planned.check_indices({values.data()}, frame.stream);
+    planned.steps.run({.slots = {values.data()},
+                       .workspace = frame[*nested],
+                       .stream = frame.stream,
+                       .strips = static_cast<std::byte*>(relocated(frame, strips))});
+  });
+}
+
+void Builder::matmul(const char* what, const Operand& a, const Operand& b, const MutableView& out,
+                     const Options& options) {
+  add(plan(what, a, b, nullptr, out, options));
+}
+
+void Builder::linear(const char* what, const Operand& x, const Operand& w, const MutableView& out,
+                     const Options& options) {
+  matmul(what, x, weight_as_b(x, w, false), out, options);
+}
+
+void Builder::grouped_matmul(const char* what, const Operand& a, const Operand& b, const Groups& groups,
+                             const MutableView& out, const Options& options) {
+  add(plan(what, a, b, &groups, out, options));
+}
+
+void Builder::quantize(const View& x, Block block, const MutableView& data, const MutableView& scale) {
+  if (is_empty(x)) return;
+  Steps steps;
+  runtime::add_quantization(backend_, steps,
+                            formats::quantize_job(device_, x.shape, {.block = block}, in_slot(0, x),
+                                                  in_slot(1, data), in_slot(2, scale)));
+  add(std::move(steps), {x.data, data.data, scale.data});
+}
+
+void Builder::fill(const MutableView& view, std::uint32_t bits) {
+  if (is_empty(view)) return;
+  Steps steps;
+  runtime::add_job(backend_, steps, formats::fill_job(device_, view.shape, in_slot(0, view), bits));
+  add(std::move(steps), {view.data});
+}
+
+void Builder::add(Steps steps, std::vector<const void*> addresses) {
+  nested_bytes_ = std::max(nested_bytes_, steps.workspace_bytes());
+  steps_.add([inner = std::move(steps), bound = std::move(addresses), nested = nested_](const Frame& frame) {
+    Values values{};
+    for (std::size_t slot = 0; slot < bound.size(); ++slot)
+      values.at(slot).address = relocated(frame, bound[slot]);
+    inner.run({{values.data()}, frame[*nested], frame.stream});
+  });
+}
+
+void Builder::add(Step step, std::vector<const void*> addresses) {
+  Steps steps;
+  steps.add(std::move(step));
+  add(std::move(steps), std::move(addresses));
+}
+
+Steps Builder::finish() {
+  *nested_ = steps_.add_buffer(nested_bytes_);
+  return std::move(steps_);
+}
+
+}  // namespace tilemul::layers

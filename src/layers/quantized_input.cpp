@@ -1,0 +1,40 @@
+// The scales lie as scale_array() has them, which is how a GPU multiplies fastest.
+#include "layers/quantized_input.hpp"
+
+#include "core/text.hpp"
+#include "tilemul/convert.hpp"
+
+namespace tilemul::layers {
+namespace {
+
+DType input_dtype(const char* subject, const Operand& weights) {
+  const View* stored = std::get_if<View>(&weights);
+  if (const auto* scaled = std::get_if<Scaled>(&weights)) stored = &scaled->data;
+  if (const auto* sparse = std::get_if<Sparse>(&weights)) stored = &sparse->values;
+  if (stored != nullptr && is_float8(stored->dtype)) return DType::float8_e4m3fn;
+  if (stored != nullptr && stored->dtype == DType::int8) return DType::int8;
+  fail(ErrorCode::invalid_type, "quantize_input is set, but ", subject,
+       stored != nullptr ? concat(" has dtype ", name(stored->dtype)) : " is Packed",
+       "; quantise the weights to a Scaled of FP8 or int8, or leave quantize_input out");
+}
+
+MutableView scale_buffer(Builder& builder, const Axes& shape) {
+  const ArraySpec spec = scale_array(shape, {.block = QuantizedInput::block});
+  return spec.at(builder.buffer(DType::uint8, {static_cast<std::int64_t>(spec.bytes)}).data,
+                 builder.device());
+}
+
+}  // namespace
+
+QuantizedInput::QuantizedInput(Builder& builder, const char* subject, const Operand& weights,
+                               std::int64_t rows, std::int64_t columns)
+    : data(builder.buffer(input_dtype(subject, weights), {rows, columns})),
+      scale(scale_buffer(builder, {rows, columns})) {}
+
+QuantizedInput QuantizedInput::first_rows(std::int64_t rows) const {
+  QuantizedInput part = *this;
+  part.data.shape[0] = part.scale.shape[0] = rows;
+  return part;
+}
+
+}  // namespace tilemul::layers
