@@ -41,8 +41,8 @@ struct RouteOptions {
 // is in float32.
 //
 // Without a bias, experts are compared by their logits. Ties go to the lower index, among groups too. A NaN
-// ranks below minus infinity, so the ids are valid whatever the logits hold. A weight that depends on a NaN
-// is NaN.
+// ranks below minus infinity, so the ids are valid whatever the logits hold. Under softmax, a NaN makes all
+// of its token's weights NaN.
 void route(const View& logits, const MutableView& ids, const MutableView& weights,
            const RouteOptions& options = {}, Stream stream = {});
 

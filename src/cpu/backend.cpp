@@ -101,6 +101,9 @@ class CpuBackend final : public Backend {
   }
 
   Step convert(const formats::Job& job) override { return conversion_step(job); }
+  Step route(const routing::Job& job, const Settings& settings) override {
+    return routing_step(job, settings);
+  }
 
   void* allocate(Device /*device*/, std::size_t bytes, Stream /*stream*/) override {
     return allocate_memory(bytes);

@@ -19,5 +19,6 @@ namespace tilemul::cpu {
 [[nodiscard]] Steps list_steps(std::span<const Recipe> recipes, int most_threads);
 
 [[nodiscard]] Step conversion_step(const formats::Job& given);
+[[nodiscard]] Step routing_step(const routing::Job& job, const Settings& settings);
 
 }  // namespace tilemul::cpu

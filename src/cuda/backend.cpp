@@ -10,6 +10,7 @@
 #include "cuda/common/host/quantizing.hpp"
 #include "cuda/convert/host/converter.hpp"
 #include "cuda/cublaslt/offer.hpp"
+#include "cuda/routing/host/steps.hpp"
 
 namespace tilemul::cuda {
 namespace {
@@ -135,6 +136,12 @@ class CudaBackend final : public Backend {
     const Architecture& architecture = architecture_for(job);
     const std::optional<ConversionPlan> plan = plan_one_pass(job, architecture);
     return plan ? converter_.step_of(job, *plan, architecture) : nullptr;
+  }
+
+  Step route(const routing::Job& job, const Settings& settings) override {
+    const Hardware& gpu = hardware(job.device.index);
+    if (!has_kernels(gpu)) return nullptr;
+    return routing_step(job, *driver_, loader_->store(), gpu, settings);
   }
 
   void* allocate(Device device, std::size_t bytes, Stream stream) override {

@@ -61,10 +61,12 @@ std::optional<MutableView> Call::output(ArrayName subject, const std::optional<M
   return view ? std::optional(output(subject, *view)) : std::nullopt;
 }
 
-Operand Call::input(const char* subject, const Operand& operand) {
+Operand Call::input(ArrayName subject, const Operand& operand) {
   options(operand.index());
-  if (const auto* view = std::get_if<View>(&operand)) return input(ArrayName(subject), *view);
-  const auto part = [&](const char* member, const auto& view) { return input({subject, member}, view); };
+  if (const auto* view = std::get_if<View>(&operand)) return input(subject, *view);
+  const auto part = [&](const char* member, const auto& view) {
+    return input({subject.subject, member}, view);
+  };
   if (const auto* scaled = std::get_if<Scaled>(&operand)) {
     options(scaled->block.rows, scaled->block.columns);
     return Scaled{part("data", scaled->data), part("scale", scaled->scale), scaled->block};

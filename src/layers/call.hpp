@@ -27,7 +27,7 @@ class Call {
 
   // Each returns its argument with relocatable addresses, for the Builder.
   [[nodiscard]] View input(ArrayName subject, const View& view);
-  [[nodiscard]] Operand input(const char* subject, const Operand& operand);
+  [[nodiscard]] Operand input(ArrayName subject, const Operand& operand);
   [[nodiscard]] std::optional<View> input(ArrayName subject, const std::optional<View>& view);
   // An output may share memory with no other array of the call.
   [[nodiscard]] MutableView output(ArrayName subject, const MutableView& view);

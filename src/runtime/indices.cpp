@@ -203,6 +203,20 @@ void check_order(Backend& backend, ArrayName subject, const View& order, Stream 
   }
 }
 
+void check_expert_ids(Backend& backend, const View& ids, std::int64_t experts, Stream stream) {
+  wait_to_read(backend, ids.device, "ids", stream);
+  for (std::int64_t place = 0; place < ids.shape[1]; ++place) {
+    const auto* const first =
+        static_cast<const std::byte*>(ids.data) + place * ids.strides[1] * size_bytes(ids.dtype);
+    const Indices column = fetch(backend, ids.device, first, {ids.dtype, ids.strides[0]}, ids.shape[0]);
+    const auto bad =
+        std::ranges::find_if(column, [experts](std::int64_t id) { return id < -1 || id >= experts; });
+    if (bad == column.end()) continue;
+    fail(ErrorCode::invalid_argument, "ids[", bad - column.begin(), ", ", place, "] is ", *bad,
+         ", but must be from 0 to ", experts - 1, ", the last expert, or -1 to skip it");
+  }
+}
+
 void check_orders(Backend& backend, Device device, std::span<const ProblemArray> arrays, Slots slots,
                   Stream stream) {
   for (const ProblemArray& array : arrays) {

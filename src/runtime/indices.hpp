@@ -21,6 +21,10 @@ void check_order(Backend& backend, ArrayName subject, const View& order, Stream 
 void check_orders(Backend& backend, Device device, std::span<const ProblemArray> arrays, Slots slots,
                   Stream stream);
 
+// Refuses an entry of `ids`, a matrix of int32 or int64, that is neither an expert's nor -1. It waits
+// likewise.
+void check_expert_ids(Backend& backend, const View& ids, std::int64_t experts, Stream stream);
+
 [[noreturn]] void raise_index_error(Device device, std::uint64_t word);
 
 // Fails if a kernel has reported a bad index since the last time. It never waits.

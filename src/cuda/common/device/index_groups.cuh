@@ -19,6 +19,23 @@ __forceinline__ uint32 sum_up_to_lane(uint32 value, uint32 lane, uint32 most) {
   return value;
 }
 
+// Strips `first` up to `end` of the table are those of one group.
+__forceinline__ void store_strips(Strip* strips, uint32 first, uint32 end, int32 group, Span span,
+                                  int32 strip_length, uint32 raster_width) {
+  for (uint32 strip = first; strip < end;) {
+    const uint32 raster_groups_left = (end - strip + raster_width - 1) / raster_width;
+    const uint32 width = (end - strip) / raster_groups_left;
+    const int32 start = span.start + static_cast<int32>(strip - first) * strip_length;
+    for (uint32 place = 0; place < width; ++place, ++strip) {
+      ptx::store_global(strips + strip, Strip{.group = group,
+                                              .raster_start = start,
+                                              .group_end = span.end,
+                                              .place = static_cast<uint16>(place),
+                                              .raster_width = static_cast<uint16>(width)});
+    }
+  }
+}
+
 // A thread has one group. Each warp counts all the earlier groups' strips for itself, and so waits for no
 // other.
 __forceinline__ void list_strips(const IndexGroupsParams& params, int32 group) {
@@ -42,19 +59,7 @@ __forceinline__ void list_strips(const IndexGroupsParams& params, int32 group) {
     ptx::store_global(&params.groups.header->strip_count, end);
     ptx::store_global(&params.groups.header->tile_counter, 0U);
   }
-
-  for (uint32 strip = first; strip < end;) {
-    const uint32 raster_groups_left = (end - strip + params.raster_width - 1) / params.raster_width;
-    const uint32 width = (end - strip) / raster_groups_left;
-    const int32 start = span.start + static_cast<int32>(strip - first) * params.strip_length;
-    for (uint32 place = 0; place < width; ++place, ++strip) {
-      ptx::store_global(params.groups.strips + strip, Strip{.group = group,
-                                                            .raster_start = start,
-                                                            .group_end = span.end,
-                                                            .place = static_cast<uint16>(place),
-                                                            .raster_width = static_cast<uint16>(width)});
-    }
-  }
+  store_strips(params.groups.strips, first, end, group, span, params.strip_length, params.raster_width);
 }
 
 // A warp takes a row at a time. T is an element, or a whole unit where the rows allow it. Bad offsets cover

@@ -1,0 +1,13 @@
+// The steps of a mixture of experts, other than its multiplies, on NVIDIA GPUs.
+#pragma once
+
+#include "cuda/driver/kernel_store.hpp"
+#include "routing/job.hpp"
+
+namespace tilemul::cuda {
+
+// Waits for whatever has to be compiled. No kernel depends on the number of tokens, or of experts.
+[[nodiscard]] Step routing_step(const routing::Job& job, Driver& driver, KernelStore& store,
+                                const Hardware& gpu, const Settings& settings);
+
+}  // namespace tilemul::cuda

@@ -1,0 +1,32 @@
+// One pass of a mixture of experts, as a layer hands it to a back end.
+#pragma once
+
+#include <array>
+
+#include "core/steps.hpp"
+#include "routing/params.hpp"
+
+namespace tilemul::routing {
+
+// In the order of their slots.
+[[nodiscard]] inline auto arrays_of(Params& params) {
+  return std::array{&params.tokens,         &params.bias,    &params.ids,        &params.weights,
+                    &params.choices,        &params.offsets, &params.rows,       &params.row_weights,
+                    &params.narrow_weights, &params.sorted,  &params.histograms, &params.strips[0].table,
+                    &params.strips[1].table};
+}
+
+inline void bind(const Frame& frame, Params& params) {
+  int slot = 0;
+  for (Array* array : arrays_of(params)) array->data = frame.slots.out(slot++);
+}
+
+// It has at least one token. Until they are bound, its addresses show only which arrays there are, and how
+// they are aligned.
+struct Job {
+  Device device;
+  Pass pass;
+  Params params;
+};
+
+}  // namespace tilemul::routing
