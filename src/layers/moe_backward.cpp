@@ -77,8 +77,19 @@ class Backward {
   [[nodiscard]] NestedMultiply plan_through_down(const View& pre_activation) const {
     const MoeOptions& layer = experts_.options;
     const Expression p = Expression::accumulator();
-    const Expression z = Expression::argument(0);
-    const Expression w = Expression::argument(1);
+    // A program may have only the arguments that it reads.
+    std::vector<std::string> names;
+    std::vector<Scalar> arguments;
+    const auto argument_if = [&](bool is_read, const char* name, const View& view) {
+      if (!is_read) return Expression(0);
+      names.emplace_back(name);
+      arguments.emplace_back(view);
+      return Expression::argument(arguments.size() - 1);
+    };
+    const Expression z = argument_if(layer.activation != Activation::none || wanted_.down || wanted_.weights,
+                                     "pre_activation", pre_activation);
+    const Expression w = argument_if(wanted_.x || wanted_.gate_up || wanted_.gate_up_bias || wanted_.down,
+                                     "weights", with_axis(choices_.row_weights(), 1));
     const Expression a = activate(layer.activation, z, layer.gate_layout);
     const Expression dz = activation_gradient(layer.activation, z, layer.gate_layout, p * w);
 
@@ -91,12 +102,10 @@ class Backward {
     if (wanted_.x || wanted_.gate_up) store(dz, of_pre_activation_);
     if (wanted_.down) store(a * w, weighted_activation_);
     if (wanted_.gate_up_bias) store(ops::sum(dz, -2), *wanted_.gate_up_bias);
-    // A program has to read its product.
-    if (wanted_.weights || (wanted_.down && results.size() == 1)) store(ops::sum(p * a, -1), of_row_weights_);
+    if (wanted_.weights) store(ops::sum(p * a, -1), of_row_weights_);
 
     Options options = options_;
-    options.epilogue = Epilogue(results, {"pre_activation", "weights"})(pre_activation,
-                                                                        with_axis(choices_.row_weights(), 1));
+    options.epilogue = {Epilogue(results, names).program(), arguments};
     options.results.assign(arrays.begin() + 1, arrays.end());
     const Groups groups = copies_out_gradient_ ? choices_.groups() : choices_.gathering_groups();
     return builder_.plan("down", copies_out_gradient_ ? View(sorted_) : out_gradient_, experts_.down, &groups,

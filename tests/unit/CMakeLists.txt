@@ -11,6 +11,7 @@ add_executable(tilemul_unit_tests
   jit_test.cpp
   list_test.cpp
   merge_test.cpp
+  moe_test.cpp
   operand_test.cpp
   precompile_test.cpp
   runtime_test.cpp

@@ -39,6 +39,10 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> fallback_tests();
 [[nodiscard]] std::vector<Test> vendor_tests();
 [[nodiscard]] std::vector<Test> xe_tests();
+[[nodiscard]] std::vector<Test> small_moe_tests();
+[[nodiscard]] std::vector<Test> moe_tests();
+
+void small_route(TestContext& context);
 
 // Each row of the format table, at few rows and more, and along either axis. Every target runs it.
 void small_every_format(TestContext& context);

@@ -80,6 +80,11 @@ std::shared_lock<std::shared_mutex> share_device() {
   return std::shared_lock(device_users);
 }
 
+std::unique_lock<std::shared_mutex> own_device() {
+  const std::scoped_lock turn(device_queue);
+  return std::unique_lock(device_users);
+}
+
 Description describe(const Call& call, const MutableView& out) {
   if (call.groups) return describe(call.a, call.b, *call.groups, out, call.options);
   return describe(call.a, call.b, out, call.options);
@@ -152,8 +157,7 @@ Trial::Aftermath Trial::run_alone(const Call& given, const Outputs& outputs) con
   const config::Patch settings(settings_for(target_, spec().max_sms));
   const Description description = describe(outputs.bound(given, spec()), outputs.view());
   const Plan plan(description.problem, description.options);
-  const std::scoped_lock turn(device_queue);
-  const std::scoped_lock alone(device_users);
+  const auto alone = own_device();
   run_on_workspace(plan, description.arguments);
   const View empty{nullptr, DType::float32, {0, 0}, target_.device};
   try {

@@ -43,6 +43,8 @@ void multiply(const Call& call, const MutableView& out);
 
 // Every call that may run a kernel holds this, for the sake of Trial::run_alone().
 [[nodiscard]] std::shared_lock<std::shared_mutex> share_device();
+// For a call whose error any thread's next call could meet.
+[[nodiscard]] std::unique_lock<std::shared_mutex> own_device();
 
 // A workspace never exceeds the operands' and the result's size plus 64 MiB.
 void expect_bounded_workspace(const Plan& plan, const Case& spec);

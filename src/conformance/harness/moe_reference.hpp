@@ -1,0 +1,58 @@
+// A mixture of experts as plain loops in float64. Through several multiplies, a bound for the worst case
+// would admit wrong answers, so each value carries the variance of the roundings that lead to it.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "tilemul/options.hpp"
+
+namespace tilemul::conformance {
+
+struct Noisy {
+  double value = 0;
+  double variance = 0;
+
+  // A rounding counts with its greatest error, which is about twice its standard deviation.
+  [[nodiscard]] double tolerance() const { return 4 * std::sqrt(variance); }
+  [[nodiscard]] Noisy rounded(DType dtype) const;
+};
+
+// Arrays are dense and row-major.
+struct MoeReference {
+  using Values = std::vector<double>;
+  using Result = std::vector<Noisy>;
+
+  struct Weights {
+    Values values;
+    Values bias;                         // Zeros if there is none.
+    double roundoff = 0;                 // Of decoding them, or of tf32.
+    std::optional<DType> input_dtype{};  // Set under quantize_input.
+  };
+
+  // The results are yet to be rounded. The pre-activation has no rows for skipped ids.
+  struct Forward {
+    Result out;
+    Result pre_activation;
+  };
+  struct Backward {
+    Result x, gate_up, down, weights, gate_up_bias, down_bias;
+  };
+
+  [[nodiscard]] Forward forward() const;
+  [[nodiscard]] Backward backward(const Values& out_gradient, const Values& pre_activation) const;
+
+  std::size_t top_k;
+  std::size_t columns;
+  std::size_t width;
+  DType dtype;
+  Activation activation;
+  GateLayout gate_layout;
+  Values x;
+  Values ids;
+  Values weights;
+  Weights gate_up;
+  Weights down;
+};
+
+}  // namespace tilemul::conformance

@@ -1,0 +1,189 @@
+// The weights are those of a grouped multiply's case, so they come in every format.
+#include "conformance/harness/moe_trial.hpp"
+
+#include "conformance/harness/rng.hpp"
+#include "core/text.hpp"
+#include "reference/expand.hpp"
+
+namespace tilemul::conformance {
+namespace {
+
+std::vector<double> draw_ids(const MoeCase& spec) {
+  Rng rng(1);
+  std::vector<double> ids(static_cast<std::size_t>(spec.tokens * spec.top_k), -1);
+  for (double& id : ids) {
+    const std::int64_t drawn = std::max(rng.below(spec.experts), rng.below(spec.experts));
+    if (spec.ids == Ids::last_expert) id = static_cast<double>(spec.experts - 1);
+    if (spec.ids == Ids::uneven && !rng.one_in(10)) id = static_cast<double>(drawn == 1 ? 0 : drawn);
+  }
+  return ids;
+}
+
+}  // namespace
+
+MoeTrial::MoeTrial(Target target, const MoeCase& spec)
+    : target_(std::move(target)),
+      spec_(spec),
+      reference_{static_cast<std::size_t>(spec.top_k),
+                 static_cast<std::size_t>(spec.columns),
+                 static_cast<std::size_t>(spec.width),
+                 spec.dtype,
+                 spec.activation,
+                 spec.gate_layout,
+                 {},
+                 draw_ids(spec),
+                 {},
+                 {},
+                 {}},
+      options_{.activation = spec.activation,
+               .gate_layout = spec.gate_layout,
+               .quantize_input = spec.quantize_input,
+               .reduction = spec.reduction} {
+  const Axes choices{spec.tokens, spec.top_k};
+  x_ = draw(spec.dtype, {spec.tokens, spec.columns}, reference_.x);
+  out_gradient_ = draw(spec.dtype, x_->shape, out_gradient_values_);
+  ids_ = place({{spec.id_dtype, choices, reference_.ids}, choices, spec.storage});
+  reference::Array weights =
+      reference::Source(Fill::random, 0).elements(spec.other_dtype, choices, spec.storage);
+  reference_.weights = reference::values_of(weights.view());
+  for (std::size_t choice = 0; choice < reference_.ids.size(); ++choice) {
+    if (reference_.ids[choice] < 0) reference_.weights[choice] = std::nan("");
+  }
+  weights_ = place({{spec.other_dtype, choices, reference_.weights}, choices, spec.storage});
+  const std::int64_t halves = is_gated(spec.activation) ? 2 : 1;
+  gate_up_ = make_weights(halves * spec.width, spec.columns, reference_.gate_up, options_.gate_up_bias);
+  down_ = make_weights(spec.columns, spec.width, reference_.down, options_.down_bias);
+}
+
+View MoeTrial::place(const reference::Array& array) {
+  return arrays_.emplace_back(target_.device, array, array.storage, Access::read).view();
+}
+
+View MoeTrial::draw(DType dtype, const Axes& shape, std::vector<double>& values) {
+  const reference::Array array =
+      reference::Source(Fill::random, 2 + arrays_.size()).elements(dtype, shape, spec_.storage);
+  values = reference::values_of(array.view());
+  return place(array);
+}
+
+Operand MoeTrial::make_weights(std::int64_t rows, std::int64_t columns, MoeReference::Weights& weights,
+                               std::optional<View>& bias) {
+  const reference::Input input(
+      {.m = spec_.experts,
+       .n = rows,
+       .k = columns,
+       .groups = {{.sizes = std::vector<std::int64_t>(static_cast<std::size_t>(spec_.experts), 1)}},
+       .dtype = spec_.dtype,
+       .b_format = spec_.format,
+       .b = spec_.is_transposed ? reference::row_major : reference::column_major},
+      reference::Side::b, Fill::random);
+  weights.values = reference::expand(input.operand(&reference::Array::view).transposed()).values;
+  if (spec_.format.scale) weights.roundoff = std::sqrt(Noisy{1}.rounded(spec_.dtype).variance);
+  if (spec_.dtype == DType::float32 && target_.device.kind != DeviceKind::cpu) weights.roundoff = 0x1p-10;
+  if (spec_.quantize_input) weights.input_dtype = spec_.format.dtype;
+  weights.bias.resize(static_cast<std::size_t>(spec_.experts * rows));
+  if (spec_.has_biases) bias = draw(spec_.other_dtype, {spec_.experts, rows}, weights.bias);
+  return input.operand([this](const reference::Array& array) { return place(array); }).transposed();
+}
+
+std::vector<config::Change> MoeTrial::settings() const {
+  std::vector<config::Change> changes = settings_for(target_, spec_.max_sms);
+  changes.push_back({"tf32", true, config::Scope::cuda});
+  return changes;
+}
+
+DeviceArray MoeTrial::make_out(std::int64_t tokens) const {
+  return {target_.device, spec_.dtype, {tokens, spec_.columns}, spec_.storage, Access::write};
+}
+
+void MoeTrial::run(const MutableView& out, std::int64_t first, const std::optional<View>& ids,
+                   const std::optional<MutableView>& pre_activation, Stream stream) const {
+  const config::Patch patch(settings());
+  const auto part = [&](const View& view) { return reference::slice(view, 0, first, out.shape[0]); };
+  moe(part(*x_), *gate_up_, *down_, part(ids.value_or(*ids_)), part(*weights_), out, options_, pre_activation,
+      stream);
+}
+
+double MoeTrial::judge(const char* subject, const DeviceArray& array,
+                       const MoeReference::Result& expected) const {
+  const DeviceArray::Contents contents = array.read();
+  if (contents.stray_bytes != 0)
+    throw Violation(concat(spec_.name, ": bytes beside ", subject, " were written"));
+  const std::vector<double> found = reference::values_of(contents.elements.view());
+  double largest_share = 0;
+  for (std::size_t at = 0; at < expected.size(); ++at) {
+    const Noisy wanted = expected[at].rounded(contents.elements.dtype);
+    const double error = std::abs(found.at(at) - wanted.value);
+    if (std::isnan(wanted.value) ? !std::isnan(found[at]) : !(error <= wanted.tolerance())) {
+      throw Violation(concat(
+          spec_.name, ": ", subject, " at ",
+          reference::to_string(reference::index_at(contents.elements.shape, static_cast<std::int64_t>(at))),
+          " is ", found[at], ", not ", wanted.value, " +- ", wanted.tolerance()));
+    }
+    if (error > 0) largest_share = std::max(largest_share, error / wanted.tolerance());
+  }
+  return largest_share;
+}
+
+double MoeTrial::check() const {
+  const DeviceArray out = make_out(spec_.tokens);
+  std::optional<DeviceArray> kept;
+  if (spec_.wanted != 0)
+    kept.emplace(target_.device, spec_.dtype, pre_activation_shape(gate_up_->shape(), ids_->shape),
+                 spec_.storage, Access::write);
+  const MoeReference::Forward expected = reference_.forward();
+  const auto shared = share_device();
+  run(out.view(), 0, {}, kept ? std::optional(kept->view()) : std::nullopt);
+  double share = judge("out", out, expected.out);
+  if (kept)
+    share = std::max({share, judge("pre_activation", *kept, expected.pre_activation), check_backward(*kept)});
+  for (const DeviceArray& array : arrays_) {
+    if (!array.is_unchanged()) throw Violation(concat(spec_.name, ": an input was written"));
+  }
+  return share;
+}
+
+double MoeTrial::check_backward(const DeviceArray& pre_activation) const {
+  const MoeReference::Backward expected =
+      reference_.backward(out_gradient_values_, reference::values_of(pre_activation.read().elements.view()));
+  struct Gradient {
+    const char* name;
+    std::optional<MutableView>& view;
+    DType dtype;
+    Axes shape;
+    const MoeReference::Result& expected;
+    std::optional<DeviceArray> array{};
+  };
+  MoeGradients views;
+  const Axes gate_up = gate_up_->shape();
+  std::array<Gradient, 6> gradients{
+      {{"dx", views.x, spec_.other_dtype, x_->shape, expected.x},
+       {"d gate_up", views.gate_up, spec_.dtype, gate_up, expected.gate_up},
+       {"d down", views.down, spec_.dtype, down_->shape(), expected.down},
+       {"d weights", views.weights, spec_.other_dtype, ids_->shape, expected.weights},
+       {"d gate_up_bias",
+        views.gate_up_bias,
+        DType::float32,
+        {gate_up[0], gate_up[1]},
+        expected.gate_up_bias},
+       {"d down_bias", views.down_bias, DType::float32, {spec_.experts, spec_.columns}, expected.down_bias}}};
+  for (std::size_t bit = 0; bit < gradients.size(); ++bit) {
+    Gradient& gradient = gradients[bit];
+    const bool is_transposed = spec_.is_transposed && gradient.shape.size() == 3;
+    if ((spec_.wanted >> bit & 1) == 0) continue;
+    gradient.view = gradient.array
+                        .emplace(target_.device, gradient.dtype, gradient.shape,
+                                 is_transposed ? reference::column_major : spec_.storage, Access::write)
+                        .view();
+  }
+  const config::Patch patch(settings());
+  moe_backward(*out_gradient_, *x_, *gate_up_, *down_, *ids_, *weights_, pre_activation.view(), views,
+               options_);
+  double share = 0;
+  for (const Gradient& gradient : gradients) {
+    if (gradient.array) share = std::max(share, judge(gradient.name, *gradient.array, gradient.expected));
+  }
+  return share;
+}
+
+}  // namespace tilemul::conformance

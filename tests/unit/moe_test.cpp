@@ -1,0 +1,109 @@
+// What route(), moe() and moe_backward() refuse, and the plans that they keep. The conformance suite has
+// their values.
+#include <vector>
+
+#include "runtime/backends.hpp"
+#include "views.hpp"
+
+namespace tilemul::test {
+namespace {
+
+// A valid call, of which a test changes one part. Every refusal comes before any element is touched.
+struct Layer {
+  void forward() const { moe(x, gate_up, down, ids, weights, out, options, kept); }
+  void backward(const MoeGradients& gradients) const {
+    moe_backward(out, x, gate_up, down, ids, weights, kept.value(), gradients, options);
+  }
+
+  MutableView x = dense(0, {7, 16});
+  Operand gate_up = dense(1, {4, 12, 16});
+  Operand down = dense(2, {4, 16, 6});
+  MutableView ids = dense(3, {7, 2}, DType::int32);
+  MutableView weights = dense(4, {7, 2});
+  MutableView out = dense(5, {7, 16});
+  std::optional<MutableView> kept = dense(6, {14, 12});
+  MoeOptions options{};
+};
+
+TEST(Moe, RefusesShapesThatDisagree) {
+  EXPECT_REFUSED(Layer{.x = dense(0, {1, 7, 16})}.forward(), invalid_argument, "x has shape", "2 axes");
+  EXPECT_REFUSED(Layer{.gate_up = dense(1, {4, 16, 12})}.forward(), invalid_argument, "gate_up", "transpose");
+  EXPECT_REFUSED(Layer{.gate_up = dense(1, {4, 13, 16})}.forward(), invalid_argument, "gate_up", "even");
+  EXPECT_REFUSED(Layer{.gate_up = dense(1, {4097, 12, 16})}.forward(), invalid_argument, "from 1 to 4096");
+  EXPECT_REFUSED(Layer{.down = dense(2, {3, 16, 6})}.forward(), invalid_argument, "down has shape");
+  EXPECT_REFUSED(Layer{.options = {.activation = Activation::relu}}.forward(), invalid_argument, "down",
+                 "relu");
+  EXPECT_REFUSED(Layer{.ids = dense(3, {6, 2}, DType::int32)}.forward(), invalid_argument, "ids has shape");
+  EXPECT_REFUSED(Layer{.weights = dense(4, {7, 3})}.forward(), invalid_argument, "weights has shape");
+  EXPECT_REFUSED(Layer{.out = dense(5, {7, 15})}.forward(), invalid_argument, "out has shape");
+  EXPECT_REFUSED(Layer{.kept = dense(6, {14, 6})}.forward(), invalid_argument, "pre_activation has shape");
+  EXPECT_REFUSED(Layer{.options = {.down_bias = dense(7, {16})}}.forward(), invalid_argument, "down_bias");
+}
+
+TEST(Moe, RefusesTypesAndOptionsThatDoNotGoTogether) {
+  EXPECT_REFUSED(Layer{.ids = dense(3, {7, 2})}.forward(), invalid_type, "ids has dtype float32");
+  EXPECT_REFUSED(Layer{.down = dense(2, {4, 16, 6}, DType::float16)}.forward(), invalid_type, "b is down",
+                 "float16");
+  EXPECT_REFUSED(Layer{.options = {.quantize_input = true}}.forward(), invalid_type, "quantize_input",
+                 "gate_up");
+  const Layer ungated{.options = {.activation = Activation::relu, .gate_layout = GateLayout::interleaved}};
+  EXPECT_REFUSED(ungated.forward(), invalid_argument, "gate_layout", "not gated");
+  EXPECT_REFUSED(Layer{.out = dense(0, {7, 16})}.forward(), invalid_argument, "out shares memory with x");
+  const config::Patch only_gpus("backends", "cuda");
+  EXPECT_REFUSED(Layer{}.forward(), unsupported, "the setting backends");
+}
+
+TEST(Moe, RefusesGradientsThatDoNotExist) {
+  const Layer quantized{.down = Scaled{dense(2, {4, 16, 6}, DType::int8), dense(7, {4, 1, 1}), {}}};
+  EXPECT_REFUSED(quantized.backward({.down = dense(8, {4, 16, 6})}), invalid_argument, "gradients.down",
+                 "constant");
+  EXPECT_REFUSED(Layer{}.backward({.down_bias = dense(8, {4, 16})}), invalid_argument,
+                 "there is no down_bias");
+  EXPECT_REFUSED(Layer{}.backward({.x = dense(8, {7, 15})}), invalid_argument, "gradients.x has shape");
+  EXPECT_REFUSED(Layer{}.backward({.x = dense(5, {7, 16})}), invalid_argument,
+                 "shares memory with out_gradient");
+}
+
+TEST(Route, RefusesOptionsThatLeaveTooFewExperts) {
+  const auto run = [](const RouteOptions& options, std::int64_t top_k = 3) {
+    route(dense(0, {7, 8}), dense(1, {7, top_k}, DType::int64), dense(2, {7, top_k}), options);
+  };
+  EXPECT_REFUSED(run({}, 9), invalid_argument, "top_k is 9", "only 8");
+  EXPECT_REFUSED(run({.groups = 3}), invalid_argument, "groups is 3");
+  EXPECT_REFUSED(run({.groups = 4}), invalid_argument, "top_k is 3", "raise top_groups");
+  EXPECT_REFUSED(run({.groups = 4, .top_groups = 5}), invalid_argument, "top_groups is 5");
+  EXPECT_REFUSED(run({.groups = 8, .top_groups = 4}), invalid_argument, "group_top_k is 2");
+  EXPECT_REFUSED(run({.bias = dense(3, {7})}), invalid_argument, "bias has shape");
+  EXPECT_REFUSED(run({.scale = 1e300}), invalid_argument, "scale is");
+  EXPECT_REFUSED(parse_scoring("sofmax"), invalid_argument, "softmax");
+}
+
+// The setting `log` gives a line for each multiply that is planned.
+TEST(Moe, KeepsItsPlanUntilPlansAreForgotten) {
+  const config::Patch logs("log", true);
+  const auto is_planned = [](float value) {
+    std::vector<float> data{value, 2, 3, 1, 0};
+    const std::int32_t id = 0;
+    const auto at = [&data](std::size_t index, const Axes& shape) {
+      return MutableView(&data[index], DType::float32, shape, Device::cpu());
+    };
+    testing::internal::CaptureStderr();
+    moe(at(0, {1, 1}), at(1, {1, 1, 1}), at(2, {1, 1, 1}), {&id, DType::int32, {1, 1}, Device::cpu()},
+        at(3, {1, 1}), at(4, {1, 1}), {.activation = Activation::none});
+    EXPECT_EQ(data[4], 6 * value);
+    return !testing::internal::GetCapturedStderr().empty();
+  };
+  runtime::forget_plans();
+  EXPECT_TRUE(is_planned(1));
+  EXPECT_FALSE(is_planned(2));
+  {
+    const config::Patch other("reduction", "batch_invariant");
+    EXPECT_TRUE(is_planned(3));
+  }
+  EXPECT_FALSE(is_planned(4));
+  runtime::forget_plans();
+  EXPECT_TRUE(is_planned(5));
+}
+
+}  // namespace
+}  // namespace tilemul::test
