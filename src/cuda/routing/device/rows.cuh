@@ -38,20 +38,26 @@ struct TokenUnit {
   }
 
   __forceinline__ Own load() const {
-    if constexpr (constants.is_aligned) return Gpu::load<Own>(address(0));
     Own unit{};
+    if constexpr (constants.is_aligned) {
+      unit = Gpu::load<Own>(address(0));
+    } else {
 #pragma unroll
-    for (int i = 0; i < elements; ++i) {
-      if (column + i < job.columns) unit.values[i] = Gpu::load<Element>(address(i));
+      for (int i = 0; i < elements; ++i) {
+        if (column + i < job.columns) unit.values[i] = Gpu::load<Element>(address(i));
+      }
     }
     return unit;
   }
 
   __forceinline__ void store(const Own& unit) const {
-    if constexpr (constants.is_aligned) return Gpu::store(address(0), unit);
+    if constexpr (constants.is_aligned) {
+      Gpu::store(address(0), unit);
+    } else {
 #pragma unroll
-    for (int i = 0; i < elements; ++i) {
-      if (column + i < job.columns) Gpu::store(address(i), unit.values[i]);
+      for (int i = 0; i < elements; ++i) {
+        if (column + i < job.columns) Gpu::store(address(i), unit.values[i]);
+      }
     }
   }
 
