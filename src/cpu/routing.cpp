@@ -181,6 +181,7 @@ class TokenTasks final : public Tasks {
 }  // namespace
 
 Step routing_step(const Job& job, const Settings& settings) {
+  if (job.pass == routing::Pass::sort_and_quantize) return nullptr;
   return [job, settings](const Frame& frame) {
     Params params = job.params;
     routing::bind(frame, params);

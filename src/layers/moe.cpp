@@ -3,6 +3,7 @@
 #include "layers/experts.hpp"
 #include "layers/quantized_input.hpp"
 #include "layers/routing_steps.hpp"
+#include "runtime/selection.hpp"
 
 namespace tilemul {
 namespace layers {
@@ -28,51 +29,75 @@ class Forward {
         pre_activation_(pre_activation),
         choices_(builder, tokens, experts.ids.shape[1], experts.count()),
         outputs_(builder.buffer(experts.x.dtype, {tokens * experts.ids.shape[1], experts.x.shape[1]})) {
-    const std::int64_t rows = outputs_.shape[0];
-    if (options_.quantize_input) {
-      quantized_x_.emplace(builder, "gate_up", experts.gate_up, tokens, experts.x.shape[1]);
-      quantized_activation_.emplace(builder, "down", experts.down, rows, experts.width());
-    } else {
-      activation_ = builder.buffer(experts.x.dtype, {rows, experts.width()});
-    }
+    if (!options_.quantize_input) return;
+    quantized_.emplace(Quantized{{builder, "gate_up", experts.gate_up, tokens, experts.x.shape[1]},
+                                 {builder, "down", experts.down, outputs_.shape[0], experts.width()}});
   }
 
   void add_chunk(std::int64_t first, std::int64_t tokens, const MutableView& out) {
     const auto part = [=](const auto& view) { return slice(view, 0, first, tokens); };
     choices_.select(part(experts_.ids), part(experts_.weights), first);
-    const std::int64_t rows = choices_.row_count();
-    Operand input = part(experts_.x);
-    std::optional<Operand> activation;
-    std::vector<MutableView> results;
-    if (quantized_x_ && quantized_activation_) {
-      const QuantizedInput x = quantized_x_->first_rows(tokens);
-      builder_.quantize(part(experts_.x), QuantizedInput::block, x.data, x.scale);
-      input = x.operand();
-      const QuantizedInput quantized = quantized_activation_->first_rows(rows);
-      results = {quantized.data, quantized.scale};
-      activation = quantized.operand();
+    const MutableView outputs = slice(outputs_, 0, 0, choices_.row_count());
+    if (quantized_) {
+      add_quantized(part(experts_.x), quantized_->x.first_rows(tokens),
+                    quantized_->activation.first_rows(choices_.row_count()), outputs);
     } else {
-      results = {slice(activation_.value(), 0, 0, rows)};
-      activation = results[0];
+      const std::array multiplies{plan_first(part(experts_.x), {activation()}),
+                                  plan_second(activation(), outputs)};
+      choices_.sort(multiplies);
+      builder_.add(multiplies[0], choices_.strips(0));
+      builder_.add(multiplies[1], choices_.strips(1));
     }
-    if (pre_activation_) results.push_back(*pre_activation_);
-
-    const MutableView outputs = slice(outputs_, 0, 0, rows);
-    const Groups gathering = choices_.gathering_groups();
-    const Groups groups = choices_.groups();
-    const std::array multiplies{
-        builder_.plan("gate_up", input, experts_.gate_up.transposed(), &gathering, results[0],
-                      first_options(results), true),
-        builder_.plan("down", *activation, experts_.down.transposed(), &groups, outputs,
-                      {.bias = options_.down_bias, .reduction = options_.reduction}, true)};
-    choices_.sort(multiplies);
-    builder_.add(multiplies[0], choices_.strips(0));
-    builder_.add(multiplies[1], choices_.strips(1));
     choices_.combine(outputs, part(out), true);
   }
 
  private:
-  [[nodiscard]] Options first_options(const std::vector<MutableView>& arrays) const {
+  struct Quantized {
+    QuantizedInput x;
+    QuantizedInput activation;
+  };
+
+  // Where the kernel does not quantise, the activation waits in x's dtype, which halves the traffic of the
+  // runtime's float32 staging. The bits of the two ways differ, so batch_invariant keeps to the second.
+  void add_quantized(const View& tokens, const QuantizedInput& x, const QuantizedInput& rounded,
+                     const MutableView& outputs) {
+    const std::vector<MutableView> fused{rounded.data, rounded.scale};
+    const Description call = describe(x.operand(), experts_.gate_up.transposed(), choices_.gathering_groups(),
+                                      fused[0], first_options(fused));
+    const Request request = runtime::make_request(call.problem, call.options, builder_.settings());
+    const bool is_fused = request.reduction != Reduction::batch_invariant &&
+                          !has_empty_result(call.problem) &&
+                          builder_.backend().quantizes_in_kernel(request, 0);
+    const std::array multiplies{plan_first(x.operand(), is_fused ? fused : std::vector{activation()}),
+                                plan_second(rounded.operand(), outputs)};
+    choices_.sort(multiplies, tokens, x);
+    builder_.add(multiplies[0], choices_.strips(0));
+    if (!is_fused) builder_.quantize(activation(), QuantizedInput::block, rounded.data, rounded.scale);
+    builder_.add(multiplies[1], choices_.strips(1));
+  }
+
+  [[nodiscard]] MutableView activation() {
+    if (!activation_) activation_ = builder_.buffer(experts_.x.dtype, {outputs_.shape[0], experts_.width()});
+    return slice(*activation_, 0, 0, choices_.row_count());
+  }
+
+  [[nodiscard]] NestedMultiply plan_first(const Operand& x,
+                                          const std::vector<MutableView>& activation) const {
+    const Groups groups = choices_.gathering_groups();
+    return builder_.plan("gate_up", x, experts_.gate_up.transposed(), &groups, activation[0],
+                         first_options(activation), true);
+  }
+
+  [[nodiscard]] NestedMultiply plan_second(const Operand& activation, const MutableView& outputs) const {
+    const Groups groups = choices_.groups();
+    return builder_.plan("down", activation, experts_.down.transposed(), &groups, outputs,
+                         {.bias = options_.down_bias, .reduction = options_.reduction}, true);
+  }
+
+  // `arrays` is the activation, or else its data and its scales.
+  [[nodiscard]] Options first_options(std::vector<MutableView> arrays) const {
+    const bool quantizes = arrays.size() == 2;
+    if (pre_activation_) arrays.push_back(*pre_activation_);
     const std::optional<View>& bias = options_.gate_up_bias;
     if (arrays.size() == 1) {
       return {.bias = bias,
@@ -83,8 +108,8 @@ class Forward {
     Expression before = Expression::accumulator();
     if (bias) before = before + Expression::argument(0);
     const Expression after = activate(options_.activation, before, options_.gate_layout);
-    Results results{options_.quantize_input ? ops::quantize(after, arrays[0].dtype, QuantizedInput::block)
-                                            : EpilogueResult(after)};
+    Results results{quantizes ? ops::quantize(after, arrays[0].dtype, QuantizedInput::block)
+                              : EpilogueResult(after)};
     if (pre_activation_) results.emplace_back(before);
     return {
         .reduction = options_.reduction,
@@ -99,8 +124,7 @@ class Forward {
   SortedChoices choices_;
   MutableView outputs_;
   std::optional<MutableView> activation_;
-  std::optional<QuantizedInput> quantized_x_;
-  std::optional<QuantizedInput> quantized_activation_;
+  std::optional<Quantized> quantized_;
 };
 
 void build(Builder& builder, const Experts& experts, const MutableView& out,

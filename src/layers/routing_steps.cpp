@@ -4,8 +4,21 @@
 #include "core/describe_view.hpp"
 
 namespace tilemul::layers {
+namespace {
 
 using routing::Pass;
+
+bool try_pass(Builder& builder, Pass pass, const routing::Params& params) {
+  routing::Job job{builder.device(), pass, params};
+  Step step = builder.backend().route(job, builder.settings());
+  if (!step) return false;
+  std::vector<const void*> addresses;
+  for (const routing::Array* array : routing::arrays_of(job.params)) addresses.push_back(array->data);
+  builder.add(std::move(step), std::move(addresses));
+  return true;
+}
+
+}  // namespace
 
 routing::Array routing_array(const View& view) {
   Layout layout;
@@ -14,16 +27,10 @@ routing::Array routing_array(const View& view) {
 }
 
 void add_pass(Builder& builder, Pass pass, const routing::Params& params) {
-  routing::Job job{builder.device(), pass, params};
-  Step step = builder.backend().route(job, builder.settings());
-  if (!step) {
-    fail(ErrorCode::unsupported, "the arrays are on ", name(job.device),
-         ", but route() and moe() need the cpu, or an NVIDIA GPU of compute capability 8.0 or later; move "
-         "them, or build the layer from grouped_linear()");
-  }
-  std::vector<const void*> addresses;
-  for (const routing::Array* array : routing::arrays_of(job.params)) addresses.push_back(array->data);
-  builder.add(std::move(step), std::move(addresses));
+  if (try_pass(builder, pass, params)) return;
+  fail(ErrorCode::unsupported, "the arrays are on ", name(builder.device()),
+       ", but route() and moe() need the cpu, or an NVIDIA GPU of compute capability 8.0 or later; move "
+       "them, or build the layer from grouped_linear()");
 }
 
 SortedChoices::SortedChoices(Builder& builder, std::int64_t tokens, std::int64_t top_k, std::int64_t experts,
@@ -49,7 +56,7 @@ void SortedChoices::select(const View& ids, const View& weights, std::int64_t fi
   params_.weights = routing_array(weights);
 }
 
-void SortedChoices::sort(std::span<const NestedMultiply> multiplies) {
+void SortedChoices::make_room_for_strips(std::span<const NestedMultiply> multiplies) {
   for (std::size_t index = 0; index < routing::strip_tables; ++index) {
     routing::Strips& strips = std::span(params_.strips)[index] = {};
     if (index >= multiplies.size() || !multiplies[index].strip_format()) continue;
@@ -57,6 +64,22 @@ void SortedChoices::sort(std::span<const NestedMultiply> multiplies) {
     strips = {routing_array(builder_.buffer(DType::uint8, {static_cast<std::int64_t>(format.bytes)})),
               format.strip_length, format.raster_width};
   }
+}
+
+void SortedChoices::sort(std::span<const NestedMultiply> multiplies) {
+  make_room_for_strips(multiplies);
+  add_pass(builder_, Pass::sort, params_);
+}
+
+void SortedChoices::sort(std::span<const NestedMultiply> multiplies, const View& tokens,
+                         const QuantizedInput& quantized) {
+  static_assert(QuantizedInput::block == Block{1, routing::scale_columns});
+  make_room_for_strips(multiplies);
+  routing::Params params = over(tokens);
+  params.quantized = routing_array(quantized.data);
+  params.scales = routing_array(quantized.scale);
+  if (try_pass(builder_, Pass::sort_and_quantize, params)) return;
+  builder_.quantize(tokens, QuantizedInput::block, quantized.data, quantized.scale);
   add_pass(builder_, Pass::sort, params_);
 }
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "layers/builder.hpp"
+#include "layers/quantized_input.hpp"
 #include "routing/job.hpp"
 
 namespace tilemul::layers {
@@ -35,6 +35,8 @@ class SortedChoices {
 
   // Adds the sort, which lists the strips of these multiplies. Each then takes strips(i).
   void sort(std::span<const NestedMultiply> multiplies);
+  // The same, and quantises the tokens.
+  void sort(std::span<const NestedMultiply> multiplies, const View& tokens, const QuantizedInput& quantized);
   [[nodiscard]] const void* strips(std::size_t multiply) const {
     return std::span(params_.strips)[multiply].table.data;
   }
@@ -47,6 +49,7 @@ class SortedChoices {
                             const MutableView& gradient) const;
 
  private:
+  void make_room_for_strips(std::span<const NestedMultiply> multiplies);
   [[nodiscard]] routing::Params over(const View& tokens) const;
 
   Builder& builder_;

@@ -10,9 +10,20 @@ namespace tilemul::routing {
 
 // In the order of their slots.
 [[nodiscard]] inline auto arrays_of(Params& params) {
-  return std::array{&params.tokens,         &params.bias,    &params.ids,        &params.weights,
-                    &params.choices,        &params.offsets, &params.rows,       &params.row_weights,
-                    &params.narrow_weights, &params.sorted,  &params.histograms, &params.strips[0].table,
+  return std::array{&params.tokens,
+                    &params.bias,
+                    &params.ids,
+                    &params.weights,
+                    &params.choices,
+                    &params.offsets,
+                    &params.rows,
+                    &params.row_weights,
+                    &params.narrow_weights,
+                    &params.sorted,
+                    &params.histograms,
+                    &params.quantized,
+                    &params.scales,
+                    &params.strips[0].table,
                     &params.strips[1].table};
 }
 

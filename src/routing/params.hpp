@@ -12,11 +12,12 @@ using formats::int32, formats::int64, formats::uint8, formats::uint32, formats::
 
 // With what each reads, and then what it writes.
 enum class Pass : uint8 {
-  choose,           // tokens (the logits), bias; ids, weights.
-  sort,             // ids, weights; choices, offsets, rows, and any row_weights, narrow_weights and strips.
-  gather,           // choices, tokens; sorted, whose rows become copies of their tokens'.
-  combine,          // choices, sorted; tokens, each of which becomes the sum of its rows.
-  weights_gradient  // choices, row_weights (their gradient), and with a bias also ids and tokens; weights.
+  choose,             // tokens (the logits), bias; ids, weights.
+  sort,               // ids, weights; choices, offsets, rows, and any row_weights, narrow_weights and strips.
+  sort_and_quantize,  // As sort, and also tokens; quantized, scales. A device has it only where it gains.
+  gather,             // choices, tokens; sorted, whose rows become copies of their tokens'.
+  combine,            // choices, sorted; tokens, each of which becomes the sum of its rows.
+  weights_gradient    // choices, row_weights (their gradient), and with a bias also ids and tokens; weights.
 };
 
 // An array with one axis is a single row.
@@ -49,6 +50,7 @@ struct Strips {
 
 inline constexpr int strip_tables = 2;
 inline constexpr int most_histograms = 64;
+inline constexpr int scale_columns = 128;
 
 // As RouteOptions.
 struct Rule {
@@ -82,6 +84,8 @@ struct Params {
   Array narrow_weights{};  // The same in the multiplies' dtype.
   Array sorted{};
   Array histograms{};  // int32 [most_histograms, experts], for the sort's own use.
+  Array quantized{};
+  Array scales{};  // float32, with any strides.
   Strips strips[strip_tables]{};
 };
 

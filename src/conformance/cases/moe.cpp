@@ -120,6 +120,13 @@ void check_invariance(TestContext& context, MoeCase spec) {
 
 void small_moe_invariance(TestContext& context) {
   check_invariance(context, {.name = "plain", .tokens = 150});
+  // On two SMs, the sort's kernel quantises a few tokens but not all of them.
+  check_invariance(context, {.name = "FP8",
+                             .columns = 139,
+                             .width = 128,
+                             .format = scaled(e4m3, {128, 128}),
+                             .quantize_input = true,
+                             .max_sms = 2});
 }
 
 void moe_invariance(TestContext& context) {
@@ -188,6 +195,9 @@ void moe_formats(TestContext& context) {
   add("FP8 by blocks", scaled(e4m3, {128, 128}), true);
   add("FP8 by rows", scaled(e4m3, per_row), true, 0);
   add("int8 by rows", scaled(int8, per_row), true, 0);
+  cases.push_back(cases.back());
+  cases.back().tokens = 2;
+  cases.back().storage = scattered;
   check_all(context, cases);
 }
 

@@ -72,6 +72,18 @@ class MoeLaunches : public testing::TestWithParam<int> {
     return std::exchange(driver_->launches, {});
   }
 
+  Names forward_in_fp8(std::int64_t tokens) {
+    const auto scaled = [](int region, const Axes& shape) {
+      return Scaled{array(region, shape, DType::float8_e4m3fn),
+                    array(region + 10, {experts, shape[1] / 128, shape[2] / 128}, DType::float32),
+                    {128, 128}};
+    };
+    moe(array(0, {tokens, columns}), scaled(1, gate_up_.shape), scaled(2, down_.shape),
+        array(3, {tokens, top_k}, DType::int64), array(4, {tokens, top_k}), array(5, {tokens, columns}),
+        {.quantize_input = true});
+    return std::exchange(driver_->launches, {});
+  }
+
   Names backward(std::int64_t tokens, bool has_bias) {
     moe_backward(array(5, {tokens, columns}), array(0, {tokens, columns}), gate_up_, down_,
                  array(3, {tokens, top_k}, DType::int64), array(4, {tokens, top_k}),
@@ -96,6 +108,11 @@ TEST_P(MoeLaunches, TheSortListsTheStripsOfBothMultiplies) {
             (Names{"moe_count_choices", "moe_sort_choices", "multiply", "multiply", "moe_combine"}));
 }
 
+TEST_P(MoeLaunches, TheSortAlsoQuantisesAFewTokens) {
+  EXPECT_EQ(forward_in_fp8(16).front(), "moe_sort_and_quantize");
+  EXPECT_EQ(forward_in_fp8(2048).front(), "quantize_blocks");
+}
+
 TEST_P(MoeLaunches, ScratchIsBoundedForLongInputs) {
   forward(1'000'000);
   EXPECT_LT(driver_->scratch_bytes, std::size_t{1100} << 20);
@@ -109,6 +126,7 @@ TEST_P(MoeLaunches, TheBackwardPassHasFourMultipliesAndRepacksNothing) {
 
 TEST_P(MoeLaunches, EachKernelCompilesWithoutComplaint) {
   backward(8192, true);
+  forward_in_fp8(1);
   route(array(0, {9, experts}), array(1, {9, top_k}, DType::int32), array(2, {9, top_k}),
         {.bias = array(3, {experts}, DType::float32)});
   const std::scoped_lock lock(compiler_->mutex);
@@ -118,7 +136,7 @@ TEST_P(MoeLaunches, EachKernelCompilesWithoutComplaint) {
     EXPECT_EQ(complaints_about(program, driver_->gpu), "") << program.source;
     ++count;
   }
-  EXPECT_EQ(count, 6);
+  EXPECT_EQ(count, 7);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, MoeLaunches, testing::Values(90, 80), testing::PrintToStringParamName());

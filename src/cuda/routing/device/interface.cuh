@@ -12,6 +12,7 @@ struct Constants {
   DType bias = DType::float32;
   DType ids = DType::int32;
   DType sorted = DType::float32;
+  DType quantized = DType::int8;
   bool has_bias = false;
   bool is_aligned = false;  // The rows of `tokens` are whole units.
   int batch = 1;            // How many of a token's rows `combine` loads at once.
@@ -22,9 +23,10 @@ struct KernelParams {
   Sweep sweep;
   Divisor top_k;
   Divisor experts;
-  Divisor row_units;  // Of `sorted`.
+  Divisor row_units;  // The threads that share a token.
   // A block of the sort has a run of choices, and each of its first `ranking_warps` ranks `warp_choices`.
   Divisor warp_choices;
+  uint32 sort_blocks;
   uint32 ranking_warps;
   uint32 id_bits;
   bool has_histograms;
@@ -35,6 +37,7 @@ inline constexpr int sort_threads = 512;
 inline constexpr int sort_warps = sort_threads / warp_threads;
 // The sort adds up rows, and the strips of each table.
 inline constexpr int sort_sums = 1 + routing::strip_tables;
+inline constexpr uint32 scale_threads = routing::scale_columns / 8;
 inline constexpr uint32 most_counter_words = 16384;
 
 constexpr uint32 sort_shared_words(uint32 experts, uint32 ranking_warps) {

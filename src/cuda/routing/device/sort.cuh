@@ -80,7 +80,7 @@ class Sorter {
   }
 
   __forceinline__ void add_histograms() const {
-    const uint32 end = ptx::block_count() * experts_;
+    const uint32 end = params_.sort_blocks * experts_;
     for (uint32 first = ptx::thread_index(); first < end; first += batch * sort_threads) {
       uint32 counts[batch];
 #pragma unroll
@@ -145,7 +145,7 @@ class Sorter {
 
   __forceinline__ bool lists_strips(int table) const {
     return job_.strips[table].table.data != nullptr &&
-           ptx::block_index() == least(static_cast<uint32>(table), ptx::block_count() - 1);
+           ptx::block_index() == least(static_cast<uint32>(table), params_.sort_blocks - 1);
   }
 
   __forceinline__ void store_group(uint32 expert, const uint32 (&counts)[sort_sums],

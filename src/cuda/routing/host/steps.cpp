@@ -11,7 +11,8 @@
 
 namespace tilemul::cuda {
 
-TILEMUL_PRINT_MEMBERS(device::moe::Constants, tokens, bias, ids, sorted, has_bias, is_aligned, batch)
+TILEMUL_PRINT_MEMBERS(device::moe::Constants, tokens, bias, ids, sorted, quantized, has_bias, is_aligned,
+                      batch)
 
 namespace {
 
@@ -38,7 +39,8 @@ class Planner {
       : job_(job),
         choices_(std::int64_t{job.token_count} * job.top_k),
         is_limited_(settings.max_sms > 0 && settings.max_sms < gpu.sm_count),
-        most_blocks_(is_limited_ ? settings.max_sms : std::int64_t{64} * gpu.sm_count) {
+        sms_(is_limited_ ? settings.max_sms : gpu.sm_count),
+        most_blocks_(is_limited_ ? sms_ : 64 * sms_) {
     launches_.params.job = job;
     launches_.params.top_k = device::Divisor(static_cast<uint32>(std::max(job.top_k, 1)));
     // A kernel that started early would wait on the very SMs that the caller has kept for other work.
@@ -50,6 +52,9 @@ class Planner {
       plan_choose();
     } else if (pass == Pass::sort) {
       plan_sort();
+    } else if (pass == Pass::sort_and_quantize) {
+      plan_sort();
+      add_quantizing_blocks();
     } else if (pass == Pass::weights_gradient) {
       plan_weights_gradient();
     } else {
@@ -130,11 +135,29 @@ class Planner {
     launches_.shape.blocks = static_cast<unsigned>(divide_up(choices_, warp_choices * warps));
     launches_.shape.threads = moe::sort_threads;
     launches_.shape.shared_bytes = 4 * moe::sort_shared_words(experts, warps);
+    params.sort_blocks = launches_.shape.blocks;
+  }
+
+  // Beyond one wave, the conversions' own kernel is faster.
+  void add_quantizing_blocks() {
+    const std::int64_t row_threads =
+        divide_up(job_.columns, routing::scale_columns) * std::int64_t{moe::scale_threads};
+    const std::int64_t blocks =
+        launches_.shape.blocks + divide_up(job_.token_count * row_threads, moe::sort_threads);
+    launches_.functions.clear();
+    if (launches_.params.has_histograms || blocks > sms_) return;
+    launches_.header = "quantize_tokens.cuh";
+    launches_.functions = {"sort_and_quantize"};
+    launches_.constants.tokens = job_.tokens.dtype;
+    launches_.constants.quantized = job_.quantized.dtype;
+    launches_.params.row_units = device::Divisor(static_cast<uint32>(row_threads));
+    launches_.shape.blocks = static_cast<unsigned>(blocks);
   }
 
   const routing::Params& job_;
   std::int64_t choices_;
   bool is_limited_;
+  std::int64_t sms_;
   std::int64_t most_blocks_;
   Launches launches_;
 };
@@ -145,7 +168,8 @@ Step routing_step(const routing::Job& job, Driver& driver, KernelStore& store, c
                   const Settings& settings) {
   const int device = job.device.index;
   Launches launches = Planner(job.params, gpu, settings).plan(job.pass);
-  if (job.pass == Pass::sort)
+  if (launches.functions.empty()) return nullptr;
+  if (launches.params.sort_blocks > 0)
     launches.params.error_word = reinterpret_cast<device::uint64*>(driver.error_word(device));
   std::vector<KernelHandle> kernels;
   for (const std::string_view function : launches.functions) {

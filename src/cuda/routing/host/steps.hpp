@@ -6,7 +6,8 @@
 
 namespace tilemul::cuda {
 
-// Waits for whatever has to be compiled. No kernel depends on the number of tokens, or of experts.
+// Null for a sort_and_quantize that would not gain.
+// Waits for whatever has to be compiled.
 [[nodiscard]] Step routing_step(const routing::Job& job, Driver& driver, KernelStore& store,
                                 const Hardware& gpu, const Settings& settings);
 
