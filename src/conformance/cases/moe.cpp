@@ -194,6 +194,7 @@ void moe_formats(TestContext& context) {
   add("FP8 weights", scaled(e4m3, {128, 128}), false, 0);
   add("FP8 by blocks", scaled(e4m3, {128, 128}), true);
   add("FP8 by rows", scaled(e4m3, per_row), true, 0);
+  add("2:4 in FP8", sparse(scaled(e4m3, per_row)), true, 0);
   add("int8 by rows", scaled(int8, per_row), true, 0);
   cases.push_back(cases.back());
   cases.back().tokens = 2;
