@@ -3,6 +3,7 @@
 
 #include "core/describe_operand.hpp"
 #include "formats/call.hpp"
+#include "layers/routing_steps.hpp"
 #include "runtime/indices.hpp"
 
 namespace tilemul {
@@ -79,6 +80,7 @@ Experts::Experts(Call& call, const View& given_x, const Operand& given_gate_up, 
 }
 
 void Experts::check(Builder& builder) const {
+  check_routing_device(builder.device());
   require_axes("x", x.shape, 2, "[tokens, columns]");
   require_dtype("x", x.dtype, floats);
   const std::string_view activation = name(options.activation);

@@ -8,6 +8,12 @@ namespace {
 
 using routing::Pass;
 
+[[noreturn]] void refuse(Device device) {
+  fail(ErrorCode::unsupported, "the arrays are on ", name(device),
+       ", but route() and moe() need the cpu, or an NVIDIA GPU of compute capability 8.0 or later; move "
+       "them, or build the layer from grouped_linear()");
+}
+
 bool try_pass(Builder& builder, Pass pass, const routing::Params& params) {
   routing::Job job{builder.device(), pass, params};
   Step step = builder.backend().route(job, builder.settings());
@@ -26,11 +32,12 @@ routing::Array routing_array(const View& view) {
   return {const_cast<void*>(data), layout.row_stride, layout.column_stride, view.dtype};
 }
 
+void check_routing_device(Device device) {
+  if (device.kind == DeviceKind::xpu) refuse(device);
+}
+
 void add_pass(Builder& builder, Pass pass, const routing::Params& params) {
-  if (try_pass(builder, pass, params)) return;
-  fail(ErrorCode::unsupported, "the arrays are on ", name(builder.device()),
-       ", but route() and moe() need the cpu, or an NVIDIA GPU of compute capability 8.0 or later; move "
-       "them, or build the layer from grouped_linear()");
+  if (!try_pass(builder, pass, params)) refuse(builder.device());
 }
 
 SortedChoices::SortedChoices(Builder& builder, std::int64_t tokens, std::int64_t top_k, std::int64_t experts,

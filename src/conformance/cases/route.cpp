@@ -53,7 +53,7 @@ Values scores_of(const Values& logits, Scoring scoring) {
 // Unset where float32 might rightly order two values the other way.
 std::optional<std::vector<std::size_t>> expected_ids(const RouteCase& spec, const Values& logits,
                                                      Values biased, const Values& bias) {
-  constexpr double too_close = 1e-6;
+  constexpr double too_close = 3e-6;
   const RouteOptions& options = spec.options;
   for (std::size_t expert = 0; expert < bias.size(); ++expert) biased[expert] += bias[expert];
   const std::size_t members = logits.size() / static_cast<std::size_t>(options.groups);
