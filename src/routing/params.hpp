@@ -144,8 +144,8 @@ TILEMUL_INLINE void store_number(DType type, const Array& array, int64 row, int6
 template <class Machine>
 TILEMUL_INLINE int64 load_id(DType type, const Array& ids, int64 token, int64 place) {
   const char* const address = ids.at(type, token, place);
-  return type == DType::int64 ? Machine::template load<int64>(address)
-                              : Machine::template load<int32>(address);
+  if (type == DType::int64) return Machine::template load<int64>(address);
+  return Machine::template load<int32>(address);
 }
 
 template <class Machine>
