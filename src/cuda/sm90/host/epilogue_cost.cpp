@@ -71,7 +71,8 @@ double input_effort(const Task& task, const Constants& kernel) {
   for (int index = 0; index < kernel.epilogue.input_count; ++index) {
     const EpilogueInput& input = kernel.epilogue.inputs[index];
     if (is_loaded_late(kernel, index)) {
-      const double latency = input.kind == device::InputKind::table ? 2.0 * input.halves() : 1;
+      // Where nothing hides them, the loads from a table were measured to cost as much as ten activations.
+      const double latency = input.kind == device::InputKind::table ? 10.0 * input.halves() : 1;
       effort += latency * (input.access == AccessPattern::pairs ? 1 : 2);
     } else if (kernel.source.inputs[index].boxes > 0) {
       effort += conflicts_of(kernel.source.inputs[index]);
