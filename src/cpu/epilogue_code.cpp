@@ -74,6 +74,7 @@ class Translation {
     Pass pass{};
     pass.operation = instruction.operation;
     pass.constant = instruction.constant;
+    pass.must_fuse = recipe_.problem.epilogue.has_value();
     for (int i = 0; i < row_of(pass.operation).operands; ++i)
       pass.operands[i] = values_[instruction.operands.at(i)];
     if (pass.operation == Operation::accumulator) {

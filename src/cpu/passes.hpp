@@ -81,6 +81,7 @@ struct Pass {
   // The halves of its pairs alternate in contiguous rows. A store then writes both, from two operands.
   bool is_interleaved;
   bool may_point_to_array;  // Of an input: nothing is stored before its last use.
+  bool must_fuse;           // Of an fma that the caller wrote. The keywords' own may round twice.
 
   // Of take. The table's strides are its own, whichever way the kernel lies.
   Access index;

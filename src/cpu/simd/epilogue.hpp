@@ -177,6 +177,10 @@ PassFunction operation_function(const Pass& pass) {
     case Operation::not_equal:
       return short_function<Real, 2>(pass, [](V x, V y) { return one_where<Real>(x != y); });
     case Operation::fma:
+      if constexpr (!has_fused_multiply_add) {
+        if (pass.must_fuse)
+          return short_function<Real, 3>(pass, [](V x, V y, V z) { return fused_by_lane(x, y, z); });
+      }
       return short_function<Real, 3>(pass, [](V x, V y, V z) { return multiply_add(x, y, z); });
     case Operation::where:
       return short_function<Real, 3>(pass, [](V condition, V x, V y) { return condition != 0 ? x : y; });

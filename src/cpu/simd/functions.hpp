@@ -115,6 +115,20 @@ inline Floats square_root(Floats x) {
 #endif
 }
 
+#if TILEMUL_VECTOR_BYTES > 16 || defined(TILEMUL_NEON)
+inline constexpr bool has_fused_multiply_add = true;
+#else
+inline constexpr bool has_fused_multiply_add = false;
+#endif
+
+// One rounding where multiply_add() would make two.
+template <class V>
+V fused_by_lane(V x, V y, V z) {
+  for (std::size_t lane = 0; lane < sizeof x / sizeof x[0]; ++lane)
+    x[lane] = std::fma(x[lane], y[lane], z[lane]);
+  return x;
+}
+
 template <class Function>
 Doubles in_each_lane(Doubles x, const Function& function) {
   for (int lane = 0; lane < lanes<double>; ++lane) x[lane] = function(x[lane]);
