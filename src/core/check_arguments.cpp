@@ -125,9 +125,9 @@ void check_arguments(const Problem& problem, std::span<const ProblemArray> array
   for (const ProblemArray& array : arrays) {
     if (array.has_elements) check_pointer(array.name, slots[array.slot], array.alignment_bytes);
   }
-  for (std::size_t i = arrays.size(); i-- > 0 && arrays[i].is_written;) {
-    const ProblemArray& out = arrays[i];
-    for (const ProblemArray& other : arrays.first(out.has_elements ? i : 0)) {
+  for (std::size_t i = arrays.size(); i > 0 && arrays[i - 1].is_written; --i) {
+    const ProblemArray& out = arrays[i - 1];
+    for (const ProblemArray& other : arrays.first(out.has_elements ? i - 1 : 0)) {
       const void* const data = slots[other.slot];
       if (!other.has_elements || lie_apart(out.footprint, slots[out.slot], other.footprint, data)) continue;
       if (data == slots[out.slot] && is_in_place(problem, out, other)) continue;

@@ -20,7 +20,7 @@ class Keywords {
       value = value * scalar("out_scale", problem_.out_scale, slot_out_scale, slot_out_scale_number);
     }
     if (problem_.grouping && problem_.grouping->row_weights)
-      value = value * argument("row_weights", {slot_row_weights, *problem_.grouping->row_weights});
+      value = value * argument("row_weights", {slot_row_weights, problem_.grouping->row_weights});
 
     EpilogueLayouts layouts{.program = Epilogue({value}, names_).program(),
                             .outputs = {{slot_out, problem_.out}}};
@@ -35,7 +35,7 @@ class Keywords {
     const DeviceKind device = problem_.device.kind;
     Expression value = Expression::accumulator();
     std::optional<Expression> bias;
-    if (problem_.bias) bias = argument("bias", {slot_bias, *problem_.bias});
+    if (problem_.bias) bias = argument("bias", {slot_bias, problem_.bias});
     if (problem_.alpha.kind != ScalarForm::Kind::one) {
       const Expression alpha = scalar("alpha", problem_.alpha, slot_alpha, slot_alpha_number);
       value = bias && device == DeviceKind::cuda ? ops::fma(value, alpha, *std::exchange(bias, std::nullopt))
@@ -43,7 +43,7 @@ class Keywords {
     }
     if (bias && device != DeviceKind::xpu) value = value + *std::exchange(bias, std::nullopt);
     if (problem_.c) {
-      const Expression c = argument("c", {slot_c, *problem_.c});
+      const Expression c = argument("c", {slot_c, problem_.c});
       value = ops::fma(c, argument("beta", {slot_beta_number}), value);
     }
     return bias ? value + *bias : value;
