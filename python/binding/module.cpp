@@ -213,6 +213,7 @@ void define_module(nb::module_& module) {
   define_preparation(module);
   define_conversions(module);
   define_epilogues(module);
+  define_moe(module);
   define_rules(module);
   define_verification(module);
 }

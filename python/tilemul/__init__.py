@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 from tilemul import _native, ops
 from tilemul._config import config
 from tilemul._convert import Pruned, apply_mask, compress, pack, prune, prune_and_compress
-from tilemul._dispatch import grouped_linear, grouped_matmul, linear, matmul, matmul_many, quantize
+from tilemul._dispatch import (
+    grouped_linear,
+    grouped_matmul,
+    linear,
+    matmul,
+    matmul_many,
+    moe,
+    quantize,
+    route,
+)
 from tilemul._epilogue import Epilogue, EpilogueCall, epilogue
 from tilemul._explanation import Candidate, Explanation, Refusal
 from tilemul._native import devices, explain
@@ -44,12 +53,14 @@ __all__ = [
     "load",
     "matmul",
     "matmul_many",
+    "moe",
     "ops",
     "pack",
     "prepare",
     "prune",
     "prune_and_compress",
     "quantize",
+    "route",
     "save",
 ]
 __version__: str = _native.version

@@ -116,6 +116,32 @@ def matmul_many(
     pairs: Sequence[tuple[_Input, _Input] | tuple[_Input, _Input, _SharedKeywords]],
     **keywords: Unpack[_SharedKeywords],
 ) -> list[Any]: ...
+def route(
+    logits: _ArrayT,
+    top_k: int,
+    *,
+    scoring: Literal["softmax", "sigmoid"] = "softmax",
+    normalize: bool = True,
+    bias: _Array | None = None,
+    groups: int = 1,
+    top_groups: int = 1,
+    group_top_k: int = 2,
+    scale: SupportsFloat = 1.0,
+) -> tuple[_ArrayT, _ArrayT]: ...
+def moe(
+    x: _ArrayT,
+    gate_up: _Input,
+    down: _Input,
+    ids: _Array,
+    weights: _Array,
+    *,
+    activation: _Activation | None = "swiglu",
+    gate_layout: Literal["halves", "interleaved"] | None = None,
+    gate_up_bias: _Array | None = None,
+    down_bias: _Array | None = None,
+    quantize_input: bool = False,
+    reduction: _Reduction | bool | tuple[bool, bool] | None = None,
+) -> _ArrayT: ...
 def explain(
     a: _Input,
     b: _Input,

@@ -135,16 +135,6 @@ def _refuse_matmul_keeping(*arguments: Any) -> None:
     raise RuntimeError("tilemul::matmul_keeping has no gradient; it is the forward pass of tilemul::matmul")
 
 
-def _autograd_kernel(operator: Any, record: Callable[..., Any], keyset: Any, *arguments: Any) -> Any:
-    """register_autograd() would not let the forward pass store more than the operator returns."""
-    # PyTorch does not look into a list of optional tensors.
-    arrays = arguments[1] if operator is _operators.matmul_epilogue else ()
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments, *arrays):
-        return record(*arguments)
-    with torch._C._AutoDispatchBelowAutograd():
-        return operator.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
-
-
 def _refuse_quantize(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     raise RuntimeError(
         "x requires a gradient, and quantize() has none; pass x.detach(). "
@@ -158,7 +148,10 @@ for _operator, _recorder in (
     (_operators.matmul_keeping, _refuse_matmul_keeping),
 ):
     _operators.library.impl(
-        _operator, functools.partial(_autograd_kernel, _operator, _recorder), "Autograd", with_keyset=True
+        _operator,
+        functools.partial(_operators.autograd_kernel, _operator, _recorder),
+        "Autograd",
+        with_keyset=True,
     )
 torch.library.register_autograd(
     _operators.quantize, lambda ctx, *gradients: None, setup_context=_refuse_quantize, lib=_operators.library

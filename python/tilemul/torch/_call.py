@@ -76,23 +76,7 @@ class Call(NamedTuple):
 
     def operand(self, side: str) -> Any:
         """The tensor, Scaled, Packed or Sparse that is "a" or "b"."""
-        elements, format = getattr(self, side), getattr(self, f"{side}_format")
-        if format is None:
-            return elements
-        block_rows, block_columns, padding, is_transposed = getattr(self, f"{side}_layout")
-        scale = getattr(self, f"{side}_scale")
-        if format == "scaled":
-            return Scaled(elements, scale, (block_rows, block_columns))
-        columns = _capacity(elements, format) - padding
-        if format == "sparse":
-            positions, block = getattr(self, f"{side}_positions"), (block_rows, block_columns)
-            return Sparse(columns, elements, positions, scale, block, bool(is_transposed))
-        zeros, row_scale, order = (
-            getattr(self, f"{side}_{each}") for each in ("zeros", "row_scale", "order")
-        )
-        return Packed(
-            format, columns, block_columns, elements, scale, zeros, row_scale, order, bool(is_transposed)
-        )
+        return unflatten(side, self)
 
     def scalar(self, name: str) -> Any:
         """The number, tensor or None that is "alpha" or "out_scale"."""
@@ -239,7 +223,7 @@ def field_name(side: str, field: str) -> str:
 
 
 def flatten(side: str, operand: Any) -> dict[str, Any]:
-    """The inverse of Call.operand()."""
+    """The inverse of unflatten()."""
     if not isinstance(operand, Operand):
         return {side: operand}
     fields = {field_name(side, field): array for field, array in operand.arrays.items()}
@@ -251,6 +235,25 @@ def flatten(side: str, operand: Any) -> dict[str, Any]:
     padding = _capacity(fields[side], format) - operand.columns
     layout = [*block, padding, int(operand.is_transposed)]
     return {**fields, f"{side}_format": format, f"{side}_layout": layout}
+
+
+def unflatten(side: str, fields: Any) -> Any:
+    """The operand whose flat arguments are attributes of `fields`."""
+    elements, format = getattr(fields, side), getattr(fields, f"{side}_format")
+    if format is None:
+        return elements
+    block_rows, block_columns, padding, is_transposed = getattr(fields, f"{side}_layout")
+    scale = getattr(fields, f"{side}_scale")
+    if format == "scaled":
+        return Scaled(elements, scale, (block_rows, block_columns))
+    columns = _capacity(elements, format) - padding
+    if format == "sparse":
+        positions, block = getattr(fields, f"{side}_positions"), (block_rows, block_columns)
+        return Sparse(columns, elements, positions, scale, block, bool(is_transposed))
+    zeros, row_scale, order = (getattr(fields, f"{side}_{each}") for each in ("zeros", "row_scale", "order"))
+    return Packed(
+        format, columns, block_columns, elements, scale, zeros, row_scale, order, bool(is_transposed)
+    )
 
 
 def parameters() -> str:

@@ -5,7 +5,7 @@ pass of matmul where its gradient needs one more result.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -189,6 +189,16 @@ def _autocast(operator: Any, first: int, device_type: str, key: Any, *arguments:
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
         a, b = (each.to(dtype) if format is None and each.dtype in FLOATS else each for each, format in sides)
         return operator(*arguments[:first], a, b, *arguments[first + 2 :])
+
+
+def autograd_kernel(operator: Any, record: Callable[..., Any], keyset: Any, *arguments: Any) -> Any:
+    """register_autograd() would not let the forward pass store more than the operator returns."""
+    # PyTorch does not look into a list of optional tensors.
+    arrays = arguments[1] if operator is matmul_epilogue else ()
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments, *arrays):
+        return record(*arguments)
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
 
 
 def _run_quantize(x: Tensor, dtype: torch.dtype, block: Any, *options: Any) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tilemul._frameworks import dtype_name
 from tilemul._operands import Block, Operand, Scaled
-from tilemul.torch import _epilogues, _operators
+from tilemul.torch import _epilogues, _moe, _operators
 from tilemul.torch._call import reshape_result
 
 _GROUP_KEYWORDS = ("offsets", "counts", "rows", "row_weights")
@@ -43,6 +43,17 @@ def _to_reduction(value: Any) -> Any:
             "allow_splitk) other than (True, False)"
         )
     return _REDUCTION_OF_PAIR[pair]
+
+
+def _completed(layer: str, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Every keyword of a layer, as its operator takes them."""
+    for name in given:
+        if name not in defaults:
+            raise TypeError(f"{name} is not a keyword of {layer}(); they are {', '.join(defaults)}")
+    keywords = {**defaults, **given}
+    if "reduction" in keywords:
+        keywords["reduction"] = _to_reduction(keywords["reduction"])
+    return keywords
 
 
 def _check_operands(**operands: Any) -> None:
@@ -152,3 +163,12 @@ def quantize(
     _operators.refuse_tangents({"x": x})
     data, scale = _operators.quantize(x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis)
     return Scaled(data, scale, block)
+
+
+def route(logits: Tensor, top_k: int, **keywords: Any) -> Any:
+    return _moe.route(logits=logits, top_k=top_k, **_completed("route", _moe.ROUTE_DEFAULTS, keywords))
+
+
+def moe(x: Tensor, gate_up: Any, down: Any, ids: Tensor, weights: Tensor, **keywords: Any) -> Any:
+    keywords = _completed("moe", _moe.MOE_DEFAULTS, keywords)
+    return _moe.moe(x=x, gate_up=gate_up, down=down, ids=ids, weights=weights, **keywords)

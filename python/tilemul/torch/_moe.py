@@ -1,0 +1,116 @@
+"""The operators tilemul::route and tilemul::moe, and their gradients."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilemul import _native
+from tilemul.torch._layer import Layer, Operator
+
+ROUTE_DEFAULTS: dict[str, Any] = {
+    "scoring": "softmax",
+    "normalize": True,
+    "bias": None,
+    "groups": 1,
+    "top_groups": 1,
+    "group_top_k": 2,
+    "scale": 1.0,
+}
+MOE_DEFAULTS: dict[str, Any] = {
+    "activation": "swiglu",
+    "gate_layout": None,
+    "gate_up_bias": None,
+    "down_bias": None,
+    "quantize_input": False,
+    "reduction": None,
+}
+
+
+def _require_axes(name: str, value: Any, meaning: tuple[str, ...]) -> None:
+    """What a fake kernel's shapes rest on. The real kernel checks the rest."""
+    if value.ndim != len(meaning):
+        raise ValueError(
+            f"{name} has shape {list(value.shape)}, but must have {len(meaning)} axes, [{', '.join(meaning)}]"
+        )
+
+
+def _fake_route(logits: Tensor, top_k: int, **_: Any) -> tuple[Tensor, Tensor]:
+    _require_axes("logits", logits, ("tokens", "experts"))
+    shape = logits.shape[0], top_k
+    return logits.new_empty(shape, dtype=torch.int32), logits.new_empty(shape, dtype=torch.float32)
+
+
+class _Route(torch.autograd.Function):
+    """The choice is a constant. The bias only chooses, and so gets no gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, options: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        ids, weights = route(logits=logits, **options)
+        ctx.scoring, ctx.normalize, ctx.scale = options["scoring"], options["normalize"], options["scale"]
+        ctx.save_for_backward(logits, ids, weights)
+        ctx.mark_non_differentiable(ids)
+        return ids, weights
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor, gradient: Tensor) -> tuple[Tensor, None]:
+        logits, ids, weights = ctx.saved_tensors
+        scores, ids = logits.float(), ids.long()
+        # First the gradient of each chosen score's logarithm.
+        chosen = gradient * weights
+        total = chosen.sum(-1, keepdim=True)
+        if ctx.normalize and ctx.scale != 0:
+            chosen = chosen - weights * (total / ctx.scale)
+        if ctx.scoring == "sigmoid":
+            chosen = chosen * torch.sigmoid(-scores.gather(-1, ids))
+        found = torch.zeros_like(scores).scatter(-1, ids, chosen)
+        # Normalising cancels the denominator of a softmax.
+        if ctx.scoring == "softmax" and not ctx.normalize:
+            found = found - scores.softmax(-1) * total
+        return found.to(logits.dtype), None
+
+
+route = Operator(
+    "route",
+    {
+        "logits": "Tensor",
+        "top_k": "int",
+        "scoring": "str",
+        "normalize": "bool",
+        "bias": "Tensor?",
+        "groups": "int",
+        "top_groups": "int",
+        "group_top_k": "int",
+        "scale": "float",
+    },
+    "(Tensor, Tensor)",
+    _native.route,
+    _fake_route,
+    record=lambda logits, **options: _Route.apply(logits, options),
+)
+
+
+def _kept(x: Tensor, gate_up: Any, ids: Tensor, **_: Any) -> dict[str, Any]:
+    _require_axes("gate_up", gate_up, ("experts", "width of the pre-activation", "columns of x"))
+    return {"pre_activation": ((ids.numel(), gate_up.shape[1]), x.dtype)}
+
+
+moe = Layer(
+    "moe",
+    {
+        "x": "Tensor",
+        "gate_up": "Weight",
+        "down": "Weight",
+        "ids": "Tensor",
+        "weights": "Tensor",
+        "activation": "str?",
+        "gate_layout": "str?",
+        "gate_up_bias": "Tensor?",
+        "down_bias": "Tensor?",
+        "quantize_input": "bool",
+        "reduction": "str?",
+    },
+    result=lambda x, **_: x.new_empty(x.shape),
+    kept=_kept,
+    autocast=("x", "gate_up", "down"),
+).forward
