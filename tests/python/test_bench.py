@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import tilemul as tm
 from tilemul._recipes import FORMATS
-from tilemul.bench import cases, conversions, epilogues, export, machines, suites, timing
+from tilemul.bench import cases, conversions, epilogues, export, machines, moe_cases, suites, timing
 from tilemul.bench.check import fault_of
 from tilemul.bench.libraries import NumPyLibrary, TorchLibrary
 from tilemul.bench.operands import Operands
@@ -35,7 +35,7 @@ def bench(options, status=0):
     result = CliRunner().invoke(app, ["bench", "--json", *options.split()], catch_exceptions=False)
     assert result.exit_code == status, result.output
     records = [json.loads(line) for line in result.stdout.splitlines()]
-    kinds = ("result", "summary", "failure", "conversion", "epilogue", "sweep")
+    kinds = ("result", "summary", "failure", "conversion", "epilogue", "moe", "sweep")
     return {kind: [r for r in records if r["kind"] == kind] for kind in kinds}
 
 
@@ -315,6 +315,32 @@ def test_a_wrong_epilogue_is_not_timed(monkeypatch):
     monkeypatch.setattr(tm.ops, "tanh", lambda x: x * 1.05)
     with pytest.raises(RuntimeError, match=r"soft cap at 24x320x64, by cpu.* elements of result 0 are wrong"):
         list(epilogues.epilogue_times(machines.open_machine("cpu"), rounds=1))
+
+
+@pytest.fixture
+def small_experts(torch, monkeypatch):
+    """Inductor would take a minute to compile the peers."""
+    models = [moe_cases.Model(name, 6, 128, 128, 2, name == "biased") for name in ("plain", "biased")]
+    monkeypatch.setattr(moe_cases, "CPU_MODELS", models)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+
+
+@pytest.mark.usefixtures("small_experts")
+def test_a_mixture_of_experts_is_timed_against_the_faster_of_its_peers():
+    records = bench("--device cpu --suite moe --sample-ms 0.1")["moe"]
+    assert {(r["tokens"], r["trains"]) for r in records} == {(1, False), (128, False), (128, True)}
+    assert {(r["model"], r["format"]) for r in records} >= {("plain", "dense"), ("biased", "fp8-block")}
+    for record in records:
+        assert record["remarks"] == []
+        assert record["peer"] == "sorting" or (record["peer"], record["tokens"]) == ("gathering", 1)
+        assert record["speedup"] == pytest.approx(record["peer_seconds"] / record["seconds"])
+
+
+@pytest.mark.usefixtures("small_experts")
+def test_a_wrong_mixture_of_experts_is_not_timed(monkeypatch):
+    moe = tm.moe
+    monkeypatch.setattr(tm, "moe", lambda ids, **others: moe(ids=ids.flip(1), **others))
+    assert bench("--device cpu --suite moe --sample-ms 0.1", status=1)["moe"] == []
 
 
 @pytest.mark.usefixtures("torch")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tilemul.bench.cases import Case
 from tilemul.bench.check import fault_of
 from tilemul.bench.machines import Machine
+from tilemul.bench.moe_cases import MoeCase
 from tilemul.bench.operands import Entrant, Operands
 from tilemul.bench.peers import peer_of
 from tilemul.bench.timing import Contender, copies_for
@@ -84,7 +85,7 @@ def _after_kernel(entrant: Entrant, operands: Operands) -> Contender:
     return contender
 
 
-def watchdog_for(machine: Machine, case: Case, sampled_seconds: float) -> Watchdog:
+def watchdog_for(machine: Machine, case: Case | MoeCase, sampled_seconds: float) -> Watchdog:
     """A CPU may take any time over a case, and can be interrupted."""
     return Watchdog(case, None if machine.device == "cpu" else patience_seconds(case, sampled_seconds))
 

@@ -19,6 +19,7 @@ from tilemul.bench.conversions import Throughput
 from tilemul.bench.epilogues import EpilogueTime
 from tilemul.bench.latency import Latency
 from tilemul.bench.machines import Machine
+from tilemul.bench.moe_cases import MOST_DECODED_TOKENS, MoeTime
 from tilemul.bench.race import Failure, Result
 from tilemul.bench.sweep import Sweep
 
@@ -187,6 +188,33 @@ class Report:
                 f"{max(costs):.3f}), speedup {statistics.geometric_mean(speedups):.3f} ({min(speedups):.3f})",
                 "bold",
             )
+
+    def moe(self, time: MoeTime) -> None:
+        passes = "both passes" if time.trains else "forward"
+        text = (
+            f"{time.model:>14} {time.tokens:5} tokens, {passes:>11}, {time.format:>9}: "
+            f"{time.seconds * 1e6:8.1f} us, roofline {time.roofline_seconds / time.seconds:4.0%}"
+        )
+        speedup = time.peer_seconds and time.peer_seconds / time.seconds
+        vllm_speedup = time.vllm_seconds and time.vllm_seconds / time.seconds
+        text += f", speedup {speedup:.3f} ({time.peer})" if speedup else ""
+        text += f", {vllm_speedup:.3f} (vLLM)" if vllm_speedup else ""
+        peaks = [f"{each / 2**20:.0f}" for each in (time.peak_bytes, time.peer_peak_bytes) if each]
+        self._say(f"{text}, {' to '.join(peaks)} MiB" if peaks else text)
+        for remark in time.remarks:
+            self._say(f"{'':>14} {remark}", "yellow")
+        self._record("moe", **time._asdict(), speedup=speedup, vllm_speedup=vllm_speedup)
+
+    def moe_summary(self) -> None:
+        speedups: dict[str, list[float]] = {}
+        for record in (each for each in self.records if each["kind"] == "moe"):
+            work = "a few tokens" if record["tokens"] <= MOST_DECODED_TOKENS else "more tokens"
+            what = f"{record['format']}, {'both passes' if record['trains'] else work}"
+            for key, peer in (("speedup", "compiled PyTorch in bf16"), ("vllm_speedup", "vLLM")):
+                if record[key]:
+                    speedups.setdefault(f"{what}, against {peer}", []).append(record[key])
+        for what, each in sorted(speedups.items()):
+            self._say(f"{what:>60}: {statistics.geometric_mean(each):.3f} ({min(each):.3f})", "bold")
 
     def latency(self, latency: Latency) -> None:
         if latency.peer_seconds is None:

@@ -1,5 +1,6 @@
 """One run of the benchmark, from the first compile to the summary."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
@@ -8,8 +9,9 @@ from rich.progress import MofNCompleteColumn, Progress
 from tilemul.bench import latency
 from tilemul.bench.cases import Group
 from tilemul.bench.machines import Machine
+from tilemul.bench.moe_cases import MoeCase
 from tilemul.bench.peers import peer_of
-from tilemul.bench.race import Failure, Result, compile_ahead, race
+from tilemul.bench.race import FAILURES, Failure, Result, compile_ahead, race, watchdog_for
 from tilemul.bench.report import Report
 from tilemul.bench.sweep import sweeps
 
@@ -67,3 +69,23 @@ def run_sweeps(machine: Machine, groups: list[Group], kernels: int, report: Repo
         report.sweep(group, outcome)
         if isinstance(outcome, Failure) and machine.is_lost():
             raise RuntimeError(f"{machine.device} cannot be used after that fault, so the run ends here")
+
+
+def run_moe(
+    machine: Machine, cases: Sequence[MoeCase], rounds: int, report: Report, with_peers: bool = True
+) -> None:
+    from tilemul.bench.moe import Races  # It needs PyTorch.
+
+    races = Races(machine, rounds, with_peers)
+    if machine.device != "cpu":
+        races.compile_ahead(cases)
+    for case in cases:
+        with watchdog_for(machine, case, 10 * rounds * machine.sample_seconds):
+            try:
+                for time in races.race(case):
+                    report.moe(time)
+            except FAILURES as error:
+                report.failure(str(case), f"{type(error).__name__}: {error}")
+                if machine.is_lost():
+                    break
+    report.moe_summary()

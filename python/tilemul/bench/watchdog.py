@@ -6,13 +6,14 @@ import threading
 from typing import Self
 
 from tilemul.bench.cases import Case
+from tilemul.bench.moe_cases import MoeCase
 
 _LEAST_SECONDS = 120  # Enough for a compile, or cuSPARSELt's search.
 _CALLS_AT_MOST = 200  # Of the case's size, beside the samples.
 _SLOWEST_OPERATIONS_PER_SECOND = 1e12
 
 
-def patience_seconds(case: Case, sampled_seconds: float) -> float:
+def patience_seconds(case: Case | MoeCase, sampled_seconds: float) -> float:
     return (
         _LEAST_SECONDS
         + 10 * sampled_seconds
@@ -23,7 +24,7 @@ def patience_seconds(case: Case, sampled_seconds: float) -> float:
 class Watchdog:
     """A context for one case. Keep `activity` up to date. With no `seconds` it waits for ever."""
 
-    def __init__(self, case: Case, seconds: float | None) -> None:
+    def __init__(self, case: Case | MoeCase, seconds: float | None) -> None:
         self.activity = "setting up"
         self._case = case
         self._seconds = seconds
@@ -41,5 +42,6 @@ class Watchdog:
         if self._over.wait(self._seconds):
             return
         reason = f"{self.activity}: not finished after {self._seconds:.0f} s"
-        print(f"{self._case} {self._case.variant} FAILED: {reason}", file=sys.stderr, flush=True)
+        what = f"{self._case} {self._case.variant}" if isinstance(self._case, Case) else self._case
+        print(f"{what} FAILED: {reason}", file=sys.stderr, flush=True)
         os._exit(1)
