@@ -213,6 +213,8 @@ void define_module(nb::module_& module) {
   define_preparation(module);
   define_conversions(module);
   define_epilogues(module);
+  define_loss(module);
+  define_mlp(module);
   define_moe(module);
   define_rules(module);
   define_verification(module);

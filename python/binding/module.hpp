@@ -9,6 +9,8 @@ void define_config(nb::module_& module);        // For _config.py.
 void define_conversions(nb::module_& module);   // For _convert.py and _operands.py.
 void define_cost_model(nb::module_& module);    // For scripts/refit.py.
 void define_epilogues(nb::module_& module);     // For _epilogue.py, ops.py and PyTorch's gradients.
+void define_loss(nb::module_& module);          // For _layers.py.
+void define_mlp(nb::module_& module);           // For _layers.py.
 void define_moe(nb::module_& module);           // route() and moe().
 void define_preparation(nb::module_& module);   // For _prepare.py.
 void define_rules(nb::module_& module);         // For PyTorch's fake kernels, and the benchmark.

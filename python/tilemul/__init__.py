@@ -21,6 +21,7 @@ from tilemul._dispatch import (
 )
 from tilemul._epilogue import Epilogue, EpilogueCall, epilogue
 from tilemul._explanation import Candidate, Explanation, Refusal
+from tilemul._layers import linear_cross_entropy, linear_logprobs, mlp
 from tilemul._native import devices, explain
 from tilemul._operands import Packed, Scaled, Sparse
 from tilemul._prepare import prepare
@@ -50,9 +51,12 @@ __all__ = [
     "grouped_linear",
     "grouped_matmul",
     "linear",
+    "linear_cross_entropy",
+    "linear_logprobs",
     "load",
     "matmul",
     "matmul_many",
+    "mlp",
     "moe",
     "ops",
     "pack",

@@ -17,10 +17,10 @@ std::vector<Test> tests_for(const Target& target) {
     add({small_tests, small_format_tests, small_sm80_tests, small_program_tests, small_program_path_tests});
   if (target.device.kind == DeviceKind::xpu && !target.denies_matrix_engine) add({xe_tests});
   if (target.device.kind == DeviceKind::cuda) add({fallback_tests});
-  const bool has_experts = target.device.kind != DeviceKind::xpu;
-  if (has_experts) add({small_moe_tests});
+  const bool has_layers = target.device.kind != DeviceKind::xpu;
+  if (has_layers) add({small_moe_tests, small_loss_tests});
   if (target.effort == Effort::small) return tests;
-  if (has_experts) add({moe_tests});
+  if (has_layers) add({moe_tests, loss_tests});
   add({shape_tests, extreme_tests, reproducibility_tests, kernel_tests, epilogue_tests});
   if (target.device.kind == DeviceKind::cuda) add({vendor_tests});
   // Bad indices come last, since on a GPU a fault fails every later test too.

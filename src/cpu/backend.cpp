@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/text.hpp"
+#include "cpu/loss.hpp"
 #include "cpu/memory.hpp"
 #include "cpu/method.hpp"
 #include "cpu/steps.hpp"
@@ -29,7 +30,7 @@ std::vector<Recipe> usable_recipes(const Request& request, const InstructionSet&
   return recipes;
 }
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public loss::Passes {
  public:
   std::vector<Device> devices() override { return {Device::cpu()}; }
   std::string model_name(Device /*device*/) override { return processor_name(); }
@@ -104,6 +105,8 @@ class CpuBackend final : public Backend {
   Step route(const routing::Job& job, const Settings& settings) override {
     return routing_step(job, settings);
   }
+
+  Step loss_pass(const loss::Job& job, const Settings& settings) override { return loss_step(job, settings); }
 
   void* allocate(Device /*device*/, std::size_t bytes, Stream /*stream*/) override {
     return allocate_memory(bytes);

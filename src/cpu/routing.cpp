@@ -4,9 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "cpu/row_tasks.hpp"
 #include "cpu/steps.hpp"
-#include "cpu/thread_count.hpp"
-#include "cpu/thread_pool.hpp"
 #include "formats/host.hpp"
 #include "routing/job.hpp"
 #include "tilemul/moe.hpp"
@@ -158,26 +157,6 @@ TokenPass function_of(const Job& job) {
   return type == DType::float16 ? combine<DType::float16> : combine<DType::bfloat16>;
 }
 
-class TokenTasks final : public Tasks {
- public:
-  TokenTasks(TokenPass pass, const Params& params) : pass_(pass), params_(params) {
-    constexpr int64 task_elements = 1 << 16;
-    task_tokens_ = std::max<int64>(task_elements / (int64{params.columns} * params.top_k + 1), 1);
-  }
-
-  [[nodiscard]] std::int64_t count() const { return divide_up(int64{params_.token_count}, task_tokens_); }
-
-  void run(std::int64_t task, int /*slot*/) const noexcept override {
-    const int64 end = std::min<int64>((task + 1) * task_tokens_, params_.token_count);
-    for (int64 token = task * task_tokens_; token < end; ++token) pass_(params_, token);
-  }
-
- private:
-  TokenPass pass_;
-  const Params& params_;
-  int64 task_tokens_;
-};
-
 }  // namespace
 
 Step routing_step(const Job& job, const Settings& settings) {
@@ -186,10 +165,8 @@ Step routing_step(const Job& job, const Settings& settings) {
     Params params = job.params;
     routing::bind(frame, params);
     if (job.pass == routing::Pass::sort) return sort(params);
-    const TokenTasks tasks(function_of(job), params);
-    if (tasks.count() == 1) return tasks.run(0, 0);
-    run_in_parallel(tasks, tasks.count(),
-                    static_cast<int>(std::min<std::int64_t>(tasks.count(), thread_limit(settings))));
+    RowTasks(function_of(job), params, params.token_count, int64{params.columns} * params.top_k)
+        .run_all(settings);
   };
 }
 

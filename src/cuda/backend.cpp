@@ -10,6 +10,7 @@
 #include "cuda/common/host/quantizing.hpp"
 #include "cuda/convert/host/converter.hpp"
 #include "cuda/cublaslt/offer.hpp"
+#include "cuda/loss/host/steps.hpp"
 #include "cuda/routing/host/steps.hpp"
 
 namespace tilemul::cuda {
@@ -47,7 +48,7 @@ std::optional<Candidate> best_permitted(const Request& request, const Hardware& 
   return std::nullopt;
 }
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public Backend, public loss::Passes {
  public:
   CudaBackend(std::shared_ptr<Driver> driver, std::shared_ptr<Compiler> compiler)
       : driver_(std::move(driver)),
@@ -142,6 +143,12 @@ class CudaBackend final : public Backend {
     const Hardware& gpu = hardware(job.device.index);
     if (!has_kernels(gpu)) return nullptr;
     return routing_step(job, *driver_, loader_->store(), gpu, settings);
+  }
+
+  Step loss_pass(const loss::Job& job, const Settings& settings) override {
+    const Hardware& gpu = hardware(job.device.index);
+    if (!has_kernels(gpu)) return nullptr;
+    return loss_step(job, *driver_, loader_->store(), gpu, settings);
   }
 
   void* allocate(Device device, std::size_t bytes, Stream stream) override {

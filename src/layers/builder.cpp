@@ -66,7 +66,7 @@ NestedMultiply Builder::plan(const char* what, const Operand& a, const Operand& 
       return {earlier, values_of(call.arguments)};
   }
   // Strips suit one kernel, so a multiply that is still compiling lists its own. A graph would keep that.
-  const bool waits = lists_strips && backend_.is_capturing(device_, stream_);
+  const bool waits = waits_for_kernels_ || (lists_strips && backend_.is_capturing(device_, stream_));
   const auto planned = std::make_shared<const runtime::PlannedMultiply>(
       call.problem, call.options, settings_, stream_, waits ? Compilation::wait : Compilation::background);
   is_provisional_ |= planned->is_provisional || (lists_strips && planned->steps.finish_building);
@@ -106,6 +106,13 @@ void Builder::grouped_matmul(const char* what, const Operand& a, const Operand& 
   add(plan(what, a, b, &groups, out, options));
 }
 
+void Builder::sum_rows(const View& matrix, const MutableView& out, const Options& options) {
+  const std::int64_t rows = matrix.shape[0];
+  if (!ones_ || ones_->dtype != matrix.dtype || ones_->shape[1] < rows)
+    fill(ones_.emplace(buffer(matrix.dtype, {1, rows})), formats::one_bits(matrix.dtype));
+  matmul("a gradient", slice(ones_.value(), 1, 0, rows), matrix, with_axis(out, 0), options);
+}
+
 void Builder::quantize(const View& x, Block block, const MutableView& data, const MutableView& scale) {
   if (is_empty(x)) return;
   Steps steps;
@@ -136,6 +143,14 @@ void Builder::add(Step step, std::vector<const void*> addresses) {
   Steps steps;
   steps.add(std::move(step));
   add(std::move(steps), std::move(addresses));
+}
+
+std::size_t Builder::workspace_bytes_after(const std::function<void(Builder&)>& build) const {
+  Builder trial = *this;
+  trial.waits_for_kernels_ = true;
+  trial.nested_ = std::make_shared<Buffer>();
+  build(trial);
+  return trial.finish().workspace_bytes();
 }
 
 Steps Builder::finish() {

@@ -3,6 +3,7 @@
 // of their own, after the layer's buffers.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -50,6 +51,9 @@ class Builder {
                                     bool lists_strips = false);
   void add(const NestedMultiply& multiply, const void* strips = nullptr);
 
+  // The sum of a matrix's rows, as a multiply by ones with these options.
+  void sum_rows(const View& matrix, const MutableView& out, const Options& options);
+
   // For matrices. `data` and `scale` are as quantize() takes them.
   void quantize(const View& x, Block block, const MutableView& data, const MutableView& scale);
   // Sets each element of an array with at least two axes to the low bits of `bits`.
@@ -58,6 +62,10 @@ class Builder {
   // Any other work. It finds addresses[i], relocated, in slot i.
   void add(Steps steps, std::vector<const void*> addresses);
   void add(Step step, std::vector<const void*> addresses);
+
+  // The bytes of the workspace if `build` added its steps next. It waits for their kernels, since a stand-in
+  // may need another amount, and no choice may depend on what has been compiled so far.
+  [[nodiscard]] std::size_t workspace_bytes_after(const std::function<void(Builder&)>& build) const;
 
   [[nodiscard]] Steps finish();
   // Whether a later call would build a better plan, so that this one is not to be kept.
@@ -74,6 +82,8 @@ class Builder {
   std::shared_ptr<Buffer> nested_ = std::make_shared<Buffer>();  // Placed by finish().
   // Chunks repeat their multiplies, which are planned once.
   std::vector<std::pair<PlanOptions, std::shared_ptr<const runtime::PlannedMultiply>>> planned_;
+  std::optional<MutableView> ones_;
+  bool waits_for_kernels_ = false;
   bool is_provisional_ = false;
 };
 

@@ -1,37 +1,28 @@
 // The arguments that both passes of a mixture of experts have, and their checks.
 #pragma once
 
-#include "core/dtype_set.hpp"
-#include "layers/call.hpp"
+#include "layers/feed_forward.hpp"
 #include "tilemul/moe.hpp"
 
 namespace tilemul::layers {
 
-// `meaning` names the axes.
-void require_axes(ArrayName subject, const Axes& shape, int axes, const char* meaning);
-void require_floats(ArrayName subject, const View& view, const Axes& shape);
 void check_expert_count(const char* subject, const Axes& shape, std::int64_t experts);
 void check_choices(const View& ids, const View& weights, std::int64_t tokens);
 
 // The views are relocatable.
-struct Experts {
+struct Experts : FeedForward {
   Experts(Call& call, const View& given_x, const Operand& given_gate_up, const Operand& given_down,
           const View& given_ids, const View& given_weights, const MoeOptions& given_options);
 
   // Checks the arguments against each other, and where the ids are to be checked too, adds the step for it.
   void check(Builder& builder) const;
 
-  // These three hold once check() has passed.
+  // These two hold once check() has passed.
   void check_pre_activation(const View& pre_activation) const;
   [[nodiscard]] std::int64_t count() const { return gate_up.shape()[0]; }
-  [[nodiscard]] std::int64_t width() const { return down.shape()[2]; }
 
-  View x;
-  Operand gate_up;
-  Operand down;
   View ids;
   View weights;
-  MoeOptions options;
 };
 
 }  // namespace tilemul::layers

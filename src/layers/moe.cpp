@@ -1,9 +1,7 @@
 // The forward pass of a mixture of experts: a sort, two grouped multiplies, and a weighted sum.
-#include "epilogue/presets.hpp"
 #include "layers/experts.hpp"
 #include "layers/quantized_input.hpp"
 #include "layers/routing_steps.hpp"
-#include "runtime/selection.hpp"
 
 namespace tilemul {
 namespace layers {
@@ -57,17 +55,12 @@ class Forward {
     QuantizedInput activation;
   };
 
-  // Where the kernel does not quantise, the activation waits in x's dtype, which halves the traffic of the
-  // runtime's float32 staging. The bits of the two ways differ, so batch_invariant keeps to the second.
   void add_quantized(const View& tokens, const QuantizedInput& x, const QuantizedInput& rounded,
                      const MutableView& outputs) {
     const std::vector<MutableView> fused{rounded.data, rounded.scale};
-    const Description call = describe(x.operand(), experts_.gate_up.transposed(), choices_.gathering_groups(),
-                                      fused[0], first_options(fused));
-    const Request request = runtime::make_request(call.problem, call.options, builder_.settings());
-    const bool is_fused = request.reduction != Reduction::batch_invariant &&
-                          !has_empty_result(call.problem) &&
-                          builder_.backend().quantizes_in_kernel(request, 0);
+    const bool is_fused = quantizes_in_epilogue(
+        builder_, describe(x.operand(), experts_.gate_up.transposed(), choices_.gathering_groups(), fused[0],
+                           experts_.first_options(fused, pre_activation_)));
     const std::array multiplies{plan_first(x.operand(), is_fused ? fused : std::vector{activation()}),
                                 plan_second(rounded.operand(), outputs)};
     choices_.sort(multiplies, tokens, x);
@@ -85,7 +78,7 @@ class Forward {
                                           const std::vector<MutableView>& activation) const {
     const Groups groups = choices_.gathering_groups();
     return builder_.plan("gate_up", x, experts_.gate_up.transposed(), &groups, activation[0],
-                         first_options(activation), true);
+                         experts_.first_options(activation, pre_activation_), true);
   }
 
   [[nodiscard]] NestedMultiply plan_second(const Operand& activation, const MutableView& outputs) const {
@@ -94,32 +87,9 @@ class Forward {
                          {.bias = options_.down_bias, .reduction = options_.reduction}, true);
   }
 
-  // `arrays` is the activation, or else its data and its scales.
-  [[nodiscard]] Options first_options(std::vector<MutableView> arrays) const {
-    const bool quantizes = arrays.size() == 2;
-    if (pre_activation_) arrays.push_back(*pre_activation_);
-    const std::optional<View>& bias = options_.gate_up_bias;
-    if (arrays.size() == 1) {
-      return {.bias = bias,
-              .activation = options_.activation,
-              .gate_layout = options_.gate_layout,
-              .reduction = options_.reduction};
-    }
-    Expression before = Expression::accumulator();
-    if (bias) before = before + Expression::argument(0);
-    const Expression after = activate(options_.activation, before, options_.gate_layout);
-    Results results{quantizes ? ops::quantize(after, arrays[0].dtype, QuantizedInput::block)
-                              : EpilogueResult(after)};
-    if (pre_activation_) results.emplace_back(before);
-    return {
-        .reduction = options_.reduction,
-        .epilogue = bias ? Epilogue(results, {"gate_up_bias"})(with_axis(*bias, 1)) : Epilogue(results, {})(),
-        .results = {arrays.begin() + 1, arrays.end()}};
-  }
-
   Builder& builder_;
   const Experts& experts_;
-  const MoeOptions& options_;
+  const MlpOptions& options_;
   const std::optional<MutableView>& pre_activation_;
   SortedChoices choices_;
   MutableView outputs_;

@@ -6,8 +6,6 @@
 //
 // So the experts' outputs are not needed, and p never leaves the multiply that makes it. The sort is
 // repeated, since it is stable and this pass needs strips of its own.
-#include "epilogue/presets.hpp"
-#include "layers/activation_gradient.hpp"
 #include "layers/experts.hpp"
 #include "layers/routing_steps.hpp"
 
@@ -75,41 +73,14 @@ class Backward {
 
   // Where dy has a sorted copy anyway, TMA loads that. Otherwise its rows are gathered in the loads.
   [[nodiscard]] NestedMultiply plan_through_down(const View& pre_activation) const {
-    const MoeOptions& layer = experts_.options;
-    const Expression p = Expression::accumulator();
-    // A program may have only the arguments that it reads.
-    std::vector<std::string> names;
-    std::vector<Scalar> arguments;
-    const auto argument_if = [&](bool is_read, const char* name, const View& view) {
-      if (!is_read) return Expression(0);
-      names.emplace_back(name);
-      arguments.emplace_back(view);
-      return Expression::argument(arguments.size() - 1);
-    };
-    const Expression z = argument_if(layer.activation != Activation::none || wanted_.down || wanted_.weights,
-                                     "pre_activation", pre_activation);
-    const Expression w = argument_if(wanted_.x || wanted_.gate_up || wanted_.gate_up_bias || wanted_.down,
-                                     "weights", with_axis(choices_.row_weights(), 1));
-    const Expression a = activate(layer.activation, z, layer.gate_layout);
-    const Expression dz = activation_gradient(layer.activation, z, layer.gate_layout, p * w);
-
-    Results results;
-    std::vector<MutableView> arrays;
-    const auto store = [&](const EpilogueResult& result, const MutableView& array) {
-      results.push_back(result);
-      arrays.push_back(array);
-    };
-    if (wanted_.x || wanted_.gate_up) store(dz, of_pre_activation_);
-    if (wanted_.down) store(a * w, weighted_activation_);
-    if (wanted_.gate_up_bias) store(ops::sum(dz, -2), *wanted_.gate_up_bias);
-    if (wanted_.weights) store(ops::sum(p * a, -1), of_row_weights_);
-
-    Options options = options_;
-    options.epilogue = {Epilogue(results, names).program(), arguments};
-    options.results.assign(arrays.begin() + 1, arrays.end());
+    ThroughDown stored{.of_gate_up_bias = wanted_.gate_up_bias, .row_weights = choices_.row_weights()};
+    if (wanted_.x || wanted_.gate_up) stored.of_pre_activation = of_pre_activation_;
+    if (wanted_.down) stored.activation = weighted_activation_;
+    if (wanted_.weights) stored.of_row_weights = of_row_weights_;
+    const Stores stores = experts_.through_down(pre_activation, stored);
     const Groups groups = copies_out_gradient_ ? choices_.groups() : choices_.gathering_groups();
     return builder_.plan("down", copies_out_gradient_ ? View(sorted_) : out_gradient_, experts_.down, &groups,
-                         arrays[0], options, true);
+                         stores.out, stores.options, true);
   }
 
   Builder& builder_;
@@ -125,38 +96,13 @@ class Backward {
   MutableView of_row_weights_;
 };
 
-void check_weight_gradient(const char* subject, const std::optional<MutableView>& gradient,
-                           const Operand& weights) {
-  if (!gradient) return;
-  if (!std::holds_alternative<View>(weights)) {
-    fail(ErrorCode::invalid_argument, "gradients.", subject, " is given, but ", subject,
-         " is not dense, and so is a constant; leave its gradient out");
-  }
-  require_floats({"gradients", subject}, *gradient, weights.shape());
-}
-
-void check_bias_gradient(const char* subject, const std::optional<MutableView>& gradient,
-                         const std::optional<View>& bias) {
-  if (!gradient) return;
-  if (!bias)
-    fail(ErrorCode::invalid_argument, "gradients.", subject, " is given, but there is no ", subject,
-         "; leave it out");
-  require_dtype({"gradients", subject}, gradient->dtype, {DType::float32});
-  require_floats({"gradients", subject}, *gradient, bias->shape);
-}
-
 void build(Builder& builder, const Experts& experts, const View& out_gradient, const View& pre_activation,
            const MoeGradients& wanted) {
   experts.check(builder);
   experts.check_pre_activation(pre_activation);
-  require_dtype("out_gradient", out_gradient.dtype, {experts.x.dtype});
-  require_floats("out_gradient", out_gradient, experts.x.shape);
-  if (wanted.x) require_floats("gradients.x", *wanted.x, experts.x.shape);
+  experts.check_gradients(out_gradient,
+                          {wanted.x, wanted.gate_up, wanted.down, wanted.gate_up_bias, wanted.down_bias});
   if (wanted.weights) require_floats("gradients.weights", *wanted.weights, experts.ids.shape);
-  check_weight_gradient("gate_up", wanted.gate_up, experts.gate_up);
-  check_weight_gradient("down", wanted.down, experts.down);
-  check_bias_gradient("gate_up_bias", wanted.gate_up_bias, experts.options.gate_up_bias);
-  check_bias_gradient("down_bias", wanted.down_bias, experts.options.down_bias);
 
   if (!is_empty(experts.ids) && !is_empty(experts.x))
     return Backward(builder, experts, out_gradient, wanted).add_steps(pre_activation);

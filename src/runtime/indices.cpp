@@ -122,6 +122,8 @@ std::string reported_text(std::uint64_t word) {
                     " was negative, or past the last row of its table");
     case expert:
       return entry("ids", "held an id that was neither an expert's nor -1");
+    case label:
+      return entry("labels", "was neither a row of w nor ignore_index");
     default:
       return entry("order", "of a Packed was negative, or past the last column");
   }
@@ -215,6 +217,18 @@ void check_expert_ids(Backend& backend, const View& ids, std::int64_t experts, S
     fail(ErrorCode::invalid_argument, "ids[", bad - column.begin(), ", ", place, "] is ", *bad,
          ", but must be from 0 to ", experts - 1, ", the last expert, or -1 to skip it");
   }
+}
+
+void check_labels(Backend& backend, const View& labels, std::int64_t classes, std::int64_t ignore_index,
+                  Stream stream) {
+  wait_to_read(backend, labels.device, "labels", stream);
+  const Indices all =
+      fetch(backend, labels.device, labels.data, {labels.dtype, labels.strides[0]}, labels.shape[0]);
+  const auto bad = std::ranges::find_if(
+      all, [=](std::int64_t label) { return label != ignore_index && (label < 0 || label >= classes); });
+  if (bad == all.end()) return;
+  fail(ErrorCode::invalid_argument, "labels[", bad - all.begin(), "] is ", *bad, ", but must be from 0 to ",
+       classes - 1, ", the last row of w, or ignore_index, which is ", ignore_index);
 }
 
 void check_orders(Backend& backend, Device device, std::span<const ProblemArray> arrays, Slots slots,

@@ -25,6 +25,10 @@ void check_orders(Backend& backend, Device device, std::span<const ProblemArray>
 // likewise.
 void check_expert_ids(Backend& backend, const View& ids, std::int64_t experts, Stream stream);
 
+// The same for the labels of the loss, which have one axis.
+void check_labels(Backend& backend, const View& labels, std::int64_t classes, std::int64_t ignore_index,
+                  Stream stream);
+
 [[noreturn]] void raise_index_error(Device device, std::uint64_t word);
 
 // Fails if a kernel has reported a bad index since the last time. It never waits.

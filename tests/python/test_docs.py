@@ -139,7 +139,7 @@ def public_names(module):
 
 
 def test_every_python_name_is_documented():
-    assert not undocumented(public_names(tm), "python.md", "checkpoints.md", "moe.md")
+    assert not undocumented(public_names(tm), "python.md", "checkpoints.md", "layers.md", "moe.md")
     assert not undocumented(public_names(tm.checkpoints), "checkpoints.md")
     assert not undocumented(set(public_names(tm.ops)) - {"Result", "handle", "trace"}, "epilogues.md")
     keywords = re.findall(r"(\w+): ", tm.grouped_matmul.__doc__.partition("\n")[0])

@@ -3,7 +3,15 @@
 Importing this registers the operators under torch.ops.tilemul. It reroutes nothing until enable() is called.
 """
 
-from tilemul.torch import _autograd, _moe, _operators, _process_group, _sharding  # noqa: F401  They register.
+from tilemul.torch import (  # noqa: F401  They register.
+    _autograd,
+    _loss,
+    _mlp,
+    _moe,
+    _operators,
+    _process_group,
+    _sharding,
+)
 from tilemul.torch._functional import (
     mixed_dtypes_linear,
     sparse_semi_structured_addmm,

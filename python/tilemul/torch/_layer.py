@@ -36,6 +36,7 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "Tensor?": ((Tensor, type(None)), "a tensor"),
     "str": ((str,), "a name, as a string"),
     "str?": ((str, type(None)), "a name, as a string"),
+    "float?": ((int, float, type(None)), "a number"),
     "bool": ((bool,), "True or False"),
 }
 
@@ -155,9 +156,17 @@ class Operator:
         return record(**arguments)
 
 
-def empty_gradient(name: str, value: Tensor) -> Tensor:
+def require_axes(name: str, value: Any, meaning: tuple[str, ...]) -> None:
+    """What a fake kernel's shapes rest on. The real kernel checks the rest."""
+    if value.ndim != len(meaning):
+        raise ValueError(
+            f"{name} has shape {list(value.shape)}, but must have {len(meaning)} axes, [{', '.join(meaning)}]"
+        )
+
+
+def empty_gradient(name: str, value: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Autograd copies a parameter's gradient unless it lies as the parameter does. A bias's is float32."""
-    dtype = torch.float32 if name.endswith("bias") else value.dtype
+    dtype = torch.float32 if name.endswith("bias") else dtype or value.dtype
     if is_column_major(value):
         return value.new_empty(value.mT.shape, dtype=dtype).mT
     return value.new_empty(value.shape, dtype=dtype)
@@ -170,6 +179,7 @@ class Layer:
 
     result: allocates the result, for the fake kernels.
     kept: gives, by name, the shape and dtype of what the backward pass needs besides the arguments.
+    summed_in_float32: the arguments whose gradients the core makes in float32. Autograd rounds them.
     """
 
     def __init__(
@@ -180,6 +190,7 @@ class Layer:
         result: Callable[..., Tensor],
         kept: Callable[..., dict[str, tuple[Sequence[int], torch.dtype]]],
         autocast: Sequence[str],
+        summed_in_float32: Sequence[str] = (),
     ) -> None:
         run, run_keeping, run_backward = (
             getattr(_native, name + end) for end in ("", "_keeping", "_backward")
@@ -197,7 +208,8 @@ class Layer:
             return [result(**arguments), *allocate_kept(arguments).values()]
 
         def allocate_gradients(*, wanted: str, **arguments: Any) -> list[Tensor]:
-            return [empty_gradient(each, arguments[each]) for each in wanted.split()]
+            dtypes = dict.fromkeys(summed_in_float32, torch.float32)
+            return [empty_gradient(each, arguments[each], dtypes.get(each)) for each in wanted.split()]
 
         def differentiate(
             *, out_gradient: Tensor, saved: list[Tensor], wanted: str, **arguments: Any

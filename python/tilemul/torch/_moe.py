@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tilemul import _native
-from tilemul.torch._layer import Layer, Operator
+from tilemul.torch._layer import Layer, Operator, require_axes
 
 ROUTE_DEFAULTS: dict[str, Any] = {
     "scoring": "softmax",
@@ -27,16 +27,8 @@ MOE_DEFAULTS: dict[str, Any] = {
 }
 
 
-def _require_axes(name: str, value: Any, meaning: tuple[str, ...]) -> None:
-    """What a fake kernel's shapes rest on. The real kernel checks the rest."""
-    if value.ndim != len(meaning):
-        raise ValueError(
-            f"{name} has shape {list(value.shape)}, but must have {len(meaning)} axes, [{', '.join(meaning)}]"
-        )
-
-
 def _fake_route(logits: Tensor, top_k: int, **_: Any) -> tuple[Tensor, Tensor]:
-    _require_axes("logits", logits, ("tokens", "experts"))
+    require_axes("logits", logits, ("tokens", "experts"))
     shape = logits.shape[0], top_k
     return logits.new_empty(shape, dtype=torch.int32), logits.new_empty(shape, dtype=torch.float32)
 
@@ -91,7 +83,7 @@ route = Operator(
 
 
 def _kept(x: Tensor, gate_up: Any, ids: Tensor, **_: Any) -> dict[str, Any]:
-    _require_axes("gate_up", gate_up, ("experts", "width of the pre-activation", "columns of x"))
+    require_axes("gate_up", gate_up, ("experts", "width of the pre-activation", "columns of x"))
     return {"pre_activation": ((ids.numel(), gate_up.shape[1]), x.dtype)}
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tilemul._frameworks import dtype_name
 from tilemul._operands import Block, Operand, Scaled
-from tilemul.torch import _epilogues, _moe, _operators
+from tilemul.torch import _epilogues, _loss, _mlp, _moe, _operators
 from tilemul.torch._call import reshape_result
 
 _GROUP_KEYWORDS = ("offsets", "counts", "rows", "row_weights")
@@ -172,3 +172,15 @@ def route(logits: Tensor, top_k: int, **keywords: Any) -> Any:
 def moe(x: Tensor, gate_up: Any, down: Any, ids: Tensor, weights: Tensor, **keywords: Any) -> Any:
     keywords = _completed("moe", _moe.MOE_DEFAULTS, keywords)
     return _moe.moe(x=x, gate_up=gate_up, down=down, ids=ids, weights=weights, **keywords)
+
+
+def mlp(x: Tensor, gate_up: Any, down: Any, *, reduction: Any, **keywords: Any) -> Any:
+    return _mlp.mlp(x=x, gate_up=gate_up, down=down, reduction=_to_reduction(reduction), **keywords)
+
+
+def linear_cross_entropy(x: Tensor, w: Any, labels: Tensor, *, reduction: Any, **keywords: Any) -> Any:
+    return _loss.linear_cross_entropy(x=x, w=w, labels=labels, reduction=_to_reduction(reduction), **keywords)
+
+
+def linear_logprobs(x: Tensor, w: Any, labels: Tensor, *, reduction: Any, **keywords: Any) -> Any:
+    return _loss.linear_logprobs(x=x, w=w, labels=labels, reduction=_to_reduction(reduction), **keywords)

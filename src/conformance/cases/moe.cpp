@@ -1,4 +1,4 @@
-// moe() and moe_backward(). The small tier shares its few kernels between its cases.
+// moe(), mlp() and their backward passes. The small tier shares its few kernels between its cases.
 #include "conformance/cases/formats.hpp"
 #include "conformance/harness/moe_trial.hpp"
 #include "core/text.hpp"
@@ -57,18 +57,15 @@ void small_moe_backward(TestContext& context) {
                        .wanted = of_all}});
 }
 
+void check_mlps(TestContext& context, std::vector<MoeCase> cases) {
+  for (MoeCase& spec : cases) spec = as_mlp(spec);
+  check_all(context, cases);
+}
+
 // The call fails at once, or else it poisons the one token and the next call fails.
 void small_moe_bad_ids(TestContext& context) {
   const MoeCase spec{.name = "bad ids", .id_dtype = int64};
   const MoeTrial trial(context.target(), spec);
-  const auto error_of = [](const auto& call) -> std::string {
-    try {
-      call();
-    } catch (const Error& error) {
-      return error.what();
-    }
-    return "no error";
-  };
   const DeviceArray out = trial.make_out(spec.tokens);
   const auto run_good = [&] { trial.run(out.view(), 0); };
   constexpr std::int64_t token = 20;
@@ -138,6 +135,24 @@ void moe_invariance(TestContext& context) {
   check_invariance(context, quantized);
 }
 
+void small_mlp(TestContext& context) {
+  check_mlps(context, {{.name = "plain"},
+                       {.name = "all gradients", .has_biases = true, .wanted = of_all},
+                       {.name = "no tokens", .tokens = 0, .has_biases = true, .wanted = of_all}});
+}
+
+void add_activations_and_gradients(const TestContext& context, std::vector<MoeCase>& cases) {
+  for (const Activation activation : {none, relu, gelu, gelu_tanh, silu, swiglu, geglu, swiglu_clamped}) {
+    cases.push_back({.name = std::string(name(activation)),
+                     .dtype = context.on_cpu() ? float32 : float16,
+                     .activation = activation,
+                     .has_biases = true,
+                     .wanted = of_all});
+  }
+  for (int wanted = 1; wanted < of_all; wanted *= 2)
+    cases.push_back({.name = concat("gradient ", wanted), .has_biases = true, .wanted = wanted});
+}
+
 void moe_options(TestContext& context) {
   std::vector<MoeCase> cases{
       {.name = "chunks", .tokens = 66000, .top_k = 8, .columns = 2, .width = 1, .id_dtype = int64},
@@ -163,19 +178,11 @@ void moe_options(TestContext& context) {
        .width = 136,
        .has_biases = true,
        .wanted = of_all}};
-  for (const Activation activation : {none, relu, gelu, gelu_tanh, silu, swiglu, geglu, swiglu_clamped}) {
-    cases.push_back({.name = std::string(name(activation)),
-                     .dtype = context.on_cpu() ? float32 : float16,
-                     .activation = activation,
-                     .has_biases = true,
-                     .wanted = of_all});
-  }
-  for (int wanted = 1; wanted < of_all; wanted *= 2)
-    cases.push_back({.name = concat("gradient ", wanted), .has_biases = true, .wanted = wanted});
+  add_activations_and_gradients(context, cases);
   check_all(context, cases);
 }
 
-void moe_formats(TestContext& context) {
+std::vector<MoeCase> format_cases() {
   std::vector<MoeCase> cases;
   const auto add = [&cases](const char* name, const Format& format, bool quantizes, int wanted = of_inputs) {
     cases.push_back({.name = name,
@@ -199,7 +206,38 @@ void moe_formats(TestContext& context) {
   cases.push_back(cases.back());
   cases.back().tokens = 2;
   cases.back().storage = scattered;
-  check_all(context, cases);
+  return cases;
+}
+
+void moe_formats(TestContext& context) { check_all(context, format_cases()); }
+void mlp_formats(TestContext& context) { check_mlps(context, format_cases()); }
+
+void mlp_options(TestContext& context) {
+  std::vector<MoeCase> cases{{.name = "no width", .width = 0, .has_biases = true, .wanted = of_all},
+                             {.name = "no columns", .columns = 0, .has_biases = true, .wanted = of_all},
+                             {.name = "one token", .tokens = 1, .has_biases = true, .wanted = of_all},
+                             {.name = "several tiles",
+                              .tokens = 300,
+                              .columns = 264,
+                              .width = 136,
+                              .wanted = of_x | of_gate_up | of_down},
+                             {.name = "awkward",
+                              .columns = 27,
+                              .width = 13,
+                              .dtype = float16,
+                              .other_dtype = bfloat16,
+                              .is_transposed = true,
+                              .storage = scattered,
+                              .gate_layout = GateLayout::interleaved,
+                              .has_biases = true,
+                              .wanted = of_all}};
+  add_activations_and_gradients(context, cases);
+  check_mlps(context, cases);
+  MoeCase large = as_mlp({.name = "long K", .tokens = 300, .columns = 1024, .width = 384});
+  check_invariance(context, large);
+  large.format = scaled(e4m3, {128, 128});
+  large.quantize_input = true;
+  check_invariance(context, large);
 }
 
 }  // namespace
@@ -209,11 +247,16 @@ std::vector<Test> small_moe_tests() {
           {"small_moe_backward", small_moe_backward},
           {"small_moe_invariance", small_moe_invariance},
           {"small_moe_bad_ids", small_moe_bad_ids},
-          {"small_route", small_route}};
+          {"small_route", small_route},
+          {"small_mlp", small_mlp}};
 }
 
 std::vector<Test> moe_tests() {
-  return {{"moe_options", moe_options}, {"moe_formats", moe_formats}, {"moe_invariance", moe_invariance}};
+  return {{"moe_options", moe_options},
+          {"moe_formats", moe_formats},
+          {"moe_invariance", moe_invariance},
+          {"mlp_options", mlp_options},
+          {"mlp_formats", mlp_formats}};
 }
 
 }  // namespace tilemul::conformance

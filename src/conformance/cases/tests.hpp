@@ -41,6 +41,8 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> xe_tests();
 [[nodiscard]] std::vector<Test> small_moe_tests();
 [[nodiscard]] std::vector<Test> moe_tests();
+[[nodiscard]] std::vector<Test> small_loss_tests();
+[[nodiscard]] std::vector<Test> loss_tests();
 
 void small_route(TestContext& context);
 

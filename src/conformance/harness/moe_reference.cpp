@@ -10,22 +10,6 @@ namespace {
 
 using Result = MoeReference::Result;
 
-constexpr double sum_roundoff = 0x1p-20;  // For each term. It allows for tensor cores, which truncate.
-
-double squared(double x) { return x * x; }
-
-Noisy operator*(Noisy a, Noisy b) {
-  return {a.value * b.value,
-          squared(a.value) * b.variance + squared(b.value) * a.variance + a.variance * b.variance};
-}
-
-void operator+=(Noisy& sum, Noisy term) {
-  sum.value += term.value;
-  sum.variance += term.variance + squared(sum_roundoff * term.value) + squared(sum_roundoff * sum.value / 4);
-}
-
-Noisy within(double value, double roundoff) { return {value, squared(roundoff * value)}; }
-
 double activated(Activation activation, double gate, double up) {
   const auto logistic = [](double x) { return 1 / (1 + std::exp(-x)); };
   const auto gelu = [gate] { return gate * std::erfc(-gate / std::numbers::sqrt2) / 2; };
@@ -130,12 +114,6 @@ std::size_t first_width(const MoeReference& layer) {
 }
 
 }  // namespace
-
-Noisy Noisy::rounded(DType dtype) const {
-  const double roundoff = dtype == DType::bfloat16 ? 0x1p-8 : dtype == DType::float16 ? 0x1p-11 : 0x1p-24;
-  const double subnormal = dtype == DType::float16 && value != 0 ? 0x1p-25 : 0;
-  return {value, variance + squared(roundoff * value) + squared(subnormal)};
-}
 
 MoeReference::Forward MoeReference::forward() const {
   Forward result{.out = Result(x.size()), .pre_activation = {}};

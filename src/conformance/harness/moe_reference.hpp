@@ -1,22 +1,12 @@
-// A mixture of experts as plain loops in float64. Through several multiplies, a bound for the worst case
-// would admit wrong answers, so each value carries the variance of the roundings that lead to it.
+// A mixture of experts as plain loops in float64. With one expert, it is a feed-forward layer.
 #pragma once
 
-#include <cmath>
 #include <vector>
 
+#include "conformance/harness/noisy.hpp"
 #include "tilemul/options.hpp"
 
 namespace tilemul::conformance {
-
-struct Noisy {
-  double value = 0;
-  double variance = 0;
-
-  // A rounding counts with its greatest error, which is about twice its standard deviation.
-  [[nodiscard]] double tolerance() const { return 4 * std::sqrt(variance); }
-  [[nodiscard]] Noisy rounded(DType dtype) const;
-};
 
 // Arrays are dense and row-major.
 struct MoeReference {

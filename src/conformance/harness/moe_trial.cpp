@@ -1,9 +1,7 @@
-// The weights are those of a grouped multiply's case, so they come in every format.
+// A feed-forward layer is judged as one expert that takes every token once, with a weight of 1.
 #include "conformance/harness/moe_trial.hpp"
 
 #include "conformance/harness/rng.hpp"
-#include "core/text.hpp"
-#include "reference/expand.hpp"
 
 namespace tilemul::conformance {
 namespace {
@@ -19,10 +17,15 @@ std::vector<double> draw_ids(const MoeCase& spec) {
   return ids;
 }
 
+MlpOptions for_mlp(const MoeOptions& options) {
+  return {options.activation, options.gate_layout,    options.gate_up_bias,
+          options.down_bias,  options.quantize_input, options.reduction};
+}
+
 }  // namespace
 
 MoeTrial::MoeTrial(Target target, const MoeCase& spec)
-    : target_(std::move(target)),
+    : LayerTrial(std::move(target), spec.name, spec.storage, spec.max_sms),
       spec_(spec),
       reference_{static_cast<std::size_t>(spec.top_k),
                  static_cast<std::size_t>(spec.columns),
@@ -47,6 +50,7 @@ MoeTrial::MoeTrial(Target target, const MoeCase& spec)
       reference::Source(Fill::random, 0).elements(spec.other_dtype, choices, spec.storage);
   reference_.weights = reference::values_of(weights.view());
   for (std::size_t choice = 0; choice < reference_.ids.size(); ++choice) {
+    if (spec.is_mlp) reference_.weights[choice] = 1;
     if (reference_.ids[choice] < 0) reference_.weights[choice] = std::nan("");
   }
   weights_ = place({{spec.other_dtype, choices, reference_.weights}, choices, spec.storage});
@@ -55,81 +59,47 @@ MoeTrial::MoeTrial(Target target, const MoeCase& spec)
   down_ = make_weights(spec.columns, spec.width, reference_.down, options_.down_bias);
 }
 
-View MoeTrial::place(const reference::Array& array) {
-  return arrays_.emplace_back(target_.device, array, array.storage, Access::read).view();
-}
-
-View MoeTrial::draw(DType dtype, const Axes& shape, std::vector<double>& values) {
-  const reference::Array array =
-      reference::Source(Fill::random, 2 + arrays_.size()).elements(dtype, shape, spec_.storage);
-  values = reference::values_of(array.view());
-  return place(array);
-}
-
 Operand MoeTrial::make_weights(std::int64_t rows, std::int64_t columns, MoeReference::Weights& weights,
                                std::optional<View>& bias) {
-  const reference::Input input(
-      {.m = spec_.experts,
-       .n = rows,
-       .k = columns,
-       .groups = {{.sizes = std::vector<std::int64_t>(static_cast<std::size_t>(spec_.experts), 1)}},
-       .dtype = spec_.dtype,
-       .b_format = spec_.format,
-       .b = spec_.is_transposed ? reference::row_major : reference::column_major},
-      reference::Side::b, Fill::random);
-  weights.values = reference::expand(input.operand(&reference::Array::view).transposed()).values;
-  if (spec_.format.scale) weights.roundoff = std::sqrt(Noisy{1}.rounded(spec_.dtype).variance);
-  if (spec_.dtype == DType::float32 && target_.device.kind != DeviceKind::cpu) weights.roundoff = 0x1p-10;
+  Case multiply{.m = spec_.experts,
+                .n = rows,
+                .k = columns,
+                .dtype = spec_.dtype,
+                .b_format = spec_.format,
+                .b = spec_.is_transposed ? reference::row_major : reference::column_major};
+  if (!spec_.is_mlp)
+    multiply.groups = {{.sizes = std::vector<std::int64_t>(static_cast<std::size_t>(spec_.experts), 1)}};
+  weights.roundoff = roundoff_of(spec_.format, spec_.dtype);
   if (spec_.quantize_input) weights.input_dtype = spec_.format.dtype;
   weights.bias.resize(static_cast<std::size_t>(spec_.experts * rows));
-  if (spec_.has_biases) bias = draw(spec_.other_dtype, {spec_.experts, rows}, weights.bias);
-  return input.operand([this](const reference::Array& array) { return place(array); }).transposed();
+  if (spec_.has_biases) bias = draw(spec_.other_dtype, bias_shape(rows), weights.bias);
+  return draw_weights(multiply, weights.values);
 }
 
-std::vector<config::Change> MoeTrial::settings() const {
-  std::vector<config::Change> changes = settings_for(target_, spec_.max_sms);
-  changes.push_back({"tf32", true, config::Scope::cuda});
-  return changes;
+Axes MoeTrial::bias_shape(std::int64_t columns) const {
+  return spec_.is_mlp ? Axes{columns} : Axes{spec_.experts, columns};
 }
 
 DeviceArray MoeTrial::make_out(std::int64_t tokens) const {
-  return {target_.device, spec_.dtype, {tokens, spec_.columns}, spec_.storage, Access::write};
+  return {target().device, spec_.dtype, {tokens, spec_.columns}, spec_.storage, Access::write};
 }
 
 void MoeTrial::run(const MutableView& out, std::int64_t first, const std::optional<View>& ids,
                    const std::optional<MutableView>& pre_activation, Stream stream) const {
   const config::Patch patch(settings());
   const auto part = [&](const View& view) { return reference::slice(view, 0, first, out.shape[0]); };
+  if (spec_.is_mlp) return mlp(part(*x_), *gate_up_, *down_, out, for_mlp(options_), pre_activation, stream);
   moe(part(*x_), *gate_up_, *down_, part(ids.value_or(*ids_)), part(*weights_), out, options_, pre_activation,
       stream);
-}
-
-double MoeTrial::judge(const char* subject, const DeviceArray& array,
-                       const MoeReference::Result& expected) const {
-  const DeviceArray::Contents contents = array.read();
-  if (contents.stray_bytes != 0)
-    throw Violation(concat(spec_.name, ": bytes beside ", subject, " were written"));
-  const std::vector<double> found = reference::values_of(contents.elements.view());
-  double largest_share = 0;
-  for (std::size_t at = 0; at < expected.size(); ++at) {
-    const Noisy wanted = expected[at].rounded(contents.elements.dtype);
-    const double error = std::abs(found.at(at) - wanted.value);
-    if (std::isnan(wanted.value) ? !std::isnan(found[at]) : !(error <= wanted.tolerance())) {
-      throw Violation(concat(
-          spec_.name, ": ", subject, " at ",
-          reference::to_string(reference::index_at(contents.elements.shape, static_cast<std::int64_t>(at))),
-          " is ", found[at], ", not ", wanted.value, " +- ", wanted.tolerance()));
-    }
-    if (error > 0) largest_share = std::max(largest_share, error / wanted.tolerance());
-  }
-  return largest_share;
 }
 
 double MoeTrial::check() const {
   const DeviceArray out = make_out(spec_.tokens);
   std::optional<DeviceArray> kept;
   if (spec_.wanted != 0)
-    kept.emplace(target_.device, spec_.dtype, pre_activation_shape(gate_up_->shape(), ids_->shape),
+    kept.emplace(target().device, spec_.dtype,
+                 spec_.is_mlp ? Axes{spec_.tokens, gate_up_->shape()[0]}
+                              : pre_activation_shape(gate_up_->shape(), ids_->shape),
                  spec_.storage, Access::write);
   const MoeReference::Forward expected = reference_.forward();
   const auto shared = share_device();
@@ -137,9 +107,7 @@ double MoeTrial::check() const {
   double share = judge("out", out, expected.out);
   if (kept)
     share = std::max({share, judge("pre_activation", *kept, expected.pre_activation), check_backward(*kept)});
-  for (const DeviceArray& array : arrays_) {
-    if (!array.is_unchanged()) throw Violation(concat(spec_.name, ": an input was written"));
-  }
+  check_inputs_are_unchanged();
   return share;
 }
 
@@ -161,24 +129,27 @@ double MoeTrial::check_backward(const DeviceArray& pre_activation) const {
        {"d gate_up", views.gate_up, spec_.dtype, gate_up, expected.gate_up},
        {"d down", views.down, spec_.dtype, down_->shape(), expected.down},
        {"d weights", views.weights, spec_.other_dtype, ids_->shape, expected.weights},
-       {"d gate_up_bias",
-        views.gate_up_bias,
-        DType::float32,
-        {gate_up[0], gate_up[1]},
+       {"d gate_up_bias", views.gate_up_bias, DType::float32, bias_shape(gate_up[gate_up.size() - 2]),
         expected.gate_up_bias},
-       {"d down_bias", views.down_bias, DType::float32, {spec_.experts, spec_.columns}, expected.down_bias}}};
+       {"d down_bias", views.down_bias, DType::float32, bias_shape(spec_.columns), expected.down_bias}}};
   for (std::size_t bit = 0; bit < gradients.size(); ++bit) {
     Gradient& gradient = gradients[bit];
-    const bool is_transposed = spec_.is_transposed && gradient.shape.size() == 3;
+    const bool is_transposed = spec_.is_transposed && (1 << bit & (of_gate_up | of_down)) != 0;
     if ((spec_.wanted >> bit & 1) == 0) continue;
     gradient.view = gradient.array
-                        .emplace(target_.device, gradient.dtype, gradient.shape,
+                        .emplace(target().device, gradient.dtype, gradient.shape,
                                  is_transposed ? reference::column_major : spec_.storage, Access::write)
                         .view();
   }
   const config::Patch patch(settings());
-  moe_backward(*out_gradient_, *x_, *gate_up_, *down_, *ids_, *weights_, pre_activation.view(), views,
-               options_);
+  if (spec_.is_mlp) {
+    mlp_backward(*out_gradient_, *x_, *gate_up_, *down_, pre_activation.view(),
+                 {views.x, views.gate_up, views.down, views.gate_up_bias, views.down_bias},
+                 for_mlp(options_));
+  } else {
+    moe_backward(*out_gradient_, *x_, *gate_up_, *down_, *ids_, *weights_, pre_activation.view(), views,
+                 options_);
+  }
   double share = 0;
   for (const Gradient& gradient : gradients) {
     if (gradient.array) share = std::max(share, judge(gradient.name, *gradient.array, gradient.expected));

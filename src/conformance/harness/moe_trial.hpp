@@ -1,10 +1,8 @@
-// One mixture of experts on one target: its arrays, and its results against the float64 loops.
+// One mixture of experts, or feed-forward layer, on one target: its results against the float64 loops.
 #pragma once
 
-#include <deque>
-
+#include "conformance/harness/layer_trial.hpp"
 #include "conformance/harness/moe_reference.hpp"
-#include "conformance/harness/trial.hpp"
 #include "tilemul/moe.hpp"
 
 namespace tilemul::conformance {
@@ -47,9 +45,19 @@ struct MoeCase {
   Reduction reduction = Reduction::deterministic;
   int wanted = 0;  // With any, the forward pass keeps its pre-activation.
   int max_sms = 0;
+  bool is_mlp = false;
 };
 
-class MoeTrial {
+// The case for mlp(), which has no routing.
+[[nodiscard]] inline MoeCase as_mlp(MoeCase spec) {
+  spec.top_k = spec.experts = 1;
+  spec.ids = Ids::last_expert;
+  spec.wanted &= ~of_weights;
+  spec.is_mlp = true;
+  return spec;
+}
+
+class MoeTrial : public LayerTrial {
  public:
   MoeTrial(Target target, const MoeCase& spec);
 
@@ -66,20 +74,13 @@ class MoeTrial {
   [[nodiscard]] const View& ids() const { return ids_.value(); }
   [[nodiscard]] const View& weights() const { return weights_.value(); }
 
-  // Elements past the expected ones may hold anything.
-  double judge(const char* subject, const DeviceArray& array, const MoeReference::Result& expected) const;
-
  private:
-  View place(const reference::Array& array);
-  View draw(DType dtype, const Axes& shape, std::vector<double>& values);
   Operand make_weights(std::int64_t rows, std::int64_t columns, MoeReference::Weights& weights,
                        std::optional<View>& bias);
-  [[nodiscard]] std::vector<config::Change> settings() const;
+  [[nodiscard]] Axes bias_shape(std::int64_t columns) const;
   [[nodiscard]] double check_backward(const DeviceArray& pre_activation) const;
 
-  Target target_;
   MoeCase spec_;
-  std::deque<DeviceArray> arrays_;
   MoeReference reference_;
   MoeOptions options_;
   std::vector<double> out_gradient_values_;

@@ -16,6 +16,7 @@ enum class IndexError : uint8 {
   order,
   table_row,  // An index of take(). The position is the row of the product.
   expert,     // An id of a mixture of experts. The position is its token.
+  label,      // Of the loss. The position is its token.
 };
 
 constexpr uint64 error_word(IndexError error, int64 position) {

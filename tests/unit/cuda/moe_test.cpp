@@ -1,70 +1,16 @@
 // What a mixture of experts launches at a model's sizes, and that those kernels keep to their registers.
-#include <map>
-
-#include "complaints.hpp"
-#include "cuda/backend.hpp"
-#include "runtime/backends.hpp"
-#include "stand_ins.hpp"
+#include "layer_launches.hpp"
 
 namespace tilemul::test {
 namespace {
 
-using Names = std::vector<std::string>;
-
-struct NotingDriver final : IdleDriver {
-  cuda::Hardware hardware(int /*device*/) override { return gpu; }
-  cuda::KernelHandle load(int device, const std::string& image, const std::string& entry,
-                          unsigned bytes) override {
-    cuda::KernelHandle const kernel = IdleDriver::load(device, image, entry, bytes);
-    names[kernel] = entry.starts_with("tilemul_sm") ? "multiply" : entry.substr(entry.find('_') + 1);
-    return kernel;
-  }
-  void launch(int /*device*/, cuda::KernelHandle kernel, const cuda::LaunchShape& /*shape*/,
-              const void* /*parameters*/, std::size_t /*bytes*/, Stream /*stream*/) override {
-    launches.push_back(names.at(kernel));
-  }
-  void* allocate(int /*device*/, std::size_t bytes, Stream /*stream*/) override {
-    scratch_bytes = bytes;
-    return address(20);
-  }
-  void release(int /*device*/, void* /*memory*/, Stream /*stream*/) noexcept override {}
-  // So that no plan starts with a stand-in for its kernel.
-  bool is_capturing(int /*device*/, Stream /*stream*/) override { return true; }
-
-  cuda::Hardware gpu;
-  std::map<cuda::KernelHandle, std::string> names;
-  Names launches;
-  std::size_t scratch_bytes = 0;
-};
-
-struct KeepingCompiler final : EchoCompiler {
-  cuda::Compiled compile(const cuda::Program& program, const Settings& settings) override {
-    const std::scoped_lock lock(mutex);
-    programs.push_back(program);
-    return EchoCompiler::compile(program, settings);
-  }
-
-  std::mutex mutex;
-  std::vector<cuda::Program> programs;
-};
-
 // Qwen3-30B-A3B's layer.
-class MoeLaunches : public testing::TestWithParam<int> {
+class MoeLaunches : public LayerLaunches {
  protected:
   static constexpr std::int64_t experts = 128;
   static constexpr std::int64_t top_k = 8;
   static constexpr std::int64_t columns = 2048;
   static constexpr std::int64_t width = 768;
-
-  void SetUp() override {
-    driver_->gpu = described(GetParam());
-    runtime::replace_backend(DeviceKind::cuda, cuda::make_backend(driver_, compiler_));
-  }
-  void TearDown() override { runtime::replace_backend(DeviceKind::cuda, cuda::make_backend()); }
-
-  static MutableView array(int region, const Axes& shape, DType dtype = DType::bfloat16) {
-    return {address(region), dtype, shape, Device::cuda()};
-  }
 
   Names forward(std::int64_t tokens) {
     moe(array(0, {tokens, columns}), gate_up_, down_, array(3, {tokens, top_k}, DType::int64),
@@ -94,9 +40,6 @@ class MoeLaunches : public testing::TestWithParam<int> {
     return std::exchange(driver_->launches, {});
   }
 
-  config::Patch settings_{{{"cache_dir", ""}, {"deny", "cublaslt"}}};
-  std::shared_ptr<NotingDriver> driver_ = std::make_shared<NotingDriver>();
-  std::shared_ptr<KeepingCompiler> compiler_ = std::make_shared<KeepingCompiler>();
   View gate_up_ = array(1, {experts, 2 * width, columns});
   View down_ = array(2, {experts, columns, width});
 };
@@ -129,14 +72,7 @@ TEST_P(MoeLaunches, EachKernelCompilesWithoutComplaint) {
   forward_in_fp8(1);
   route(array(0, {9, experts}), array(1, {9, top_k}, DType::int32), array(2, {9, top_k}),
         {.bias = array(3, {experts}, DType::float32)});
-  const std::scoped_lock lock(compiler_->mutex);
-  int count = 0;
-  for (const cuda::Program& program : compiler_->programs) {
-    if (!program.entry.starts_with("tilemul_moe_")) continue;
-    EXPECT_EQ(complaints_about(program, driver_->gpu), "") << program.source;
-    ++count;
-  }
-  EXPECT_EQ(count, 7);
+  EXPECT_EQ(compile_all("tilemul_moe_"), 7);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, MoeLaunches, testing::Values(90, 80), testing::PrintToStringParamName());

@@ -1,0 +1,80 @@
+// What the feed-forward layer and the loss launch at a model's sizes, and how much scratch they take.
+#include <algorithm>
+
+#include "layer_launches.hpp"
+
+namespace tilemul::test {
+namespace {
+
+using enum DType;
+
+// Llama-3-8B's layers.
+class DenseLaunches : public LayerLaunches {
+ protected:
+  static constexpr std::int64_t columns = 4096;
+  static constexpr std::int64_t width = 14336;
+  static constexpr std::int64_t classes = 128256;
+  static constexpr std::size_t gibibyte = std::size_t{1} << 30;
+
+  Names launches() { return std::exchange(driver_->launches, {}); }
+
+  Names loss(std::int64_t tokens, const Axes& w = {classes, columns}, DType dtype = bfloat16) {
+    linear_cross_entropy(array(0, {tokens, w[1]}, dtype), array(1, w, dtype), array(2, {tokens}, int64),
+                         array(3, {}, float32), {array(4, {tokens, w[1]}, float32), array(5, w, float32)});
+    return launches();
+  }
+
+  void logprobs(std::int64_t tokens) {
+    linear_logprobs(array(0, {tokens, columns}), array(1, {classes, columns}), array(2, {tokens}, int64),
+                    array(3, {tokens}, float32));
+  }
+};
+
+TEST_P(DenseLaunches, AnMlpIsSixMultipliesAndNothingElse) {
+  constexpr std::int64_t tokens = 8192;
+  const View x = array(0, {tokens, columns});
+  const View gate_up = array(1, {2 * width, columns});
+  const View down = array(2, {columns, width});
+  const MutableView kept = array(4, {tokens, 2 * width});
+  mlp(x, gate_up, down, array(3, x.shape), {}, kept);
+  mlp_backward(array(3, x.shape), x, gate_up, down, kept,
+               {array(5, x.shape), array(6, gate_up.shape), array(7, down.shape)});
+  EXPECT_EQ(launches(), Names(6, "multiply"));
+}
+
+TEST_P(DenseLaunches, TheLossMakesEachLogitOnce) {
+  Names names = loss(2048);
+  std::erase(names, "finish");
+  EXPECT_EQ(names, (Names{"loss_count", "multiply", "fold", "fold", "loss_add_losses",
+                          "loss_softmax_gradient", "multiply", "multiply"}));
+}
+
+TEST_P(DenseLaunches, TheLossKeepsToItsScratch) {
+  for (const std::int64_t tokens : {4100, 8192, 300'000}) {
+    loss(tokens);
+    EXPECT_LE(driver_->scratch_bytes, gibibyte) << tokens;
+    EXPECT_GT(driver_->scratch_bytes, gibibyte / 3) << tokens;
+    logprobs(tokens);
+    EXPECT_LE(driver_->scratch_bytes, gibibyte) << tokens;
+  }
+  loss(20'000, {262144, 5376});
+  EXPECT_LE(driver_->scratch_bytes, gibibyte);
+  // For tf32, the multiplies repack the logits' gradient.
+  const config::Patch tf32("tf32", true);
+  loss(20'000, {50257, 768}, float32);
+  EXPECT_LE(driver_->scratch_bytes, gibibyte);
+}
+
+TEST_P(DenseLaunches, EachKernelOfTheLossCompilesWithoutComplaint) {
+  loss(100, {1000, 64});
+  loss(100, {1000, 64}, float32);
+  logprobs(1);
+  for (const Axes& shape : {Axes{classes, columns}, Axes{7}})
+    linear_cross_entropy_backward(array(0, {}, float32), array(1, shape, float32), array(2, shape));
+  EXPECT_EQ(compile_all("tilemul_loss_"), 7);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, DenseLaunches, testing::Values(90, 80), testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace tilemul::test
