@@ -30,6 +30,7 @@ void small_program_boxes(TestContext& context) {
                {{.kernel = "sm90_cooperative_128x24x64_stages3_swapped"}, rope(interleaved)},
                {{.kernel = "sm90_cooperative_128x80x64_cluster2x1_stages3"}, swiglu_backward(halves)},
                {{.kernel = "sm90_pingpong_64x80x64_stages3"}, swiglu_backward(halves)},
+               {{.n = 336, .kernel = "sm90_pingpong_128x160x64_stages4"}, swiglu_backward(halves)},
                {{.kernel = "sm90_pingpong_128x80x64_cluster2x1_stages3"}, residual_in_place()},
                {{.kernel = "sm90_cooperative_64x40x64_stages3_swapped"}, swiglu_backward(interleaved)},
                {{.k = 139, .kernel = "sm90_cooperative_64x32x64_stages3_join2x1"}, residual_in_place()},

@@ -120,16 +120,20 @@ TEST(Scheduler, StreamKCutsAllTilesAlikeAndEvensOutTheWork) {
   }
 }
 
-TEST(KernelTraits, BringsCThroughThePipelineWhereTmaCanAddressIt) {
+TEST(KernelTraits, BringsCByTmaWhereThatCanAddressIt) {
   Request request = linear_request(4096, 4096, 4096);
   request.problem.c = request.problem.out;
-  const auto steps = [&request](const char* kernel) {
-    return traits_of(family.lower(request, h200()), parse_kernel_name(kernel)).constants.source.steps;
+  const auto source = [&request](const char* kernel) {
+    return traits_of(family.lower(request, h200()), parse_kernel_name(kernel)).constants.source;
   };
-  EXPECT_EQ(steps("sm90_cooperative_128x256x64"), 2);
-  EXPECT_EQ(steps("sm90_pingpong_128x128x64_swapped"), 1);
+  EXPECT_EQ(source("sm90_cooperative_128x256x64").steps, 2);
+  const auto pingpong = source("sm90_pingpong_128x160x64");
+  EXPECT_TRUE(pingpong.has_ring);
+  EXPECT_EQ(pingpong.steps, 0);
+  EXPECT_GE(pingpong.stage_subtiles, 2);
   request.problem.c->alignment_bytes = 4;
-  EXPECT_EQ(steps("sm90_cooperative_128x128x64"), 0);
+  EXPECT_EQ(source("sm90_cooperative_128x128x64").subtile_bytes, 0);
+  EXPECT_FALSE(source("sm90_pingpong_128x160x64").has_ring);
 }
 
 // A request for each list of candidates: dense, promoting, decoding, sparse and grouped.

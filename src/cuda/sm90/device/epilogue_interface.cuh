@@ -47,13 +47,13 @@ struct StoreConstants {
 
 // The sources: the matrix inputs that TMA can bring. They follow each tile's operands through the pipeline,
 // where a stage holds the same few subtiles of each of the tile's consumers. Or else each ping-pong consumer
-// has a buffer for one subtile.
+// has a ring of buffers, with a subtile in each.
 struct SourceConstants {
   int subtile_bytes;   // Of all sources together. 0: there are none.
   int steps;           // Of the pipeline.
-  int stage_subtiles;  // For each consumer.
-  bool has_buffers;
-  int offset_bytes;  // Of those, and of their barriers.
+  int stage_subtiles;  // For each consumer, in a stage or in its ring.
+  bool has_ring;
+  int offset_bytes;  // Of the rings, and of their barriers.
   int barriers_offset_bytes;
   BoxLayout inputs[max_epilogue_inputs];
 };

@@ -18,7 +18,7 @@ template <Constants kernel>
 class Consumer {
  public:
   __forceinline__ explicit Consumer(ThreadCoord<kernel> coord)
-      : coord_(coord), order_barrier_(coord.consumer), split_k_(coord) {}
+      : coord_(coord), order_barrier_(coord.consumer), split_k_(coord), ring_(coord) {}
 
   __forceinline__ void run(const KernelParams<kernel>& params) {
     if constexpr (kernel.scheduling.ragged != Ragged::none) ptx::wait_for_previous_kernel();
@@ -27,12 +27,15 @@ class Consumer {
 
     for (Work work{}; scheduler.next(work);) {
       if (!order_barrier_.is_mine()) {
-        pipeline_.skip(work.steps + source_steps<kernel>(work));
+        pipeline_.skip(work.steps);
         continue;
       }
       if (is_idle(scheduler, work)) {
         pass_over(work);
         continue;
+      }
+      if constexpr (kernel.source.has_ring) {
+        if (!kernel.scheduling.splits || !work.partial) ring_.fill(params, scheduler.origin(work));
       }
       Accumulators<kernel> accum;
       Choose<kernel.scratch_sets == 0, Mainloop<kernel>, PromotingMainloop<kernel>> loop(accum, pipeline_,
@@ -42,14 +45,13 @@ class Consumer {
       // The tensor cores have work now, so finding the tile and asking for its bias cost nothing.
       const TileOutput<kernel> output(params, coord_, work, scheduler.origin(work));
       loop.issue_rest();
-      if constexpr (kernel.pingpong) wait_for_source(pipeline_, work);
       order_barrier_.pass();
       loop.finish();
       output.recompute_extremes(work, accum);
       if (kernel.scheduling.splits && work.partial) {
         output.store_partial(accum, work.slot);
       } else if (split_k_.run(accum)) {
-        output.store(accum, pipeline_);
+        output.store(accum, ring_, pipeline_);
         split_k_.release();
       }
       // Unless it sees the lanes meet again, ptxas keeps the next mainloop out of the uniform registers.
@@ -87,6 +89,7 @@ class Consumer {
   Pipeline<kernel> pipeline_;
   OrderBarrier<kernel> order_barrier_;
   ClusterSplitK<kernel> split_k_;
+  SourceRing<kernel> ring_;
 };
 
 template <Constants kernel>
@@ -122,7 +125,7 @@ __forceinline__ void set_up(const Problems<kernel>& problems) {
   Pipeline<kernel>::init();
   OrderBarrier<kernel>::init();
   ClusterSplitK<kernel>::init();
-  SourceSubtile<kernel, false>::init();
+  SourceRing<kernel>::init();
   DynamicTileScheduler<kernel, true>::init();
   ptx::fence_barrier_init();
 }

@@ -1,6 +1,6 @@
 // Loads the epilogue's sources by TMA. Through the pipeline, the producer requests them as the tile's last
 // steps free their stages, so they have landed when the mainloop ends, and take no shared memory of their
-// own. source_subtile.cuh has the other way.
+// own. source_subtile.cuh has the way of ping-pong kernels.
 #pragma once
 
 #include "cuda/sm90/device/store.cuh"
@@ -53,21 +53,15 @@ __forceinline__ void visit_source_boxes(const KernelParams<kernel>& params, Posi
   });
 }
 
-template <Constants kernel>
-__forceinline__ void prefetch_source_subtile(const KernelParams<kernel>& params, Position origin,
-                                             uint32 subtile) {
-  visit_source_boxes<kernel>(params, origin, subtile,
-                             [](const TensorMap& map, ptx::Coordinates at, uint32 /*offset*/,
-                                uint32 /*bytes*/) { ptx::prefetch_box(map, at); });
-}
-
 // Producer, at each step. All blocks end their tiles together, and memory would take many steps' time over
 // all their sources. So a subtile is brought to L2 at every other one of the last steps.
 template <Constants kernel>
 __forceinline__ void prefetch_source(const KernelParams<kernel>& params, Position origin, uint32 steps_left) {
   constexpr uint32 subtiles = kernel.consumer_subtiles() * kernel.tile_consumers();
   if (steps_left > 2 * subtiles || steps_left % 2 != 0) return;
-  prefetch_source_subtile<kernel>(params, origin, subtiles - steps_left / 2);
+  visit_source_boxes<kernel>(params, origin, subtiles - steps_left / 2,
+                             [](const TensorMap& map, ptx::Coordinates at, uint32 /*offset*/,
+                                uint32 /*bytes*/) { ptx::prefetch_box(map, at); });
 }
 
 // Returns how many bytes will arrive. A source is read once, so it should not push the operands out of L2.
@@ -97,14 +91,6 @@ __forceinline__ void load_source(const KernelParams<kernel>& params, Position or
       arriving += load_source_subtile<kernel>(params, origin, subtile, pipeline.address(), pipeline.full());
     ptx::arrive_expecting(pipeline.full(), arriving);
   }
-}
-
-// A ping-pong consumer calls this before it signals the order barrier. The other one never waits on these
-// stages, so it could mistake their previous phase for the next.
-template <Constants kernel>
-__forceinline__ void wait_for_source(Pipeline<kernel> pipeline, const Work& work) {
-  for (uint32 step = 0; step != source_steps<kernel>(work); ++step, pipeline.advance())
-    pipeline.wait_until_full();
 }
 
 }  // namespace tilemul::device::sm90

@@ -1,33 +1,88 @@
 // A consumer's side of the sources.
 //
-// While sources hold stages of the pipeline, the other ping-pong consumer cannot multiply. So under a long
-// epilogue each consumer fetches them itself, a subtile at a time, into a buffer of its own. The wait for a
-// subtile then hides behind the other's mainloop.
+// While sources hold stages of the pipeline, the other ping-pong consumer cannot multiply. So there each
+// consumer fetches them itself, into a ring of its own. It fills the ring before its mainloop, and refills
+// each buffer as soon as it has read it. Bringing later subtiles to L2 meanwhile was measured to be slower.
 #pragma once
 
 #include "cuda/sm90/device/source.cuh"
 
 namespace tilemul::device::sm90 {
 
+// Subtile `ordinal` of every tile takes the same buffer.
+template <Constants kernel>
+class SourceRing {
+ public:
+  static __forceinline__ void init() {
+    if constexpr (kernel.source.has_ring) {
+#pragma unroll
+      for (uint32 buffer = 0; buffer < kernel.consumers * buffers; ++buffer)
+        ptx::init_barrier(ptx::shared_base() + kernel.source.barriers_offset_bytes + buffer * barrier_bytes,
+                          1);
+    }
+  }
+
+  __forceinline__ explicit SourceRing(ThreadCoord<kernel> coord) : coord_(coord) {}
+
+  // `origin` is the tile's.
+  __forceinline__ void fill(const KernelParams<kernel>& params, Position origin) {
+    tile_parity_ ^= 1;
+    if (coord_.is_leader()) {
+#pragma unroll 1
+      for (uint32 ordinal = 0; ordinal < buffers; ++ordinal) request(params, origin, ordinal);
+    }
+    ptx::sync_warp();
+  }
+
+  __forceinline__ void wait(int ordinal) const {
+    const int phases_in_tile = (subtiles - ordinal % buffers + buffers - 1) / buffers;
+    ptx::wait(barrier(ordinal), (tile_parity_ * phases_in_tile + ordinal / buffers) % 2);
+  }
+
+  // Call once the subtile's results are written. Storing a matrix by TMA has brought the threads together.
+  __forceinline__ void refill(const KernelParams<kernel>& params, Position origin, int ordinal) const {
+    const int next = ordinal + buffers;
+    if (next >= subtiles && ordinal + 1 < subtiles) return;
+    if constexpr (!kernel.epilogue.stores_only_matrices() || !kernel.store.uses_tma) {
+      ptx::fence_shared_for_tma();
+      coord_.sync_consumer();
+    }
+    if (next < subtiles && coord_.is_leader()) request(params, origin, next);
+    ptx::sync_warp();
+  }
+
+  __forceinline__ uint32 address() const {
+    return ptx::shared_base() + kernel.source.offset_bytes + source_offset<kernel>(coord_.consumer, 0);
+  }
+
+ private:
+  static constexpr int buffers = kernel.source.stage_subtiles;
+  static constexpr int subtiles = kernel.consumer_subtiles();
+
+  __forceinline__ uint32 barrier(uint32 ordinal) const {
+    return ptx::shared_base() + kernel.source.barriers_offset_bytes +
+           (coord_.consumer * buffers + ordinal % buffers) * barrier_bytes;
+  }
+
+  __forceinline__ void request(const KernelParams<kernel>& params, Position origin, uint32 ordinal) const {
+    const uint32 full = barrier(ordinal);
+    ptx::arrive_expecting(full, load_source_subtile<kernel>(params, origin, ordinal, address(), full));
+  }
+
+  ThreadCoord<kernel> coord_;
+  uint32 tile_parity_ = 1;
+};
+
 // A consumer's view of one subtile.
 template <Constants kernel, bool is_tail>
 class SourceSubtile {
  public:
-  static __forceinline__ void init() {
-    if constexpr (kernel.source.has_buffers) {
-#pragma unroll
-      for (uint32 consumer = 0; consumer < kernel.consumers; ++consumer)
-        ptx::init_barrier(barrier(consumer), 1);
-    }
-  }
-
-  // Waits for the subtile. `origin` is the tile's.
-  __forceinline__ SourceSubtile(const KernelParams<kernel>& params, Position origin,
-                                Pipeline<kernel>& pipeline, ThreadCoord<kernel> coord, int ordinal)
-      : params_(params), origin_(origin), pipeline_(pipeline), coord_(coord), ordinal_(ordinal) {
-    if constexpr (kernel.source.has_buffers) {
-      if (ordinal == 0) request(0);
-      ptx::wait(barrier(coord.consumer), ordinal % 2);
+  // Waits for the subtile.
+  __forceinline__ SourceSubtile(const SourceRing<kernel>& ring, Pipeline<kernel>& pipeline,
+                                ThreadCoord<kernel> coord, int ordinal)
+      : ring_(ring), pipeline_(pipeline), coord_(coord), ordinal_(ordinal) {
+    if constexpr (kernel.source.has_ring) {
+      ring_.wait(ordinal);
     } else if constexpr (kernel.source.steps > 0) {
       if (ordinal % stage_subtiles == 0) pipeline.wait_until_full();
     }
@@ -61,23 +116,11 @@ class SourceSubtile {
     return {{widen<element, Number>(bits.values[0]), widen<element, Number>(bits.values[1])}};
   }
 
-  // Call once the thread has read the subtile.
-  __forceinline__ void request_next() const {
-    if constexpr (kernel.source.has_buffers) {
-      const int next = ordinal_ + 1;
-      // After an odd number of subtiles comes a phase with no bytes, so that every tile starts with an even
-      // one.
-      if (next == kernel.consumer_subtiles() && next % 2 == 0) return;
-      ptx::fence_shared_for_tma();
-      coord_.sync_consumer();
-      request(next);
-      if (next == kernel.consumer_subtiles()) ptx::wait(barrier(coord_.consumer), 1);
-    }
-  }
-
   // Call once the warp has written the subtile's results. A matrix has then used all that it read.
-  __forceinline__ void release() const {
-    if constexpr (kernel.source.steps > 0) {
+  __forceinline__ void release(const KernelParams<kernel>& params, Position origin) const {
+    if constexpr (kernel.source.has_ring) {
+      ring_.refill(params, origin, ordinal_);
+    } else if constexpr (kernel.source.steps > 0) {
       if ((ordinal_ + 1) % stage_subtiles != 0 && ordinal_ + 1 < kernel.consumer_subtiles()) return;
       if constexpr (!kernel.epilogue.stores_only_matrices()) {
         ptx::fence_shared_for_tma();
@@ -91,32 +134,12 @@ class SourceSubtile {
  private:
   static constexpr int stage_subtiles = kernel.source.stage_subtiles;
 
-  static __forceinline__ uint32 barrier(uint32 consumer) {
-    return ptx::shared_base() + kernel.source.barriers_offset_bytes + consumer * barrier_bytes;
-  }
-
   __forceinline__ uint32 address() const {
-    if constexpr (kernel.source.has_buffers) {
-      return ptx::shared_base() + kernel.source.offset_bytes + coord_.consumer * kernel.source.subtile_bytes;
-    } else {
-      return pipeline_.address() + source_offset<kernel>(kernel.pingpong ? 0 : coord_.row_part(), ordinal_);
-    }
+    return (kernel.source.has_ring ? ring_.address() : pipeline_.address()) +
+           source_offset<kernel>(kernel.source.has_ring ? 0 : coord_.row_part(), ordinal_);
   }
 
-  // With the first, the others are brought to L2.
-  __forceinline__ void request(int ordinal) const {
-    if (coord_.is_leader()) {
-      const uint32 full = barrier(coord_.consumer);
-      ptx::arrive_expecting(full, load_source_subtile<kernel>(params_, origin_, ordinal, address(), full));
-#pragma unroll 1
-      for (uint32 later = 1; ordinal == 0 && later < kernel.consumer_subtiles(); ++later)
-        prefetch_source_subtile<kernel>(params_, origin_, later);
-    }
-    ptx::sync_warp();
-  }
-
-  const KernelParams<kernel>& params_;
-  Position origin_;
+  const SourceRing<kernel>& ring_;
   Pipeline<kernel>& pipeline_;
   ThreadCoord<kernel> coord_;
   int ordinal_;

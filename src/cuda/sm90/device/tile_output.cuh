@@ -76,7 +76,8 @@ class TileOutput {
   }
 
   // Takes the sources' stages from the pipeline, if there are any.
-  __forceinline__ void store(const Accumulators<kernel>& accum, Pipeline<kernel>& pipeline) const {
+  __forceinline__ void store(const Accumulators<kernel>& accum, const SourceRing<kernel>& ring,
+                             Pipeline<kernel>& pipeline) const {
     constexpr int full_subtiles = tiling.tile_n / kernel.store.columns;
     check_table_rows();
     vectors_.publish(coord_);
@@ -87,10 +88,10 @@ class TileOutput {
       if constexpr (full_subtiles > 0) {
 #pragma unroll
         for (int subtile = 0; subtile < full_subtiles; ++subtile)
-          store_subtile<false>(accum, pipeline, writers, buffers, block, subtile);
+          store_subtile<false>(accum, ring, pipeline, writers, buffers, block, subtile);
       }
       if constexpr (tiling.tile_n % kernel.store.columns > 0)
-        store_subtile<true>(accum, pipeline, writers, buffers, block, full_subtiles);
+        store_subtile<true>(accum, ring, pipeline, writers, buffers, block, full_subtiles);
     }
     writers.finish(params_, coord_, origin_, buffers);
     // Otherwise the last box's barrier has come after every read of the vectors and of ClusterSplitK's sums.
@@ -210,12 +211,12 @@ class TileOutput {
   }
 
   template <bool is_tail>
-  __forceinline__ void store_subtile(const Accumulators<kernel>& accum, Pipeline<kernel>& pipeline,
-                                     Writers<kernel>& writers, StoreBuffers<kernel>& buffers, int block,
-                                     int index) const {
+  __forceinline__ void store_subtile(const Accumulators<kernel>& accum, const SourceRing<kernel>& ring,
+                                     Pipeline<kernel>& pipeline, Writers<kernel>& writers,
+                                     StoreBuffers<kernel>& buffers, int block, int index) const {
     constexpr int count = Subtile<kernel, is_tail>::values_per_thread;
     constexpr int result_count = kernel.epilogue.result_count;
-    const SourceSubtile<kernel, is_tail> source(params_, origin_, pipeline, coord_,
+    const SourceSubtile<kernel, is_tail> source(ring, pipeline, coord_,
                                                 block * kernel.block_subtiles() + index);
     Position first = origin_;
     first.row += coord_.first_row() + block * mma_rows;
@@ -245,9 +246,8 @@ class TileOutput {
     }
     const Subtile<kernel, is_tail> subtile(params_, coord_, origin_, block, index);
     writers.take(subtile, values);
-    source.request_next();
     writers.write(subtile, buffers);
-    source.release();
+    source.release(params_, origin_);
   }
 
   const KernelParams<kernel>& params_;

@@ -213,13 +213,12 @@ std::vector<TileShapeSet> sparse_shapes() {
 // For groups and lists.
 std::vector<TileShapeSet> grouped_shapes() {
   return {
-      {.tile_m = 16, .slabs = 2, .alone = {64, 128}},
       {.tile_m = 32, .slabs = 2, .alone = {128}},
       {.tile_m = 64, .swapped = true, .slabs = 4, .alone = {16}},
       {.schedule = pingpong, .tile_m = 64, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
       {.tile_m = 128, .swapped = true, .slabs = 2, .alone = {16, 32, 64}},
       {.tile_m = 256, .swapped = true, .slabs = 1, .alone = {64, 96}},
-      {.tile_m = 64, .alone = {64, 128}},
+      {.tile_m = 64, .alone = {128}},
       {.schedule = pingpong, .tile_m = 64, .alone = {128}},
       {.tile_m = 128, .alone = {128, 192, 256}, .cluster_1x2 = {128, 192, 224, 256}},
       {.schedule = pingpong, .tile_m = 128, .alone = {128}, .cluster_1x2 = {128, 160}},

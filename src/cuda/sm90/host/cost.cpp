@@ -45,7 +45,8 @@ double slab_ns(const Workload& work, const CostConstants& constants, double cycl
   const double shared_memory =
       slab.lines_read * constants.per_line_read + slab.lines_written * constants.per_line_written;
   const double copies = slab.lines_gathered * constants.per_line_gathered + slab.boxes * constants.per_box;
-  const double refill = constants.load_latency / work.slabs_in_flight / cycle;
+  const double refill =
+      (constants.load_latency + work.tile.ring_bytes * constants.ring_latency) / work.slabs_in_flight / cycle;
   const double loaders =
       slab.has_scales ? constants.scales_latency * slab.steps / device::sm90::loader_warps / cycle : 0;
   return cycle * overlapped(constants.sm_overlap,
@@ -60,15 +61,18 @@ double store_cycles(const TileWork& tile, const CostConstants& constants) {
 }
 
 // The mainloops and all stores but the last. Ping-pong hides a store behind the other consumer's mainloop, if
-// that is as long and `c` leaves it the stages.
+// that is as long.
 double sm_ns(const Workload& work, const CostConstants& constants, double cycle) {
   const double earlier_tiles = std::max(work.whole_tiles - (work.is_split ? 0 : 1), 0.0);
   const double loops =
       work.slabs * slab_ns(work, constants, cycle) * (work.is_split ? 1 + constants.split_slowdown : 1);
   const double stores = earlier_tiles * store_cycles(work.tile, constants) * cycle;
   if (!work.pingpong) return loops + stores;
-  return std::max(loops + earlier_tiles * work.tile.source_share * constants.pingpong_source_wait * cycle,
-                  (loops + stores) / 2);
+  const double effort =
+      earlier_tiles * work.tile.values * work.tile.activations * constants.per_activation * cycle;
+  const double lost_share =
+      constants.interference + (work.multicasts ? 0 : constants.unclustered_interference);
+  return std::max(loops + effort * lost_share, (loops + stores) / 2);
 }
 
 double memory_ns(const Workload& work, const CostConstants& constants) {
@@ -84,7 +88,8 @@ double memory_ns(const Workload& work, const CostConstants& constants) {
   const double bytes = traffic.operands + missed_share * std::max(requested - traffic.operands, 0.0) +
                        traffic.reread_weights * constants.reread_share +
                        traffic.tails * constants.tail_share + traffic.results;
-  return bytes / (constants.memory_share * work.board.memory_bytes_per_ns);
+  const double loss = work.has_strips && work.slab.steps >= 1 ? constants.short_read_loss : 0;
+  return (1 + loss) * bytes / (constants.memory_share * work.board.memory_bytes_per_ns);
 }
 
 double network_ns(const Workload& work, const CostConstants& constants) {

@@ -35,14 +35,17 @@ struct CostConstants {
   // Cycles to finish a tile.
   double per_value = 0.05706;
   double per_value_alone = 0.03968;  // Where one consumer has the whole tile.
-  double per_activation = 0.02494;
+  double per_activation = 0.055;
   double per_reduced_value = 0.1338;
   double per_buffer_wait = 344.7;
-  double source_overflow = 5110;            // For each pipeline's worth of `c` that had to wait for a stage.
-  double pingpong_source_wait = 1.016e+04;  // Of the other consumer, if `c` held the whole pipeline.
+  double source_overflow = 5110;  // For each pipeline's worth of `c` that had to wait for a stage.
+  // Of the time of an epilogue's effort, what the other ping-pong consumer's mainloop loses.
+  double interference = 0.2;
+  double unclustered_interference = 0.2;  // More without a multicast.
 
   // Nanoseconds from a stage's release until it is full again, and for a loader to fetch scales.
   double load_latency = 1074;
+  double ring_latency = 65;  // More for each byte of sources that a ring brings for a value.
   double scales_latency = 520.2;
 
   // Nanoseconds of the network from L2.
@@ -56,6 +59,7 @@ struct CostConstants {
   double reread_share = 0.3289;       // What a second read costs, from the other half of L2.
   double tail_share = 0.09359;        // Of stream-K's tails, that L2 misses.
   double strip_miss_share = 0.08576;  // The same for a group's tiles, which take unequal times.
+  double short_read_loss = 0.012;     // For groups, where a stage takes only 128 bytes of each row.
   // Blocks drift apart in a long run, and then miss in L2 what the others have fetched.
   double drift_slabs = 2.067e+04;  // After so many, half is missed.
   double cluster_drift = 0.467;    // How fast clusters drift, beside single blocks.

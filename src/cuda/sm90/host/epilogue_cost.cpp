@@ -30,6 +30,7 @@ int load_registers(const Constants& kernel) {
   int count = 0;
   for (int index = 0; index < kernel.epilogue.input_count; ++index) {
     const EpilogueInput& input = kernel.epilogue.inputs[index];
+    if (kernel.source.has_ring && input.paired && kernel.source.inputs[index].boxes > 0) count += 8;
     if (!is_loaded_late(kernel, index)) continue;
     const bool has_pairs = input.access == AccessPattern::pairs;
     count += input.kind == device::InputKind::table
@@ -65,31 +66,40 @@ double conflicts_of(const BoxLayout& layout) {
   return std::max(layout.full.line_bytes, layout.tail.line_bytes) > slab_depth_bytes ? 1.0 : 0.0;
 }
 
+// Whether some tiles' lines start within a unit of so many bytes, which memory then moves twice.
+bool straddles(const Constants& kernel, const BoxLayout& layout, int bytes) {
+  const BoxShape& shape = layout.full.columns > 0 ? layout.full : layout.tail;
+  return !layout.transposed && shape.line_bytes / shape.columns * kernel.tiling().tile_n % bytes != 0;
+}
+
 double input_effort(const Task& task, const Constants& kernel) {
   double effort = 0;
-  int source_halves = 0;
   for (int index = 0; index < kernel.epilogue.input_count; ++index) {
     const EpilogueInput& input = kernel.epilogue.inputs[index];
+    const BoxLayout& layout = kernel.source.inputs[index];
     if (is_loaded_late(kernel, index)) {
-      // Where nothing hides them, the loads from a table were measured to cost as much as ten activations.
-      const double latency = input.kind == device::InputKind::table ? 10.0 * input.halves() : 1;
+      // Ping-pong hides the wait for a table's rows.
+      const double latency =
+          input.kind == device::InputKind::table ? (kernel.pingpong ? 1.0 : 4.0) * input.halves() : 1;
       effort += latency * (input.access == AccessPattern::pairs ? 1 : 2);
-    } else if (kernel.source.inputs[index].boxes > 0) {
-      effort += conflicts_of(kernel.source.inputs[index]);
-      source_halves += input.halves();
+    } else if (layout.boxes > 0) {
+      const bool is_wasteful = layout.full.line_bytes <= 64 && straddles(kernel, layout, 64);
+      effort +=
+          conflicts_of(layout) + input.halves() * ((kernel.pingpong ? 0.5 : 0.9) + (is_wasteful ? 1 : 0));
     } else if (task.arrays[static_cast<std::size_t>(index)].array.strides[n_axis] != 0) {
       effort += 0.1;
     }
   }
-  // With one buffer, each subtile waits for L2. So many activations fit into that time.
-  constexpr double waited_activations = 26000;
-  if (kernel.source.has_buffers) effort += waited_activations / (kernel.store.rows * kernel.store.columns);
-  return effort + 0.5 * std::max(source_halves - 1, 0);
+  // With one buffer, each subtile waits for memory. So many activations fit into that time.
+  constexpr double waited_activations = 14000;
+  if (kernel.source.has_ring && kernel.source.stage_subtiles == 1)
+    effort += waited_activations / (kernel.store.rows * kernel.store.columns);
+  return effort;
 }
 
 double result_effort(const Constants& kernel) {
   // The ratio of a plain store's cost to an activation's.
-  constexpr double per_matrix = 1.9;
+  constexpr double per_matrix = 0.6;
   double effort = 0;
   int matrices = 0;
   for (int index = 0; index < kernel.epilogue.result_count; ++index) {
@@ -101,7 +111,8 @@ double result_effort(const Constants& kernel) {
     }
     const BoxLayout& layout = kernel.store.results[index];
     matrices += result.halves();
-    effort += result.halves() * (conflicts_of(layout) + (layout.by_tma ? 0.0 : 2.0));
+    effort += result.halves() *
+              (conflicts_of(layout) + (layout.by_tma ? 0.0 : 1.5) + (straddles(kernel, layout, 32) ? 1 : 0));
     if (result.is_quantized()) effort += (kernel.swapped ? result.block_m : result.block_n) == 1 ? 2.5 : 1.2;
   }
   return effort + per_matrix * std::max(matrices - 1, 0);

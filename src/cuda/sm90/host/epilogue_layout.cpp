@@ -56,22 +56,13 @@ int source_bytes(const Task& task) {
   return bytes;
 }
 
-// The pipeline serves the shortest of epilogues, which turns one matrix into one other.
-bool has_source_buffers(const Task& task, const Constants& kernel) {
-  const auto sources = std::ranges::count_if(
-      task.arrays.begin(), task.arrays.begin() + task.epilogue.input_count, &EpilogueOperand::is_aligned);
-  const EpilogueOutput& first = task.results().front();
-  const bool is_short = sources == 1 && task.results().size() == 1 && !task.epilogue.paired &&
-                        first.kind == device::ResultKind::matrix && !first.paired;
-  return kernel.pingpong && kernel.tiling().tile_m >= mma_rows && sources > 0 && !is_short;
-}
-
 // As wide as keeps the results' lines, and the interleaved sources', within the widest swizzle, and a
 // subtile's results and loads within the registers.
 int subtile_columns(const Task& task, const Constants& kernel) {
   const device::EpilogueConfig& config = kernel.epilogue;
-  // Buffers for the sources take their room from the stages.
-  int widest_bytes = kernel.source.has_buffers && source_bytes(task) > 2 ? 4 : 2;
+  // A ring takes its room from the stages. Half as many columns also spare some tiles an unswizzled tail.
+  const int ring_bytes = kernel.pingpong ? source_bytes(task) : 0;
+  int widest_bytes = ring_bytes > 2 || (ring_bytes > 0 && kernel.tiling().tile_n % 64 == 32) ? 4 : 2;
   int values = 0;
   for (const EpilogueOutput& result : task.results()) {
     const int bytes = device::size_of(result.element);
@@ -141,11 +132,10 @@ void add_sources(const Task& task, Constants& kernel, Fits fits) {
   }
 }
 
-void give_sources_buffers(const Task& task, Constants& kernel) {
+void give_sources_ring(const Task& task, Constants& kernel) {
   constexpr int most_bytes = 24 << 10;
   add_sources(task, kernel, [](int subtile_bytes) { return subtile_bytes <= most_bytes; });
-  kernel.source.has_buffers = kernel.source.subtile_bytes > 0;
-  kernel.source.stage_subtiles = 1;
+  kernel.source.has_ring = kernel.source.subtile_bytes > 0;
 }
 
 // `times` in each tile.
@@ -193,9 +183,8 @@ Reason lay_out_epilogue(const Task& task, const KernelConfig& config, Constants&
   StoreConstants& store = kernel.store;
   const int tile_n = kernel.tiling().tile_n;
   store.rows = std::min(kernel.tiling().tile_m, mma_rows);
-  kernel.source.has_buffers = has_source_buffers(task, kernel);
   store.columns = subtile_columns(task, kernel);
-  if (kernel.source.has_buffers) give_sources_buffers(task, kernel);
+  if (kernel.pingpong && store.rows == mma_rows) give_sources_ring(task, kernel);
   // In the finishing kernel, one thread takes a whole span.
   if (kernel.epilogue.reduces(kernel.swapped ? device::Along::m : device::Along::n)) {
     store.column_span = task.has_invariant_spans && !kernel.swapped ? invariant_span
@@ -228,15 +217,12 @@ Reason lay_out_epilogue(const Task& task, const KernelConfig& config, Constants&
 // As many as a stage has room for.
 void send_sources_through_pipeline(const Task& task, const KernelConfig& config, Constants& kernel) {
   // Under cluster split-K or sliced-K, only one of the consumers that share K runs the epilogue.
-  if (config.k_partitions() > 1 || kernel.source.has_buffers) return;
+  if (config.k_partitions() > 1 || kernel.pingpong) return;
   const auto steps_for = [&kernel](int subtile_bytes) {
     const int most_subtiles = kernel.stage_bytes / (kernel.tile_consumers() * subtile_bytes);
     return most_subtiles == 0 ? 0 : divide_up(kernel.consumer_subtiles(), most_subtiles);
   };
-  // A ping-pong consumer waits for all of them while it still holds a stage.
-  add_sources(task, kernel, [&](int subtile_bytes) {
-    return steps_for(subtile_bytes) > 0 && (!kernel.pingpong || steps_for(subtile_bytes) < kernel.stages);
-  });
+  add_sources(task, kernel, [&](int subtile_bytes) { return steps_for(subtile_bytes) > 0; });
   SourceConstants& source = kernel.source;
   if (source.subtile_bytes == 0) return;
   source.steps = steps_for(source.subtile_bytes);

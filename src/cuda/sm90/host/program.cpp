@@ -19,7 +19,7 @@ TILEMUL_PRINT_MEMBERS(device::sm90::BoxLayout, boxes, by_tma, transposed, interl
                       box_bytes, offset_bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::StoreConstants, rows, columns, uses_tma, tile_boxes, buffers,
                       buffer_bytes, offset_bytes, column_span, results)
-TILEMUL_PRINT_MEMBERS(device::sm90::SourceConstants, subtile_bytes, steps, stage_subtiles, has_buffers,
+TILEMUL_PRINT_MEMBERS(device::sm90::SourceConstants, subtile_bytes, steps, stage_subtiles, has_ring,
                       offset_bytes, barriers_offset_bytes, inputs)
 TILEMUL_PRINT_MEMBERS(device::sm90::Constants, left_input, right_input, scheduling, mma_columns, row_blocks,
                       block_lines, consumers, k_slices, pingpong, producer_registers, consumer_registers,

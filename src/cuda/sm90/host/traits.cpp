@@ -16,6 +16,8 @@ using namespace device::sm90;  // NOLINT(google-build-using-namespace): this fil
 using device::AccessPattern;
 using Reason = std::string_view;
 
+constexpr int most_ring_buffers = 4;
+
 Reason check_tile(const Task& task, const KernelConfig& config) {
   const Input& left = config.swapped ? task.b : task.a;
   const int depth_bytes = task.bytes_of_k(config.tile_k);
@@ -90,9 +92,9 @@ int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Const
     kernel.staged_offsets_bytes[vector] = offset_bytes;
     offset_bytes += kernel.row_consumers() * input.halves() * kernel.tiling().tile_n * 4;
   }
-  if (kernel.source.has_buffers) {
+  if (kernel.source.has_ring) {
     kernel.source.barriers_offset_bytes = offset_bytes;
-    offset_bytes += kernel.consumers * barrier_bytes;
+    offset_bytes += kernel.consumers * most_ring_buffers * barrier_bytes;
   }
   // A role lags the tile scheduler by at most one phase of the pipeline and three tiles.
   kernel.scheduler_stages = is_dynamically_scheduled(config, kernel) ? 2 * stages + 2 : 0;
@@ -115,19 +117,29 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
   const SmemOperand& left = kernel.operands[0];
   const int overread_bytes =
       (left.layers - 1) * left.layer_bytes + mma_rows * kernel.left.row_bytes - kernel.stage_bytes;
-  const int source_bytes = kernel.source.has_buffers ? kernel.consumers * kernel.source.subtile_bytes : 0;
+  SourceConstants& source = kernel.source;
+  const int ring_set_bytes = source.has_ring ? kernel.consumers * source.subtile_bytes : 0;
   const auto free_bytes = [&](int stages) {
-    return task.hardware.shared_bytes_per_block - source_bytes - lay_out_rest(config, stages, 0, kernel);
+    return task.hardware.shared_bytes_per_block - source.stage_subtiles * ring_set_bytes -
+           lay_out_rest(config, stages, 0, kernel);
   };
 
+  // A ring of one buffer would wait for memory at every subtile, so a second is worth a stage.
+  if (source.has_ring)
+    source.stage_subtiles = std::min(config.stages > 0 ? 1 : 2, kernel.consumer_subtiles());
   const int possible = std::min(
       (free_bytes(most_stages) - std::max(buffer_set_bytes, overread_bytes)) / stage_bytes, most_stages);
   kernel.stages = config.stages > 0 ? config.stages : possible;
   if (kernel.stages > possible || possible < 2) return "the stages do not fit in shared memory";
   if (kernel.stages < 2) return "the pipeline needs at least 2 stages";
 
-  if (kernel.source.has_buffers) kernel.source.offset_bytes = kernel.stages * kernel.stage_bytes;
-  store.offset_bytes = kernel.stages * kernel.stage_bytes + source_bytes;
+  if (source.has_ring) {
+    const int spare_bytes = free_bytes(kernel.stages) - kernel.stages * stage_bytes - 2 * buffer_set_bytes;
+    source.stage_subtiles = std::min({source.stage_subtiles + std::max(spare_bytes, 0) / ring_set_bytes,
+                                      most_ring_buffers, kernel.consumer_subtiles()});
+    source.offset_bytes = kernel.stages * kernel.stage_bytes;
+  }
+  store.offset_bytes = kernel.stages * kernel.stage_bytes + source.stage_subtiles * ring_set_bytes;
   if (store.tile_boxes > 0) {
     store.buffers = std::min((free_bytes(kernel.stages) - kernel.stages * stage_bytes) / buffer_set_bytes,
                              store.tile_boxes);

@@ -131,8 +131,10 @@ TileWork count_tile(const Task& task, const KernelConfig& config, const Constant
           .reduced_values = (config.k_partitions() - 1.0) * config.tile_m * config.tile_n,
           .buffer_waits =
               1.0 * (kernel.store.tile_boxes - kernel.store.buffers) / std::max(kernel.store.buffers, 1),
-          .source_share = 1.0 * kernel.source.steps / kernel.stages,
           .late_source_share = std::max(kernel.source.steps + 1.0 - kernel.stages, 0.0) / kernel.stages,
+          .ring_bytes = kernel.source.has_ring
+                            ? 1.0 * kernel.source.subtile_bytes / (kernel.store.rows * kernel.store.columns)
+                            : 0,
           .has_one_consumer = kernel.tile_consumers() == 1};
 }
 

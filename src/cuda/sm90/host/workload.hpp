@@ -36,9 +36,10 @@ struct TileWork {
   double values = 0;
   double activations = 0;  // For each value. Slow ways to read and store count as some.
   double reduced_values = 0;
-  double buffer_waits = 0;       // For a TMA store to free its buffer.
-  double source_share = 0;       // The share of the pipeline that the sources hold meanwhile.
-  double late_source_share = 0;  // The same for the part that cannot come before the mainloop ends.
+  double buffer_waits = 0;  // For a TMA store to free its buffer.
+  double late_source_share =
+      0;                  // Of the pipeline, for the sources that cannot come before the mainloop ends.
+  double ring_bytes = 0;  // For each value.
   bool has_one_consumer = false;
 };
 
