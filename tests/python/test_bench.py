@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import functools
 import json
 import os
 import random
@@ -17,7 +18,17 @@ from typer.testing import CliRunner
 
 import tilemul as tm
 from tilemul._recipes import FORMATS
-from tilemul.bench import cases, conversions, epilogues, export, machines, moe_cases, suites, timing
+from tilemul.bench import (
+    cases,
+    conversions,
+    epilogues,
+    export,
+    layer_cases,
+    machines,
+    moe_cases,
+    suites,
+    timing,
+)
 from tilemul.bench.check import fault_of
 from tilemul.bench.libraries import NumPyLibrary, TorchLibrary
 from tilemul.bench.operands import Operands
@@ -35,7 +46,7 @@ def bench(options, status=0):
     result = CliRunner().invoke(app, ["bench", "--json", *options.split()], catch_exceptions=False)
     assert result.exit_code == status, result.output
     records = [json.loads(line) for line in result.stdout.splitlines()]
-    kinds = ("result", "summary", "failure", "conversion", "epilogue", "moe", "sweep")
+    kinds = ("result", "summary", "failure", "conversion", "epilogue", "layer", "moe", "sweep")
     return {kind: [r for r in records if r["kind"] == kind] for kind in kinds}
 
 
@@ -341,6 +352,32 @@ def test_a_wrong_mixture_of_experts_is_not_timed(monkeypatch):
     moe = tm.moe
     monkeypatch.setattr(tm, "moe", lambda ids, **others: moe(ids=ids.flip(1), **others))
     assert bench("--device cpu --suite moe --sample-ms 0.1", status=1)["moe"] == []
+
+
+@pytest.fixture
+def small_layers(torch, monkeypatch):
+    layers = [layer_cases.LayerCase(layer, "tiny", 40, 64, 96) for layer in ("mlp", "loss")]
+    monkeypatch.setattr(layer_cases, "CPU_CASES", layers)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+
+
+@pytest.mark.usefixtures("small_layers")
+def test_the_mlp_and_the_loss_are_timed_against_their_plain_forms():
+    records = {
+        each["entrant"]: each for each in bench("--device cpu --suite layers --sample-ms 0.1")["layer"]
+    }
+    assert records["tm.mlp"]["peer"] in ("one weight", "two weights")
+    assert records["tm.linear_cross_entropy"]["peer"] == "whole logits"
+    for record in records.values():
+        assert record["remarks"] == []
+        assert record["speedup"] == pytest.approx(record["peer_seconds"] / record["seconds"])
+
+
+@pytest.mark.usefixtures("small_layers")
+def test_a_wrong_mlp_or_loss_is_not_timed(monkeypatch):
+    monkeypatch.setattr(tm, "mlp", functools.partial(tm.mlp, activation="geglu"))
+    monkeypatch.setattr(tm, "linear_cross_entropy", functools.partial(tm.linear_cross_entropy, soft_cap=5))
+    assert bench("--device cpu --suite layers --sample-ms 0.1", status=1)["layer"] == []
 
 
 @pytest.mark.usefixtures("torch")

@@ -61,7 +61,7 @@ def fault_of(found: dict[str, Tensor], exact: dict[str, Tensor], error: float) -
     return None
 
 
-def _peak_bytes(action: Callable[[], object]) -> int:
+def peak_bytes(action: Callable[[], object]) -> int:
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     action()
@@ -171,7 +171,7 @@ class Races:
         times = self._machine.time(list(contenders.values()), copies, self._rounds)
         seconds = dict(zip(contenders, times, strict=True))
         measured = contenders if case.trains and self._on_gpu else {}
-        peaks = {name: _peak_bytes(functools.partial(each, 0)) for name, each in measured.items()}
+        peaks = {name: peak_bytes(functools.partial(each, 0)) for name, each in measured.items()}
         peer = min(seconds.keys() & {"sorting", "gathering"}, key=seconds.__getitem__, default="")
         live_experts = sum(len(each["ids"].unique()) for each in routings) / copies
         return [

@@ -139,10 +139,12 @@ def vllm_layer(model: Model) -> Layer:
 
 
 def run_layer(layer: Layer, arguments: Arguments, out_gradient: Tensor | None) -> dict[str, Tensor]:
-    """The result, and if `out_gradient` is given, the gradient of every argument but the ids."""
+    """The result, and if `out_gradient` is given, the gradient of every floating-point argument."""
     if out_gradient is None:
         return {"out": layer(**arguments)}
-    leaves = {name: each.detach().requires_grad_() for name, each in arguments.items() if name != "ids"}
+    leaves = {
+        name: each.detach().requires_grad_() for name, each in arguments.items() if each.is_floating_point()
+    }
     out = layer(**arguments | leaves)
     # Autograd has one thread for a GPU, on which the backward passes of all cases would compile in turn.
     with torch.autograd.set_multithreading_enabled(False):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tilemul.bench.cases import Case
 from tilemul.bench.check import fault_of
+from tilemul.bench.layer_cases import LayerCase
 from tilemul.bench.machines import Machine
 from tilemul.bench.moe_cases import MoeCase
 from tilemul.bench.operands import Entrant, Operands
@@ -85,7 +86,7 @@ def _after_kernel(entrant: Entrant, operands: Operands) -> Contender:
     return contender
 
 
-def watchdog_for(machine: Machine, case: Case | MoeCase, sampled_seconds: float) -> Watchdog:
+def watchdog_for(machine: Machine, case: Case | MoeCase | LayerCase, sampled_seconds: float) -> Watchdog:
     """A CPU may take any time over a case, and can be interrupted."""
     return Watchdog(case, None if machine.device == "cpu" else patience_seconds(case, sampled_seconds))
 

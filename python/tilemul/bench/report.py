@@ -18,6 +18,7 @@ from tilemul.bench.cases import Case, Group
 from tilemul.bench.conversions import Throughput
 from tilemul.bench.epilogues import EpilogueTime
 from tilemul.bench.latency import Latency
+from tilemul.bench.layer_cases import LayerTime
 from tilemul.bench.machines import Machine
 from tilemul.bench.moe_cases import MOST_DECODED_TOKENS, MoeTime
 from tilemul.bench.race import Failure, Result
@@ -215,6 +216,19 @@ class Report:
                     speedups.setdefault(f"{what}, against {peer}", []).append(record[key])
         for what, each in sorted(speedups.items()):
             self._say(f"{what:>60}: {statistics.geometric_mean(each):.3f} ({min(each):.3f})", "bold")
+
+    def layer(self, time: LayerTime) -> None:
+        speedup = time.peer_seconds / time.seconds
+        text = (
+            f"{time.case!s:>31}, {time.entrant:>23}: {time.seconds * 1e6:8.1f} us, "
+            f"roofline {time.roofline_seconds / time.seconds:4.0%}, speedup {speedup:.3f} ({time.peer})"
+        )
+        peaks = [f"{each / 2**20:.0f}" for each in (time.peak_bytes, time.peer_peak_bytes) if each]
+        self._say(f"{text}, {' to '.join(peaks)} MiB" if peaks else text)
+        for remark in time.remarks:
+            self._say(f"{'':>14} {remark}", "yellow")
+        fields = {name: value for name, value in time._asdict().items() if name != "case"}
+        self._record("layer", **time.case._asdict(), **fields, speedup=speedup)
 
     def latency(self, latency: Latency) -> None:
         if latency.peer_seconds is None:

@@ -8,6 +8,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from tilemul.bench import latency
 from tilemul.bench.cases import Group
+from tilemul.bench.layer_cases import LayerCase
 from tilemul.bench.machines import Machine
 from tilemul.bench.moe_cases import MoeCase
 from tilemul.bench.peers import peer_of
@@ -89,3 +90,17 @@ def run_moe(
                 if machine.is_lost():
                     break
     report.moe_summary()
+
+
+def run_layers(machine: Machine, cases: Sequence[LayerCase], rounds: int, report: Report) -> None:
+    from tilemul.bench import layers  # It needs PyTorch.
+
+    for case in cases:
+        with watchdog_for(machine, case, 10 * rounds * machine.sample_seconds):
+            try:
+                for time in layers.race(machine, case, rounds):
+                    report.layer(time)
+            except FAILURES as error:
+                report.failure(str(case), f"{type(error).__name__}: {error}")
+                if machine.is_lost():
+                    break

@@ -6,6 +6,7 @@ import threading
 from typing import Self
 
 from tilemul.bench.cases import Case
+from tilemul.bench.layer_cases import LayerCase
 from tilemul.bench.moe_cases import MoeCase
 
 _LEAST_SECONDS = 120  # Enough for a compile, or cuSPARSELt's search.
@@ -13,7 +14,7 @@ _CALLS_AT_MOST = 200  # Of the case's size, beside the samples.
 _SLOWEST_OPERATIONS_PER_SECOND = 1e12
 
 
-def patience_seconds(case: Case | MoeCase, sampled_seconds: float) -> float:
+def patience_seconds(case: Case | MoeCase | LayerCase, sampled_seconds: float) -> float:
     return (
         _LEAST_SECONDS
         + 10 * sampled_seconds
@@ -24,7 +25,7 @@ def patience_seconds(case: Case | MoeCase, sampled_seconds: float) -> float:
 class Watchdog:
     """A context for one case. Keep `activity` up to date. With no `seconds` it waits for ever."""
 
-    def __init__(self, case: Case | MoeCase, seconds: float | None) -> None:
+    def __init__(self, case: Case | MoeCase | LayerCase, seconds: float | None) -> None:
         self.activity = "setting up"
         self._case = case
         self._seconds = seconds

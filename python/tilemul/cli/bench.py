@@ -10,13 +10,14 @@ from tilemul._native import activations
 from tilemul._recipes import DTYPES, FORMATS, REDUCTIONS, Precision
 from tilemul.bench import cases, export, timing
 from tilemul.bench.fit_suite import fit_groups
+from tilemul.bench.layer_cases import layer_cases
 from tilemul.bench.moe_cases import moe_cases
 from tilemul.bench.suites import CLAIMS, DRAWN_SUITES, SUITE_FAMILIES, SUITES, claimed_groups, shapes_of
 from tilemul.cli.options import choice
 from tilemul.cli.problems import ListOption, ModelOption, ShapeOption, TokensOption, read_problems
 from tilemul.cli.shapes import Shape
 
-_SELF_CONTAINED = (*CLAIMS, "conversions", "epilogues", "moe", "latency", "all", "fit")
+_SELF_CONTAINED = (*CLAIMS, "conversions", "epilogues", "layers", "moe", "latency", "all", "fit")
 
 Names = list[str] | None
 
@@ -110,7 +111,7 @@ def bench(
     if seed is not None and not {*DRAWN_SUITES, "serving", "all", "fit"} & set(suites):
         raise typer.BadParameter("none of these suites draws its shapes", param_hint="--seed")
     race_only = (kernel, baseline, between, table, plot, sample_ms, rounds != timing.ROUNDS)
-    if sweep and (any(race_only) or {"conversions", "epilogues", "moe", "latency"} & set(suites)):
+    if sweep and (any(race_only) or {"conversions", "epilogues", "layers", "moe", "latency"} & set(suites)):
         raise typer.BadParameter(
             "it takes no --kernel, --baseline, --between, --csv, --plot, --sample-ms or --rounds, "
             "and only suites of multiplies",
@@ -124,7 +125,7 @@ def bench(
     from tilemul.bench.epilogues import epilogue_times
     from tilemul.bench.machines import open_machine
     from tilemul.bench.report import Report
-    from tilemul.bench.run import run, run_moe, run_sweeps
+    from tilemul.bench.run import run, run_layers, run_moe, run_sweeps
 
     report = Report(as_json)
     try:
@@ -157,6 +158,8 @@ def bench(
             for time in epilogue_times(machine, rounds):
                 report.epilogue(time)
             report.epilogue_summary()
+        if "layers" in suites or ("all" in suites and on_gpu and not sweep):
+            run_layers(machine, layer_cases(on_gpu), rounds, report)
         if "moe" in suites or ("all" in suites and on_gpu and not sweep):
             run_moe(machine, moe_cases(on_gpu), rounds, report)
     except (ValueError, RuntimeError, ImportError) as error:
