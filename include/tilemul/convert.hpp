@@ -38,9 +38,13 @@ struct Quantization {
   // restart with each group, and what no group covers becomes zero.
   std::optional<View> offsets{};
   int ragged_axis = -1;  // With offsets: -1 for a, [M, T], and -2 for b, [T, N].
+  // With offsets: the scale has no axis of groups, and T / block + G blocks along K. Those of group g start
+  // at start / block + g. Both quotients round down, and are 0 for a whole axis.
+  bool compact_scales = false;
 };
 
-// Along a ragged K it has blocks for a group of any length. quantize() takes fewer, if no group needs more.
+// Along a ragged K, unless they are compact, each group has blocks for any length. quantize() takes fewer, if
+// no group needs more.
 [[nodiscard]] ArraySpec scale_array(const Axes& shape, const Quantization& quantization,
                                     DType scale_dtype = DType::float32);
 

@@ -22,7 +22,8 @@ namespace tilemul {
 struct Groups {
   std::optional<View> offsets{};  // int32 or int64 [G]: where each group ends. The first starts at 0.
   std::optional<View> counts{};   // int32 or int64 [G].
-  // For ragged M. int32 or int64 [T]: row t of the product takes row rows[t] of a, which may have any number.
+  // int32 or int64 [T]. For ragged M, a stands for a[rows], and for ragged K, b stands for b[rows]. That
+  // operand may have any number of rows. Such a b is dense, and has at least 16 bits.
   std::optional<View> rows{};
   // For ragged M, [T], or masked, [G, M]: multiplies each row of the result, after out_scale and before
   // rounding.

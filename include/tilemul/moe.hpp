@@ -46,6 +46,18 @@ struct RouteOptions {
 void route(const View& logits, const MutableView& ids, const MutableView& weights,
            const RouteOptions& options = {}, Stream stream = {});
 
+// Dense weights [E, N, K] as `fp8_training` multiplies them. Round them again whenever they change. A GPU is
+// fastest where each array is contiguous.
+template <class Array>
+struct RoundedWeights {
+  Array data;        // float8_e4m3fn [E, N, K].
+  Array transposed;  // float8_e4m3fn [E, K, N]: the same elements.
+  Array scale;       // float32 [E, ceil(N / 128), ceil(K / 128)].
+};
+
+// Reads w once. `data` and `scale` get the bits that quantize() gives in blocks of (128, 128).
+void round_weights(const View& w, const RoundedWeights<MutableView>& out, Stream stream = {});
+
 // Expert e is  activation(x @ gate_up[e].T + gate_up_bias[e]) @ down[e].T + down_bias[e].
 struct MoeOptions {
   Activation activation = Activation::swiglu;  // If it is not gated, read I for 2I below.
@@ -57,6 +69,14 @@ struct MoeOptions {
   bool quantize_input = false;
   // Under batch_invariant, a token's bits do not depend on the other tokens. Unset: the settings decide.
   std::optional<Reduction> reduction{};
+  // Multiplies dense weights in float8_e4m3fn, in both passes. A weight has a scale for each 128 x 128 block,
+  // and a multiply's input for each 128 values of a row. In a weight's gradient, a block has up to 128 rows
+  // of one expert, by one column of a gradient or by 128 columns of x or of the activation.
+  bool fp8_training = false;
+  // Under fp8_training: what round_weights() made of each, which is then read in its place. Without these,
+  // each pass rounds the weights for itself.
+  std::optional<RoundedWeights<View>> rounded_gate_up{};
+  std::optional<RoundedWeights<View>> rounded_down{};
 };
 
 // out[t] is the sum over j, in that order and in float32, of weights[t, j] times expert ids[t, j] of x[t].
@@ -92,8 +112,8 @@ struct MoeGradients {
   std::optional<MutableView> down_bias{};
 };
 
-// `out_gradient` has x's shape and dtype. No multiply of the forward pass is repeated. The rounding of
-// `quantize_input` counts as the identity, and nothing is quantised here.
+// `out_gradient` has x's shape and dtype. No multiply of the forward pass is repeated. Roundings count
+// as the identity, and nothing is quantised here except under `fp8_training`.
 void moe_backward(const View& out_gradient, const View& x, const Operand& gate_up, const Operand& down,
                   const View& ids, const View& weights, const View& pre_activation,
                   const MoeGradients& gradients, const MoeOptions& options = {}, Stream stream = {});

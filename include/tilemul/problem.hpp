@@ -88,10 +88,16 @@ struct Grouping {
   Form form = Form::ragged_m;
   IndexLayout offsets;  // Or the counts.
   std::optional<IndexLayout> rows;
-  std::int64_t source_rows = 0;  // With `rows`: how many a has.
+  std::int64_t source_rows = 0;  // With `rows`: how many a has, or along a ragged K how many b has.
   std::optional<Layout> row_weights;
   // Along a ragged K: how many blocks the scales of a and of b have for each group.
   std::array<std::int64_t, 2> scale_blocks{1, 1};
+  // For compact scales. A group's first block is then start / block, not 0, and the groups' scales overlap.
+  std::array<bool, 2> skips_blocks{};
+  // Along a ragged K: every offset is a multiple of `padding`. Only a layer that makes them can promise that.
+  bool is_padded = false;
+
+  static constexpr std::int64_t padding = 128;
 
   bool operator==(const Grouping&) const = default;
 };

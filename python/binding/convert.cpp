@@ -98,13 +98,15 @@ nb::list expand(nb::handle operand, nb::handle dtype) {
 }
 
 nb::list quantize_array(nb::handle x, nb::handle dtype, nb::handle block, nb::handle scale_dtype,
-                        nb::handle power_of_two, nb::handle offsets, int ragged_axis) {
+                        nb::handle power_of_two, nb::handle offsets, int ragged_axis,
+                        nb::handle compact_scales) {
   Conversion conversion({"x", x});
   const View& matrix = conversion.matrix();
   const Quantization quantization{.block = to_block({"block", block}),
                                   .power_of_two = to_flag({"power_of_two", power_of_two}),
                                   .offsets = conversion.arrays.borrow_unless_none({"offsets", offsets}),
-                                  .ragged_axis = ragged_axis};
+                                  .ragged_axis = ragged_axis,
+                                  .compact_scales = to_flag({"compact_scales", compact_scales})};
   const ArraySpec scales = scale_array(matrix.shape, quantization, to_dtype({"scale_dtype", scale_dtype}));
   const Axes strides = formats::data_strides(matrix.shape, ragged_axis);
   const MutableView data = conversion.add(matrix.shape, strides, to_dtype({"dtype", dtype}));
@@ -182,7 +184,7 @@ void define_conversions(nb::module_& module) {
   module.def("check", check, any("operand"));
   module.def("to_dense", expand, any("operand"), any("dtype"));
   module.def("quantize", quantize_array, any("x"), any("dtype"), any("block"), any("scale_dtype"),
-             any("power_of_two"), any("offsets"), nb::arg("ragged_axis"));
+             any("power_of_two"), any("offsets"), nb::arg("ragged_axis"), any("compact_scales"));
   module.def("pack", pack_array, any("w"), any("format"), any("group_size"), any("symmetric"));
   module.def("pack_codes", pack_code_array, any("codes"), any("format"));
   module.def("unpack_codes", unpack_code_array, any("operand"));

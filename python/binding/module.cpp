@@ -53,7 +53,7 @@ offsets, int32 or int64 [G], holds where each group ends. With s = slice(offsets
 
 What no group covers is zero. The indices are read on the device, when the kernel runs.
 
-rows: in the first form, row t of the result takes row rows[t] of a.
+rows: in the first form, row t of the result takes row rows[t] of a. In the third, b stands for b[rows].
 row_weights: in the first and fourth forms, multiplies each row of the result before it is rounded.
 bias: with two axes, one line for each group.
 The other keywords are those of matmul().

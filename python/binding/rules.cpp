@@ -66,6 +66,7 @@ struct Size {
 };
 
 Size operator*(const Size& a, const Size& b) { return Size(a.value * b.value); }
+Size operator+(const Size& a, const Size& b) { return Size(a.value + b.value); }
 Size at_least_one(const Size& size) {
   return Size(nb::module_::import_("torch").attr("sym_max")(size.value, 1));
 }
@@ -78,8 +79,9 @@ Size round_up(const Size& size, std::int64_t unit) { return block_count(size, un
 std::vector<std::vector<nb::object>> quantized_layout(const std::vector<nb::object>& x, nb::handle block,
                                                       nb::handle scale_dtype,
                                                       const std::optional<std::vector<nb::object>>& offsets,
-                                                      int ragged_axis) {
-  Quantization quantization{.block = to_block({"block", block}), .ragged_axis = ragged_axis};
+                                                      int ragged_axis, bool compact_scales) {
+  Quantization quantization{
+      .block = to_block({"block", block}), .ragged_axis = ragged_axis, .compact_scales = compact_scales};
   if (offsets) quantization.offsets = without_memory(DType::int32, Shape(offsets->size(), 1));
   const DType dtype = to_dtype({"scale_dtype", scale_dtype});
   // Refuses bad ranks and options, which scale_layout() takes on trust.
@@ -87,7 +89,8 @@ std::vector<std::vector<nb::object>> quantized_layout(const std::vector<nb::obje
 
   const std::vector<Size> shape(x.begin(), x.end());
   const auto groups = offsets ? std::optional(Size(offsets->front())) : std::nullopt;
-  const auto [blocks, strides] = formats::scale_layout(shape, quantization.block, groups, ragged_axis, dtype);
+  const auto [blocks, strides] =
+      formats::scale_layout(shape, quantization.block, groups, ragged_axis, compact_scales, dtype);
   std::vector<std::vector<nb::object>> answer;
   for (const std::vector<Size>& sizes : {formats::data_strides(shape, ragged_axis), blocks, strides})
     std::ranges::transform(sizes, std::back_inserter(answer.emplace_back()), &Size::value);
@@ -101,7 +104,7 @@ void define_rules(nb::module_& module) {
              "counts"_a = nb::none(), "rows"_a = nb::none());
   module.def("result_dtype", dtype_of_result);
   module.def("quantized_layout", quantized_layout, "x"_a, "block"_a, "scale_dtype"_a, "offsets"_a.none(),
-             "ragged_axis"_a);
+             "ragged_axis"_a, "compact_scales"_a);
   module.def("code_bits", [](std::string_view format) { return code_bits(parse_packed_format(format)); });
   nb::list all;
   nb::list gated;

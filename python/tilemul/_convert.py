@@ -22,6 +22,7 @@ def quantize(
     power_of_two: bool = False,
     offsets: Array | None = None,
     ragged_axis: Literal[-1, -2] | None = None,
+    compact_scales: bool = False,
 ) -> Scaled:
     """Round x to "float8_e4m3fn", "float8_e5m2" or "int8", with one scale for each block.
 
@@ -29,10 +30,12 @@ def quantize(
     power_of_two: rounds each scale up to one. A scale_dtype of "float8_e8m0fnu" implies it.
     offsets, ragged_axis: for a grouped multiply along a ragged K, which is axis -1 of a (the default) and
         axis -2 of b. Blocks then restart with each group, and the scale has a leading axis of groups.
+    compact_scales: with offsets, the groups share one axis of blocks instead, so that the scale's size is in
+        proportion to x.
     """
     if ragged_axis is not None and (offsets is None or ragged_axis not in (-1, -2)):
         raise ValueError(f"ragged_axis is {ragged_axis!r}; pass -1 or -2 together with offsets, or neither")
-    data, scale = _native.quantize(x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis or -1)
+    data, scale = _native.quantize(x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis or -1, compact_scales)
     return Scaled(data, scale, block)
 
 

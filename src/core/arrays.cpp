@@ -102,7 +102,7 @@ void ProblemArrays::add_groups() {
   const Grouping& grouping = *problem.grouping;
   const bool masked = grouping.form == Grouping::Form::masked;
   add_vector(masked ? "counts" : "offsets", grouping.offsets, problem.batch_shape[0], slot_offsets);
-  if (grouping.rows) add_vector("rows", *grouping.rows, problem.m, slot_rows);
+  if (grouping.rows) add_vector("rows", *grouping.rows, ragged_extent(problem), slot_rows);
   if (grouping.row_weights) {
     add("row_weights", *grouping.row_weights, problem.m, 1, slot_row_weights, masked);
   }
@@ -152,7 +152,7 @@ ProblemArrays::ProblemArrays(const Problem& problem)
   const bool ragged_k = grouping && grouping->form == Grouping::Form::ragged_k;
   const std::int64_t k = problem.k;
 
-  const std::int64_t a_rows = grouping && grouping->rows ? grouping->source_rows : problem.m;
+  const std::int64_t a_rows = gathers_a(problem) ? grouping->source_rows : problem.m;
   if (problem.a_encoding.storage == Storage::plain) {
     add("a", problem.a, a_rows, k, slot_a, batched.a);
   }
@@ -162,7 +162,8 @@ ProblemArrays::ProblemArrays(const Problem& problem)
                  ragged_k ? grouping->scale_blocks[0] : block_count(k, encoding.block.columns)});
   }
   if (problem.b_encoding.storage == Storage::plain) {
-    add("b", problem.b, k, problem.n, slot_b, batched.b).is_gated = gated;
+    add("b", problem.b, gathers_b(problem) ? grouping->source_rows : k, problem.n, slot_b, batched.b)
+        .is_gated = gated;
   }
   if (const Encoding& encoding = problem.b_encoding; !encoding.is_dense()) {
     const std::int64_t columns = gated ? 2 * problem.n : problem.n;

@@ -21,11 +21,17 @@ void check_storage(const char* subject, const Encoding& encoding, bool is_batche
 
 void check_rows(const Problem& problem) {
   const Grouping& grouping = *problem.grouping;
-  require_well_formed(grouping.form == Form::ragged_m && grouping.source_rows >= 0, "rows",
-                      "needs a ragged M, and source_rows must not be negative");
+  const bool of_b = gathers_b(problem);
+  require_well_formed((grouping.form == Form::ragged_m || of_b) && grouping.source_rows >= 0, "rows",
+                      "needs a ragged M or K, and source_rows must not be negative");
   require_dtype("rows", grouping.rows->dtype, indices);
-  if (grouping.source_rows == 0 && problem.m > 0) {
-    fail(ErrorCode::invalid_argument, "rows has ", problem.m, " entries, but a has no row for them to name");
+  if (const std::int64_t entries = ragged_extent(problem); grouping.source_rows == 0 && entries > 0) {
+    fail(ErrorCode::invalid_argument, "rows has ", entries, " entries, but ", of_b ? 'b' : 'a',
+         " has no row for them to name");
+  }
+  if (of_b && size_bytes(problem.b.dtype) == 1) {
+    fail(ErrorCode::invalid_type, "rows is given along a ragged K, but b has dtype ", name(problem.b.dtype),
+         "; gather its rows before quantising them, or pass a dense b of 16 bits or more");
   }
 }
 

@@ -117,11 +117,15 @@ const void* describe_row_weights(const View& weights, const ProductShape& shape,
   return describe_view("row_weights", weights, home, {1, true, false}, layout);
 }
 
-// Of a scale along a ragged K, counting its axes from the last.
-std::int64_t blocks_in_a_group(const Operand& operand, int place) {
+// Along a ragged K. `side` is 0 for a, whose K is its last axis, and 1 for b.
+void describe_scale_blocks(const Operand& operand, int side, std::int64_t groups, Grouping& grouping) {
   const auto* scaled = std::get_if<Scaled>(&operand);
-  if (scaled == nullptr || scaled->scale.shape.size() < place) return 1;
-  return scaled->scale.shape[scaled->scale.shape.size() - place];
+  if (scaled == nullptr || scaled->scale.shape.size() <= side) return;
+  std::int64_t& blocks = grouping.scale_blocks.at(side);
+  blocks = scaled->scale.shape[scaled->scale.shape.size() - 1 - side];
+  if (!has_compact_scales(*scaled, 1 - side, groups)) return;
+  blocks -= groups - 1;
+  grouping.skips_blocks.at(side) = blocks > 1;
 }
 
 void describe_groups(Description& description, const ProductShape& shape, const Operand& a, const Operand& b,
@@ -139,14 +143,15 @@ void describe_groups(Description& description, const ProductShape& shape, const 
                                     : describe_indices("offsets", *groups.offsets, home, grouping.offsets);
   if (groups.rows) {
     arguments.rows = describe_indices("rows", *groups.rows, home, grouping.rows.emplace());
-    grouping.source_rows = a.shape()[0];
+    grouping.source_rows = (shape.form == Form::ragged_k ? b : a).shape()[0];
   }
   if (groups.row_weights) {
     arguments.row_weights =
         describe_row_weights(*groups.row_weights, shape, home, grouping.row_weights.emplace());
   }
-  if (shape.form == Form::ragged_k)
-    grouping.scale_blocks = {blocks_in_a_group(a, 1), blocks_in_a_group(b, 2)};
+  if (shape.form != Form::ragged_k) return;
+  describe_scale_blocks(a, 0, shape.batch[0], grouping);
+  describe_scale_blocks(b, 1, shape.batch[0], grouping);
 }
 
 void check(const Description& call) {

@@ -4,11 +4,19 @@
 #include <utility>
 
 #include "core/checks.hpp"
+#include "core/compact_scales.hpp"
 #include "core/shapes.hpp"
 #include "core/storage.hpp"
 
 namespace tilemul {
 namespace {
+
+Axes compact_shape(const Scaled& scaled, int k_axis, std::int64_t groups) {
+  Axes shape = blocks_of(scaled.data.shape, scaled.block);
+  const std::int64_t block_extent = k_axis == 1 ? scaled.block.columns : scaled.block.rows;
+  shape[k_axis] = skippable_blocks(scaled.data.shape[k_axis], block_extent) + groups;
+  return shape;
+}
 
 class Describer {
  public:
@@ -20,10 +28,14 @@ class Describer {
     encoding_.block = scaled.block;
     parts_.scale = describe_part("scale", scaled.scale, encoding_.scale.emplace());
     check_encoding(place_.subject, fields_.layout.dtype, encoding_);
-    if (place_.k_groups) {
-      check_ragged_scale(scaled);
-    } else {
+    if (!place_.k_groups) {
       check_scale(scaled.scale.shape, scaled.data.shape, scaled.block);
+    } else if (const int k_axis = place_.k_is_last ? 1 : 0;
+               has_compact_scales(scaled, k_axis, *place_.k_groups)) {
+      parts_.scale =
+          describe_part("scale", by_group(scaled.scale, k_axis, *place_.k_groups), encoding_.scale.emplace());
+    } else {
+      check_ragged_scale(scaled);
     }
     forget_huge_blocks(scaled.data.shape);
   }
@@ -143,7 +155,9 @@ class Describer {
     fail(ErrorCode::invalid_argument, name_of("scale"), " has shape ", axes_text(scale),
          ", but in blocks of ", axes_text({scaled.block.rows, scaled.block.columns}),
          " along a ragged K it needs ", axes_text(expected),
-         ": the groups come first, and each may have from 1 to ", most, " blocks along K");
+         ": the groups come first, and each may have from 1 to ", most,
+         " blocks along K. Compact scales have shape ",
+         axes_text(compact_shape(scaled, k_axis - 1, *place_.k_groups)));
   }
 
   void describe_order(const View& order, const Axes& matrix) {
@@ -176,6 +190,10 @@ class Describer {
 };
 
 }  // namespace
+
+bool has_compact_scales(const Scaled& scaled, int k_axis, std::int64_t groups) {
+  return scaled.scale.shape == compact_shape(scaled, k_axis, groups);
+}
 
 void describe_encoded(const Operand& operand, const OperandPlace& place, const OperandFields& fields) {
   Describer describer(place, fields);

@@ -24,6 +24,9 @@ struct OperandFields {
   EncodingArguments& parts;
 };
 
+// For an operand of a ragged K, which is its axis `k_axis`. The scale's shape decides.
+[[nodiscard]] bool has_compact_scales(const Scaled& scaled, int k_axis, std::int64_t groups);
+
 // Checks the parts' dtypes and shapes against each other. Their strides are check_problem()'s affair.
 void describe_encoded(const Operand& operand, const OperandPlace& place, const OperandFields& fields);
 

@@ -28,6 +28,14 @@ struct BatchedArrays {
   return batched_arrays(problem).out || form.axis == (problem.grouping->form == ragged_m ? -2 : -1);
 }
 
+// Whether `rows` picks the rows of a, or those of b, which lie along K.
+[[nodiscard]] inline bool gathers_a(const Problem& problem) {
+  return problem.grouping && problem.grouping->rows && problem.grouping->form != Grouping::Form::ragged_k;
+}
+[[nodiscard]] inline bool gathers_b(const Problem& problem) {
+  return problem.grouping && problem.grouping->rows && problem.grouping->form == Grouping::Form::ragged_k;
+}
+
 // What offsets divide, or the most that a count may be.
 [[nodiscard]] inline std::int64_t ragged_extent(const Problem& problem) {
   const Grouping::Form form = problem.grouping->form;

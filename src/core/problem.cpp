@@ -34,8 +34,11 @@ std::string encoding_text(const char* subject, const Encoding& encoding) {
 std::string batch_text(const Problem& problem) {
   if (problem.grouping) {
     constexpr auto forms = std::to_array({"ragged M", "ragged N", "ragged K", "masked"});
-    return concat(" groups=", problem.batch_shape[0], " (",
-                  forms[static_cast<std::size_t>(problem.grouping->form)], ')');
+    const Grouping& grouping = *problem.grouping;
+    return concat(" groups=", problem.batch_shape[0], " (", forms[static_cast<std::size_t>(grouping.form)],
+                  grouping.is_padded ? ", padded" : "",
+                  grouping.skips_blocks[0] ? ", a's scales compact" : "",
+                  grouping.skips_blocks[1] ? ", b's scales compact" : "", ')');
   }
   if (problem.batch_axes == 0) return {};
   return " batch=" +

@@ -99,14 +99,23 @@ ProductShape product_shape(const Axes& a, const Axes& b) {
 ProductShape product_shape(const Axes& a, const Axes& b, const Groups& groups) {
   const std::optional<Form> form = form_of(a, b, groups);
   const std::int64_t count = group_count(a, b, groups);
-  ProductShape shape = product_shape(a, b);
+  const bool gathers_b = groups.rows && form == Form::ragged_k;
+  if (gathers_b) {
+    check_factor_shape("b", b);
+    if (const std::int64_t rows = vector_extent("rows", *groups.rows); rows != a[1]) {
+      fail(ErrorCode::invalid_argument, "rows has ", rows, " entries, but a has shape ", axes_text(a),
+           "; along a ragged K, name a row of b for each column of a");
+    }
+  }
+  ProductShape shape = product_shape(a, gathers_b ? Axes{a[1], b[1]} : b);
   shape.batch = {count};
   shape.form = form;
-  if (groups.rows) {
+  if (groups.rows && !gathers_b) {
     if (form != Form::ragged_m) {
       fail(ErrorCode::invalid_argument,
-           "rows is given, but only a ragged M, [T, K] x [G, K, N] with offsets, can gather rows; leave it "
-           "out");
+           "rows is given, but only a ragged M, [T, K] x [G, K, N] with offsets, or a ragged K, [M, T] x [T, "
+           "N], "
+           "can gather rows; leave it out");
     }
     shape.m = vector_extent("rows", *groups.rows);
   }

@@ -1,6 +1,6 @@
 target_sources(tilemul PRIVATE backend.cpp steps.cpp loops.cpp memory.cpp method.cpp processor.cpp recipe.cpp
                                scaler.cpp schedule.cpp sharing.cpp source.cpp thread_count.cpp thread_pool.cpp
-                               converter.cpp epilogue.cpp epilogue_code.cpp routing.cpp loss.cpp)
+                               converter.cpp epilogue.cpp epilogue_code.cpp routing.cpp loss.cpp tiles.cpp)
 
 # Only these files are built for more than the baseline processor. They are optimised in every kind of build,
 # since their registers are arrays until the compiler unrolls them, and they fuse only where the source says so.

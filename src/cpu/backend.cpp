@@ -10,6 +10,7 @@
 #include "cpu/method.hpp"
 #include "cpu/steps.hpp"
 #include "cpu/thread_count.hpp"
+#include "routing/job.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -103,7 +104,7 @@ class CpuBackend final : public Backend, public loss::Passes {
 
   Step convert(const formats::Job& job) override { return conversion_step(job); }
   Step route(const routing::Job& job, const Settings& settings) override {
-    return routing_step(job, settings);
+    return routing::is_of_tiles(job.pass) ? tiles_step(job, settings) : routing_step(job, settings);
   }
 
   Step loss_pass(const loss::Job& job, const Settings& settings) override { return loss_step(job, settings); }

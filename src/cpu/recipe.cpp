@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "core/group_axes.hpp"
+
 namespace tilemul::cpu {
 namespace {
 
@@ -57,11 +59,15 @@ Reading reading_of(const Recipe& recipe, Side side) {
   const std::int64_t line_stride = std::abs(is_a ? problem.a.row_stride : problem.b.column_stride);
   const std::int64_t depth_stride = std::abs(is_a ? problem.a.column_stride : problem.b.row_stride);
   Reading reading{};
-  reading.gathered = problem.grouping && problem.grouping->rows && is_a != recipe.swapped;
-  reading.reordered = other.has_order && other.along_k;
+  reading.gathered = gathers_a(problem) && is_a != recipe.swapped;
+  reading.reordered = (other.has_order && other.along_k) || (gathers_b(problem) && is_a == recipe.swapped);
   const bool across = line_stride != 0 && (line_stride < depth_stride || depth_stride == 0);
-  reading.along_depth = encoding.storage == Storage::plain ? reading.gathered || reading.reordered || !across
-                                                           : encoding.along_k;
+  // Where `rows` picks its steps, they can be copied whole, unless the other operand makes it change its
+  // type.
+  const bool copies_steps = gathers_b(problem) && other.is_dense() && problem.a.dtype == problem.b.dtype;
+  reading.along_depth = encoding.storage == Storage::plain
+                            ? reading.gathered || (reading.reordered && !copies_steps) || !across
+                            : encoding.along_k;
   return reading;
 }
 

@@ -24,7 +24,7 @@ struct Reading {
   bool staged;       // Decoded or gathered into scratch memory, a patch at a time.
   bool along_depth;  // Whether its runs lie along K.
   bool gathered;     // An index picks its lines.
-  bool reordered;    // The other operand's `order` picks its steps along K.
+  bool reordered;    // The other operand's `order`, or `rows`, picks its steps along K.
 };
 
 enum class Scaling {

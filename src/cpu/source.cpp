@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/group_axes.hpp"
 #include "core/storage.hpp"
 
 namespace tilemul::cpu {
@@ -34,10 +35,10 @@ void copy_each(std::int64_t size, std::byte* to, std::int64_t to_stride, std::in
 std::int64_t staging_bytes(const Reading& reading, std::int64_t lines, std::int64_t depth) {
   if (!reading.staged) return 0;
   // Line by line, one more line of the widest type holds what is on its way.
-  const std::int64_t by_lines =
-      (lines + 1) * run_bytes(depth, reading.gathered ? sizeof(double) : float_bytes);
+  const std::int64_t widest = reading.gathered || reading.reordered ? sizeof(double) : float_bytes;
+  const std::int64_t by_lines = (lines + 1) * run_bytes(depth, widest);
   if (reading.along_depth) return by_lines;
-  return std::max((depth + 1) * run_bytes(lines + decoding_step),
+  return std::max((depth + 1) * run_bytes(lines + decoding_step, widest),
                   by_lines + (depth + 1) * run_bytes(decoding_step));
 }
 
@@ -65,7 +66,14 @@ Source::Source(const Recipe& recipe, Side side, Slots slots, std::int64_t batch,
   Plane& values = encoded_.values = plane_of(layout, slots[own], {1, 1});
   Axis& across_lines = reading_.along_depth ? values.runs : values.positions;
   Axis& along_lines = reading_.along_depth ? values.positions : values.runs;
-  values.data += first_depth * along_lines.stride;
+  const std::optional<Grouping>& grouping = problem.grouping;
+  if (!given_as_a && gathers_b(problem)) {
+    const IndexLayout rows = grouping.value().rows.value();
+    depth_picks_ =
+        static_cast<const std::byte*>(slots[slot_rows]) + first_depth * rows.stride * size_bytes(rows.dtype);
+  } else {
+    values.data += first_depth * along_lines.stride;
+  }
   if (encoding.storage != Storage::plain) {
     const bool halved = encoding.storage == Storage::sparse || code_bits(encoding.format) == 4;
     values.positions = {size_bytes(layout.dtype), halved ? 2 : 1};
@@ -76,13 +84,17 @@ Source::Source(const Recipe& recipe, Side side, Slots slots, std::int64_t batch,
   encoded_.storage = encoding.storage;
   encoded_.format = encoding.format;
   if (encoding.scale) encoded_.scale = plane_of(*encoding.scale, slots[own + part_scale], encoding.block);
+  if (grouping && grouping->skips_blocks.at(given_as_a ? 0 : 1)) {
+    const Axis along = reading_.along_depth ? encoded_.scale.positions : encoded_.scale.runs;
+    encoded_.scale.data += first_depth / along.block * along.stride;
+  }
   if (encoding.zeros) encoded_.zeros = plane_of(*encoding.zeros, slots[own + part_zeros], encoding.block);
   if (encoding.row_scale)
     encoded_.row_scale = plane_of(*encoding.row_scale, slots[own + part_row_scale], {1, 1});
   if (encoding.positions)
     encoded_.position_codes = plane_of(*encoding.positions, slots[own + part_positions], {1, 1});
   if (reading_.gathered) picks_ = slots[slot_rows];
-  if (reading_.reordered) {
+  if (reading_.reordered && !gathers_b(problem)) {
     depth_order_ = static_cast<const std::int32_t*>(slots[(given_as_a ? slot_b : slot_a) + part_order]);
   }
   if (encoding.has_order && !encoding.along_k)
@@ -98,6 +110,10 @@ Indices Source::stored_lines(Range lines, std::int64_t half) const {
 std::int64_t Source::picked_line(std::int64_t line) const {
   const std::optional<Grouping>& grouping = recipe_.problem.grouping;
   return picks_ != nullptr && grouping && grouping->rows ? index_at(picks_, *grouping->rows, line) : line;
+}
+
+std::int64_t Source::picked_step(std::int64_t step) const {
+  return index_at(depth_picks_, recipe_.problem.grouping.value().rows.value(), step);
 }
 
 Encoded Source::to_decode() const {
@@ -117,6 +133,7 @@ Slab Source::slab(Range lines, Range depth, std::int64_t half) const {
             along.stride, lines.count, depth.count};
   }
   if (reading_.along_depth) return stage_along_depth(stored, depth);
+  if (depth_picks_ != nullptr) return stage_picked_steps(stored, depth);
   return picks_ != nullptr || line_order_ != nullptr ? stage_line_by_line(stored, depth)
                                                      : stage_across(stored, depth);
 }
@@ -138,6 +155,9 @@ void Source::copy_line(std::int64_t line, Range depth, std::byte* to) const {
     const std::int64_t last = recipe_.problem.k - 1;
     copy_each(size, to, size, depth.count,
               [=](std::int64_t i) { return run + std::clamp<std::int64_t>(order[i], 0, last) * stride; });
+  } else if (depth_picks_ != nullptr) {
+    copy_each(size, to, size, depth.count,
+              [&](std::int64_t i) { return run + picked_step(depth.first + i) * stride; });
   } else if (stride == size) {
     std::memcpy(to, run + depth.first * size, depth.count * size);
   } else {
@@ -151,7 +171,7 @@ Slab Source::stage_along_depth(Indices lines, Range depth) const {
   const std::int64_t stride = run_bytes(depth.count, size);
   const Slab staged{staging_, stride, size, lines.count, depth.count};
   Encoded encoded = to_decode();
-  if (picks_ == nullptr && depth_order_ == nullptr) {
+  if (picks_ == nullptr && !reading_.reordered) {
     decode(encoded, {lines, depth.first, depth.end()}, {staging_, recipe_.dtype, stride});
     return staged;
   }
@@ -160,7 +180,7 @@ Slab Source::stage_along_depth(Indices lines, Range depth) const {
     const Staging to{staging_ + i * stride, recipe_.dtype, stride};
     if (encoded.storage == Storage::plain && encoded.values.dtype == recipe_.dtype) {
       copy_line(line, depth, to.data);
-    } else if (depth_order_ == nullptr) {
+    } else if (!reading_.reordered) {
       decode(encoded, {{line, 1, 1}, depth.first, depth.end()}, to);
     } else {
       std::byte* const ordered = to.data + run_bytes(depth.count);
@@ -181,6 +201,25 @@ Slab Source::stage_across(Indices lines, Range depth) const {
   const std::int64_t stride = run_bytes(patch.end - patch.first, size);
   recipe_.kernels.decoders.decode(to_decode(), patch, {staging_, recipe_.dtype, stride});
   return {staging_ + skipped * size, lines.step * size, stride, lines.count, depth.count};
+}
+
+// For an operand of the recipe's type, whose steps along K are runs that an index picks.
+Slab Source::stage_picked_steps(Indices lines, Range depth) const {
+  const Plane& values = encoded_.values;
+  const std::int64_t size = size_bytes(recipe_.dtype);
+  const std::int64_t stride = run_bytes(lines.count, size);
+  const std::int64_t line_stride = lines.step * values.positions.stride;
+  for (std::int64_t step = 0; step < depth.count; ++step) {
+    const std::byte* const first = values.data + picked_step(depth.first + step) * values.runs.stride +
+                                   lines.first * values.positions.stride;
+    if (line_stride == size) {
+      std::memcpy(staging_ + step * stride, first, lines.count * size);
+    } else {
+      copy_each(size, staging_ + step * stride, size, lines.count,
+                [=](std::int64_t i) { return first + i * line_stride; });
+    }
+  }
+  return {staging_, size, stride, lines.count, depth.count};
 }
 
 // For lines that an index scatters across the runs. Each costs the decoding of the whole step that holds it.

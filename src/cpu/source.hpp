@@ -32,9 +32,11 @@ class Source {
  private:
   [[nodiscard]] Indices stored_lines(Range lines, std::int64_t half) const;
   [[nodiscard]] std::int64_t picked_line(std::int64_t line) const;
+  [[nodiscard]] std::int64_t picked_step(std::int64_t step) const;
   [[nodiscard]] Encoded to_decode() const;
   [[nodiscard]] Slab stage_along_depth(Indices lines, Range depth) const;
   [[nodiscard]] Slab stage_across(Indices lines, Range depth) const;
+  [[nodiscard]] Slab stage_picked_steps(Indices lines, Range depth) const;
   [[nodiscard]] Slab stage_line_by_line(Indices lines, Range depth) const;
   void copy_line(std::int64_t line, Range depth, std::byte* to) const;
 
@@ -44,6 +46,7 @@ class Source {
   std::byte* staging_;
   Encoded encoded_{};
   const void* picks_ = nullptr;
+  const void* depth_picks_ = nullptr;          // Along a ragged K, from the group's first on.
   const std::int32_t* depth_order_ = nullptr;  // The other operand's.
   const std::int32_t* line_order_ = nullptr;   // Its own, where that runs across K.
   std::int64_t lines_;

@@ -21,4 +21,7 @@ namespace tilemul::cpu {
 [[nodiscard]] Step conversion_step(const formats::Job& given);
 [[nodiscard]] Step routing_step(const routing::Job& job, const Settings& settings);
 
+// For the passes of routing/tiles.hpp.
+[[nodiscard]] Step tiles_step(const routing::Job& job, const Settings& settings);
+
 }  // namespace tilemul::cpu

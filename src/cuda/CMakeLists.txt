@@ -1,4 +1,4 @@
-tilemul_embed(cuda *.cuh ../formats/host_device/*.hpp ../routing/params.hpp ../loss/params.hpp
+tilemul_embed(cuda *.cuh ../formats/host_device/*.hpp ../routing/params.hpp ../routing/tiles.hpp ../loss/params.hpp
               ../core/format_table.hpp ../../include/tilemul/enums.hpp)
 
 # By pattern, so that a new family's folder needs no line here.

@@ -61,7 +61,7 @@ std::int64_t formats::group_size_of(const Packing& packing) {
 
 ArraySpec scale_array(const Axes& shape, const Quantization& quantization, DType scale_dtype) {
   formats::check_matrix_shape("x", shape);
-  const auto& [block, power_of_two, offsets, ragged_axis] = quantization;
+  const auto& [block, power_of_two, offsets, ragged_axis, is_compact] = quantization;
   Encoding encoding;
   encoding.block = block;
   encoding.scale = Layout{.dtype = scale_dtype};
@@ -70,10 +70,15 @@ ArraySpec scale_array(const Axes& shape, const Quantization& quantization, DType
     fail(ErrorCode::invalid_argument, "ragged_axis is ", ragged_axis,
          offsets ? ", but must be -1 or -2" : ", but there are no offsets; give them, or leave it out");
   }
+  if (is_compact && !offsets) {
+    fail(ErrorCode::invalid_argument,
+         "compact_scales is set, but there are no offsets; give them, or leave it out");
+  }
 
   if (offsets) check_ragged(shape, quantization);
   const auto groups = offsets ? std::optional(offsets->shape[0]) : std::nullopt;
-  const auto [blocks, strides] = formats::scale_layout(shape, block, groups, ragged_axis, scale_dtype);
+  const auto [blocks, strides] =
+      formats::scale_layout(shape, block, groups, ragged_axis, is_compact, scale_dtype);
   const bool is_padded = !offsets && block.rows == 1;
   return spec_of(scale_dtype, blocks, strides,
                  is_padded ? Axes{columns_of(blocks), columns_of(strides)} : blocks);

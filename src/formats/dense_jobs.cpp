@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "core/checks.hpp"
+#include "core/compact_scales.hpp"
 #include "core/describe_operand.hpp"
 #include "core/dtype_set.hpp"
 #include "core/storage.hpp"
@@ -87,7 +88,7 @@ void cut_into_blocks(Job& job, Block block, const Axes& scale_shape) {
 
   params.maxima = {.row_stride = column_scales, .column_stride = 1};
   int64 stride = row_scales * column_scales;
-  for (int axis = constants.batch_axes - 1; axis >= 0; --axis)
+  for (int axis = constants.batch_axes - 1; axis >= 0 && !params.compact_scales; --axis)
     params.maxima.batch_strides[axis] = std::exchange(stride, stride * params.batch_shape[axis]);
 }
 
@@ -106,7 +107,8 @@ Job job_over(Device device, const Axes& shape, const PlacedArray& dense) {
 // Along a ragged axis the caller chooses how many blocks a group may have.
 Axes expected_scale_shape(const Axes& x, const Quantization& quantization, const View& scale) {
   Axes expected = scale_array(x, quantization, scale.dtype).shape;
-  if (const int axis = 3 + quantization.ragged_axis; quantization.offsets && scale.shape.size() == 3)
+  if (const int axis = 3 + quantization.ragged_axis;
+      expected.size() == 3 && quantization.offsets && scale.shape.size() == 3)
     expected[axis] = std::clamp<std::int64_t>(scale.shape[axis], 1, expected[axis]);
   return expected;
 }
@@ -180,22 +182,33 @@ Job quantize_job(const View& x, const Quantization& quantization, const MutableV
   Params& params = call.job.params;
   Matrix& matrix = params.matrix;
   const Block block = quantization.block;
+  require_shape("scale", scale.shape, scale_shape);
+  MutableView scales = scale;
   if (const std::optional<View>& offsets = quantization.offsets) {
     constants.batch_axes = 1;
     constants.offsets = offsets->dtype;
     params.offsets = call.input("offsets", *offsets);
-    params.groups = params.batch_shape[0] = offsets->shape[0];
+    params.groups = offsets->shape[0];
     const int axis = 2 + quantization.ragged_axis;
+    const std::int64_t length = x.shape[axis];
+    const std::int64_t block_extent = axis == 1 ? block.columns : block.rows;
+    // Where one block covers any group, compact scales are the usual ones in another shape.
+    params.compact_scales = quantization.compact_scales && skippable_blocks(length, block_extent) > 0;
+    if (quantization.compact_scales && !params.compact_scales) {
+      check_view("scale", scale, {x.device, "x"});
+      scales = by_group(scale, axis, params.groups);
+    }
+    params.batch_shape[0] = params.compact_scales ? 1 : params.groups;
     params.longest_group =
-        covered_length(x.shape[axis], axis == 1 ? block.columns : block.rows, scale_shape[1 + axis]);
+        params.compact_scales ? length : covered_length(length, block_extent, scales.shape[1 + axis]);
     (quantization.ragged_axis == -1 ? constants.column_blocks : constants.row_blocks) = Blocks::ragged;
   }
   matrix.data = call.result("data", data, x.shape);
-  matrix.scale = call.result("scale", scale, scale_shape);
+  matrix.scale = call.result("scale", scales, scales.shape);
   constants.matrix = {.element = data.dtype, .scale = scale.dtype};
   constants.power_of_two = quantization.power_of_two;
 
-  cut_into_blocks(call.job, block, scale_shape);
+  cut_into_blocks(call.job, block, scales.shape);
   return call.job;
 }
 

@@ -32,10 +32,16 @@ template <class Shape>
 template <class Shape, class Extent>
 [[nodiscard]] std::pair<Shape, Shape> scale_layout(Shape shape, Block block,
                                                    const std::optional<Extent>& groups, int ragged_axis,
-                                                   DType dtype) {
+                                                   bool is_compact, DType dtype) {
   const int last = static_cast<int>(shape.size()) - 1;
+  // One more position makes the count of blocks one more than their quotient, rounded down.
+  if (is_compact) shape[2 + ragged_axis] = shape[2 + ragged_axis] + 1;
   shape[last - 1] = block_count(shape[last - 1], block.rows);
   shape[last] = block_count(shape[last], block.columns);
+  if (groups && is_compact) {
+    shape[2 + ragged_axis] = shape[2 + ragged_axis] + *groups + -1;
+    return {shape, strides_of(shape, ragged_axis == -1 ? 0 : 1)};
+  }
   if (groups) {
     shape = {*groups, shape[0], shape[1]};
     shape[3 + ragged_axis] = at_least_one(shape[3 + ragged_axis]);

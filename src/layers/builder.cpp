@@ -57,10 +57,9 @@ MutableView Builder::buffer(DType dtype, const Axes& shape) {
   return {relocatable(0, place.offset_bytes), dtype, shape, strides, device_};
 }
 
-NestedMultiply Builder::plan(const char* what, const Operand& a, const Operand& b, const Groups* groups,
-                             const MutableView& out, const Options& options, bool lists_strips) try {
-  const Description call =
-      groups != nullptr ? describe(a, b, *groups, out, options) : describe(a, b, out, options);
+template <class Describe>
+NestedMultiply Builder::plan_described(const char* what, Describe describe_call, bool lists_strips) try {
+  const Description call = describe_call();
   for (const auto& [earlier_options, earlier] : planned_) {
     if (earlier_options == call.options && earlier->problem == call.problem)
       return {earlier, values_of(call.arguments)};
@@ -74,6 +73,14 @@ NestedMultiply Builder::plan(const char* what, const Operand& a, const Operand& 
   return {planned, values_of(call.arguments)};
 } catch (const Error& error) {
   fail(error.code(), "in the multiply of ", layer_, " whose b is ", what, ", ", error.what());
+}
+
+NestedMultiply Builder::plan(const char* what, const Operand& a, const Operand& b, const Groups* groups,
+                             const MutableView& out, const Options& options, bool lists_strips) {
+  const auto describe_call = [&] {
+    return groups != nullptr ? describe(a, b, *groups, out, options) : describe(a, b, out, options);
+  };
+  return plan_described(what, describe_call, lists_strips);
 }
 
 void Builder::add(const NestedMultiply& multiply, const void* strips) {
@@ -104,6 +111,16 @@ void Builder::linear(const char* what, const Operand& x, const Operand& w, const
 void Builder::grouped_matmul(const char* what, const Operand& a, const Operand& b, const Groups& groups,
                              const MutableView& out, const Options& options) {
   add(plan(what, a, b, &groups, out, options));
+}
+
+void Builder::padded_matmul(const char* what, const Operand& a, const Operand& b, const Groups& groups,
+                            const MutableView& out, const Options& options) {
+  const auto describe_call = [&] {
+    Description call = describe(a, b, groups, out, options);
+    call.problem.grouping.value().is_padded = true;
+    return call;
+  };
+  add(plan_described(what, describe_call, false));
 }
 
 void Builder::sum_rows(const View& matrix, const MutableView& out, const Options& options) {

@@ -45,6 +45,10 @@ class Builder {
   void grouped_matmul(const char* what, const Operand& a, const Operand& b, const Groups& groups,
                       const MutableView& out, const Options& options = {});
 
+  // Along a ragged K whose offsets are all multiples of Grouping::padding.
+  void padded_matmul(const char* what, const Operand& a, const Operand& b, const Groups& groups,
+                     const MutableView& out, const Options& options);
+
   // grouped_matmul() in two halves, for a layer whose own kernel lists the strips. See Frame::strips.
   [[nodiscard]] NestedMultiply plan(const char* what, const Operand& a, const Operand& b,
                                     const Groups* groups, const MutableView& out, const Options& options,
@@ -72,6 +76,9 @@ class Builder {
   [[nodiscard]] bool is_provisional() const { return is_provisional_; }
 
  private:
+  template <class Describe>
+  [[nodiscard]] NestedMultiply plan_described(const char* what, Describe describe_call, bool lists_strips);
+
   const char* layer_;
   Device device_;
   const Settings& settings_;

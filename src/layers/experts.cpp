@@ -1,4 +1,4 @@
-// The checks of the routing. Those of the weights are a feed-forward layer's.
+// The checks of the routing, and of fp8_training. Those of the weights are a feed-forward layer's.
 #include "layers/experts.hpp"
 
 #include "formats/call.hpp"
@@ -11,6 +11,26 @@ namespace {
 
 // Rows are counted in 32 bits, with room to round them up.
 constexpr std::int64_t max_choices = std::int64_t{1} << 30;
+
+void check_training(const Experts& experts, const char* subject, const Operand& weights,
+                    const char* rounded_subject, const GivenRounding& rounded) {
+  if (!experts.fp8_training) {
+    if (!rounded) return;
+    fail(ErrorCode::invalid_argument, rounded_subject,
+         " is given, but fp8_training is not set; set it, or leave ", rounded_subject, " out");
+  }
+  if (experts.options.quantize_input) {
+    fail(ErrorCode::invalid_argument,
+         "quantize_input is set, but fp8_training rounds each input already; leave quantize_input out");
+  }
+  const View* const dense = std::get_if<View>(&weights);
+  if (dense == nullptr) {
+    fail(ErrorCode::invalid_type, "fp8_training is set, but ", subject,
+         " is not dense; pass the weights that are trained, or use quantize_input with constant ones");
+  }
+  require_dtype(subject, dense->dtype, floats);
+  if (rounded) check_rounding(rounded_subject, *rounded, dense->shape);
+}
 
 }  // namespace
 
@@ -37,13 +57,20 @@ Experts::Experts(Call& call, const View& given_x, const Operand& given_gate_up, 
                   {given_options.activation, given_options.gate_layout, given_options.gate_up_bias,
                    given_options.down_bias, given_options.quantize_input, given_options.reduction}),
       ids(call.input("ids", given_ids)),
-      weights(call.input("weights", given_weights)) {}
+      weights(call.input("weights", given_weights)),
+      fp8_training(given_options.fp8_training),
+      rounded_gate_up(rounding_input(call, "rounded_gate_up", given_options.rounded_gate_up)),
+      rounded_down(rounding_input(call, "rounded_down", given_options.rounded_down)) {
+  call.options(fp8_training);
+}
 
 void Experts::check(Builder& builder) const {
   check_routing_device(builder.device());
   FeedForward::check(true);
   check_expert_count("gate_up", gate_up.shape(), count());
   check_choices(ids, weights, x.shape[0]);
+  check_training(*this, "gate_up", gate_up, "rounded_gate_up", rounded_gate_up);
+  check_training(*this, "down", down, "rounded_down", rounded_down);
 
   if (!builder.checks_indices() || is_empty(ids)) return;
   builder.add(
@@ -53,6 +80,15 @@ void Experts::check(Builder& builder) const {
         runtime::check_expert_ids(backend, bound, experts, frame.stream);
       },
       {ids.data});
+}
+
+Experts Experts::as_multiplied(Builder& builder, Direction direction) const {
+  Experts layer = *this;
+  if (!fp8_training) return layer;
+  layer.gate_up = rounded_operand(builder, std::get<View>(gate_up), rounded_gate_up, direction);
+  layer.down = rounded_operand(builder, std::get<View>(down), rounded_down, direction);
+  layer.options.quantize_input = true;
+  return layer;
 }
 
 void Experts::check_pre_activation(const View& pre_activation) const {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "layers/feed_forward.hpp"
-#include "tilemul/moe.hpp"
+#include "layers/rounded_weights.hpp"
 
 namespace tilemul::layers {
 
@@ -17,12 +17,17 @@ struct Experts : FeedForward {
   // Checks the arguments against each other, and where the ids are to be checked too, adds the step for it.
   void check(Builder& builder) const;
 
-  // These two hold once check() has passed.
+  // These hold once check() has passed. The first gives the layer as one pass multiplies it: under
+  // fp8_training that has FP8 weights, for which it may add steps, and quantises its inputs.
+  [[nodiscard]] Experts as_multiplied(Builder& builder, Direction direction) const;
   void check_pre_activation(const View& pre_activation) const;
   [[nodiscard]] std::int64_t count() const { return gate_up.shape()[0]; }
 
   View ids;
   View weights;
+  bool fp8_training;
+  GivenRounding rounded_gate_up;
+  GivenRounding rounded_down;
 };
 
 }  // namespace tilemul::layers

@@ -6,12 +6,17 @@
 //
 // So the experts' outputs are not needed, and p never leaves the multiply that makes it. The sort is
 // repeated, since it is stable and this pass needs strips of its own.
+#include <cstdlib>
+
 #include "layers/experts.hpp"
-#include "layers/routing_steps.hpp"
+#include "layers/padded_rows.hpp"
 
 namespace tilemul {
 namespace layers {
 namespace {
+
+// For timing the two forms against each other.
+bool sorts_copies() { return std::getenv("MOE_SORTED_COPIES") != nullptr; }  // NOLINT(concurrency-mt-unsafe)
 
 class Backward {
  public:
@@ -22,45 +27,59 @@ class Backward {
         wanted_(wanted),
         options_{.reduction = experts.options.reduction},
         choices_(builder, experts.x.shape[0], experts.ids.shape[1], experts.count(), experts.x.dtype),
-        copies_out_gradient_(wanted.down || wanted.down_bias),
-        sorted_(rows_if(copies_out_gradient_ || wanted.x || wanted.gate_up, experts.x.shape[1])),
+        copies_(sorts_copies() && !experts.fp8_training && wanted.down && wanted.gate_up),
+        sorted_(rows_if(copies_ || wanted.x, experts.x.shape[1])),
         of_pre_activation_(rows_if(wanted.x || wanted.gate_up, experts.gate_up.shape()[1])),
         weighted_activation_(rows_if(wanted.down.has_value(), experts.width())),
         of_row_weights_(builder.buffer(DType::float32, {rows()})) {
     choices_.select(experts.ids, experts.weights);
+    if (!experts.fp8_training) return;
+    rounded_out_gradient_.emplace(builder, "down", experts.down, experts.x.shape[0], experts.x.shape[1]);
+    if (wanted.x)
+      rounded_of_pre_activation_.emplace(builder, "gate_up", experts.gate_up, rows(),
+                                         of_pre_activation_.shape[1]);
   }
 
   void add_steps(const View& pre_activation) {
-    const Groups groups = choices_.groups();
     std::vector<NestedMultiply> multiplies;
     if (wanted_.x || wanted_.gate_up || wanted_.down || wanted_.weights || wanted_.gate_up_bias)
       multiplies.push_back(plan_through_down(pre_activation));
-    if (wanted_.x)
-      multiplies.push_back(
-          builder_.plan("gate_up", of_pre_activation_, experts_.gate_up, &groups, sorted_, options_, true));
-    choices_.sort(multiplies);
+    if (wanted_.x) {
+      const Groups groups = choices_.groups();
+      multiplies.push_back(builder_.plan("gate_up", as_input(of_pre_activation_, rounded_of_pre_activation_),
+                                         experts_.gate_up, &groups, sorted_, options_, true));
+    }
+    if (rounded_out_gradient_) {
+      choices_.sort(multiplies, out_gradient_, *rounded_out_gradient_);
+    } else {
+      choices_.sort(multiplies);
+    }
 
-    // sorted_ holds dy, then dx before it is summed, and then x.
-    if (copies_out_gradient_) choices_.gather(out_gradient_, sorted_);
+    if (copies_) choices_.gather(out_gradient_, sorted_);
     if (!multiplies.empty()) builder_.add(multiplies[0], choices_.strips(0));
     if (wanted_.weights)
       choices_.add_weights_gradient(of_row_weights_, out_gradient_, experts_.options.down_bias,
                                     *wanted_.weights);
-    if (wanted_.down)
-      builder_.grouped_matmul("the activation", sorted_.transposed(), weighted_activation_, groups,
+    if (experts_.fp8_training) {
+      add_matrix_gradients_in_fp8();
+    } else if (copies_) {
+      builder_.grouped_matmul("the activation", sorted_.transposed(), weighted_activation_, choices_.groups(),
                               *wanted_.down, options_);
+      choices_.gather(experts_.x, sorted_);
+      builder_.grouped_matmul("x", of_pre_activation_.transposed(), sorted_, choices_.groups(),
+                              *wanted_.gate_up, options_);
+    } else {
+      if (wanted_.down)
+        sum_over_rows("out_gradient", weighted_activation_, out_gradient_, wanted_.down->transposed());
+      if (wanted_.gate_up) sum_over_rows("x", of_pre_activation_, experts_.x, *wanted_.gate_up);
+    }
     if (wanted_.down_bias) {
-      builder_.grouped_matmul("out_gradient", with_axis(choices_.narrow_weights(), 0), sorted_, groups,
-                              with_axis(*wanted_.down_bias, 1), options_);
+      sum_over_rows("out_gradient", with_axis(choices_.narrow_weights(), 1), out_gradient_,
+                    with_axis(*wanted_.down_bias, 1));
     }
     if (wanted_.x) {
       builder_.add(multiplies[1], choices_.strips(1));
       choices_.combine(sorted_, *wanted_.x, false);
-    }
-    if (wanted_.gate_up) {
-      choices_.gather(experts_.x, sorted_);
-      builder_.grouped_matmul("x", of_pre_activation_.transposed(), sorted_, groups, *wanted_.gate_up,
-                              options_);
     }
   }
 
@@ -71,16 +90,39 @@ class Backward {
     return builder_.buffer(experts_.x.dtype, {is_needed ? rows() : 0, columns});
   }
 
-  // Where dy has a sorted copy anyway, TMA loads that. Otherwise its rows are gathered in the loads.
+  [[nodiscard]] static Operand as_input(const View& values, const std::optional<QuantizedInput>& rounded) {
+    return rounded ? Operand(rounded->operand()) : Operand(values);
+  }
+
+  // out[e] = sorted[e's rows].T @ tokens[their tokens], which are gathered in the loads.
+  void sum_over_rows(const char* what, const View& sorted, const View& tokens, const MutableView& out) const {
+    builder_.grouped_matmul(what, sorted.transposed(), tokens, choices_.gathering_groups(), out, options_);
+  }
+
+  // The pass that transposes dz also rounds its rows, for dx.
+  void add_matrix_gradients_in_fp8() const {
+    if (!wanted_.down && !wanted_.gate_up && !wanted_.x) return;
+    PaddedRows padded(builder_, choices_, experts_.count());
+    const QuantizedInput* const by_rows = rounded_of_pre_activation_ ? &*rounded_of_pre_activation_ : nullptr;
+    if (wanted_.down)
+      padded.multiply("the activation", {out_gradient_, true}, {weighted_activation_}, *wanted_.down,
+                      options_);
+    if (wanted_.gate_up) {
+      padded.multiply("x", {of_pre_activation_}, {experts_.x, true}, *wanted_.gate_up, options_, by_rows);
+    } else if (by_rows != nullptr) {
+      padded.round(of_pre_activation_, *by_rows);
+    }
+  }
+
   [[nodiscard]] NestedMultiply plan_through_down(const View& pre_activation) const {
     ThroughDown stored{.of_gate_up_bias = wanted_.gate_up_bias, .row_weights = choices_.row_weights()};
     if (wanted_.x || wanted_.gate_up) stored.of_pre_activation = of_pre_activation_;
     if (wanted_.down) stored.activation = weighted_activation_;
     if (wanted_.weights) stored.of_row_weights = of_row_weights_;
     const Stores stores = experts_.through_down(pre_activation, stored);
-    const Groups groups = copies_out_gradient_ ? choices_.groups() : choices_.gathering_groups();
-    return builder_.plan("down", copies_out_gradient_ ? View(sorted_) : out_gradient_, experts_.down, &groups,
-                         stores.out, stores.options, true);
+    const Groups groups = copies_ ? choices_.groups() : choices_.gathering_groups();
+    return builder_.plan("down", as_input(copies_ ? View(sorted_) : out_gradient_, rounded_out_gradient_),
+                         experts_.down, &groups, stores.out, stores.options, true);
   }
 
   Builder& builder_;
@@ -89,11 +131,13 @@ class Backward {
   const MoeGradients& wanted_;
   Options options_;
   SortedChoices choices_;
-  bool copies_out_gradient_;
-  MutableView sorted_;
+  bool copies_;
+  MutableView sorted_;  // The rows of dx, before they are summed.
   MutableView of_pre_activation_;
   MutableView weighted_activation_;
   MutableView of_row_weights_;
+  std::optional<QuantizedInput> rounded_out_gradient_;
+  std::optional<QuantizedInput> rounded_of_pre_activation_;
 };
 
 void build(Builder& builder, const Experts& experts, const View& out_gradient, const View& pre_activation,
@@ -104,8 +148,10 @@ void build(Builder& builder, const Experts& experts, const View& out_gradient, c
                           {wanted.x, wanted.gate_up, wanted.down, wanted.gate_up_bias, wanted.down_bias});
   if (wanted.weights) require_floats("gradients.weights", *wanted.weights, experts.ids.shape);
 
-  if (!is_empty(experts.ids) && !is_empty(experts.x))
-    return Backward(builder, experts, out_gradient, wanted).add_steps(pre_activation);
+  if (!is_empty(experts.ids) && !is_empty(experts.x)) {
+    const Experts multiplied = experts.as_multiplied(builder, Direction::backward);
+    return Backward(builder, multiplied, out_gradient, wanted).add_steps(pre_activation);
+  }
   for (const auto& gradient :
        {wanted.x, wanted.gate_up, wanted.down, wanted.weights, wanted.gate_up_bias, wanted.down_bias}) {
     if (gradient) builder.fill(*gradient, 0);

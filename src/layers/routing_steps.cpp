@@ -28,8 +28,9 @@ bool try_pass(Builder& builder, Pass pass, const routing::Params& params) {
 
 routing::Array routing_array(const View& view) {
   Layout layout;
-  const void* const data = describe_view("a buffer", view, {view.device, ""}, {}, layout);
-  return {const_cast<void*>(data), layout.row_stride, layout.column_stride, view.dtype};
+  const void* const data = describe_view("a buffer", view, {view.device, ""}, {.batch_axes = 1}, layout);
+  return {const_cast<void*>(data), layout.row_stride, layout.column_stride, view.dtype,
+          layout.batch_strides[0]};
 }
 
 void check_routing_device(Device device) {

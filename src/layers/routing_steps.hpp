@@ -8,7 +8,7 @@
 
 namespace tilemul::layers {
 
-// For a view with one axis or two.
+// For a view with one, two or three axes.
 [[nodiscard]] routing::Array routing_array(const View& view);
 
 // Refuses a kind of device that has no passes, before any multiply is compiled for it.

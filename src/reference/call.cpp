@@ -42,10 +42,18 @@ Operand of_group(Operand operand, std::int64_t group) {
 }
 
 // Blocks along a ragged K start afresh with each group.
-Operand slice_of_k(Operand operand, int axis, std::int64_t first, std::int64_t count) {
+Operand slice_of_k(Operand operand, int axis, std::int64_t group, std::int64_t first, std::int64_t count) {
   auto* scaled = std::get_if<Scaled>(&operand);
   if (scaled == nullptr) return slice(operand, axis, first, count);
+  const Axes& blocks = scaled->scale.shape;
+  const bool is_compact = blocks.size() == 2 && blocks[2 + axis] > 1;
   scaled->data = slice(scaled->data, axis, first, count);
+  scaled->scale = of_group(scaled->scale, group);
+  if (is_compact) {
+    const std::int64_t extent = axis == -2 ? scaled->block.rows : scaled->block.columns;
+    const std::int64_t start = (extent == whole_axis ? 0 : first / extent) + group;
+    scaled->scale = slice(scaled->scale, axis, start, extent == whole_axis ? 1 : divide_up(count, extent));
+  }
   return slice(operand, axis, 0, count);
 }
 
@@ -78,8 +86,8 @@ Share share_of(const Call& call, std::int64_t group, std::int64_t first, std::in
     }
     share.first_column = first;
   } else if (form == Form::ragged_k) {
-    share.call.a = slice_of_k(share.call.a, -1, first, count);
-    share.call.b = slice_of_k(share.call.b, -2, first, count);
+    share.call.a = slice_of_k(call.a, -1, group, first, count);
+    share.call.b = slice_of_k(call.b, -2, group, first, count);
   }
   return share;
 }
@@ -96,7 +104,8 @@ Form form_of(const Call& call) {
 
 Axes grouped_product_shape(const Call& call) {
   const Form form = form_of(call);
-  const std::int64_t m = call.groups->rows ? call.groups->rows->shape[0] : rows_in(call.a.shape());
+  const std::int64_t m =
+      call.groups->rows && form == Form::ragged_m ? call.groups->rows->shape[0] : rows_in(call.a.shape());
   const std::int64_t n = columns_in(call.b.shape());
   if (form == Form::ragged_m || form == Form::ragged_n) return {m, n};
   return {form == Form::ragged_k ? call.groups->offsets->shape[0] : call.a.shape()[0], m, n};

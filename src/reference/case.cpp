@@ -41,7 +41,7 @@ std::string text(const char* label, const std::optional<Scaling>& scaling) {
   return concat(" (", label, " ", scaling->block.rows, "x", scaling->block.columns, " ", name(scaling->dtype),
                 " ", text(scaling->storage),
                 scaling->exponent != 0 ? concat(" times 2^", scaling->exponent) : "",
-                scaling->shared ? " shared)" : ")");
+                scaling->compact ? " compact" : "", scaling->shared ? " shared)" : ")");
 }
 
 std::string text(const char* label, const std::optional<Storage>& storage) {
@@ -125,14 +125,15 @@ DType Case::result_dtype() const {
 
 Axes Case::a_shape() const {
   Axes shape = leading_axes(*this, Side::a);
-  if (!a_is_vector(*this)) shape.push_back(groups && groups->rows ? groups->source_rows : m);
+  if (!a_is_vector(*this))
+    shape.push_back(has_form(Form::ragged_m) && groups->rows ? groups->source_rows : m);
   shape.push_back(k);
   return shape;
 }
 
 Axes Case::b_shape() const {
   Axes shape = leading_axes(*this, Side::b);
-  shape.push_back(k);
+  shape.push_back(has_form(Form::ragged_k) && groups->rows ? groups->source_rows : k);
   if (!b_is_vector(*this)) shape.push_back(n);
   return shape;
 }

@@ -71,8 +71,9 @@ struct Scaling {
   Block block{};
   DType dtype = DType::float32;
   Storage storage{.pitch = Pitch::dense};
-  bool shared = false;  // It has no leading axes, and for a whole tensor no axes at all.
-  int exponent = 0;     // The scales are multiplied by this power of two.
+  bool shared = false;   // It has no leading axes, and for a whole tensor no axes at all.
+  int exponent = 0;      // The scales are multiplied by this power of two.
+  bool compact = false;  // Along a ragged K: it has no axis of groups.
 };
 
 // What kind of operand a or b is. The default is a dense view. With only `scale` it is Scaled.
@@ -103,7 +104,7 @@ struct Partition {
   std::vector<std::int64_t> sizes{};
   List offsets{};  // Or the counts.
   std::optional<List> rows{};
-  std::int64_t source_rows = 0;  // With `rows`: how many a has.
+  std::int64_t source_rows = 0;  // With `rows`: how many the gathered operand has.
   std::optional<List> row_weights{};
 
   [[nodiscard]] std::int64_t count() const { return std::ssize(sizes); }

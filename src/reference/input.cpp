@@ -34,10 +34,24 @@ Axes scale_shape(const Axes& stored, const Scaling& scaling) {
 
 // As many blocks as the longest group needs, within what the whole of K allows.
 Axes ragged_scale_shape(const Axes& stored, const Scaling& scaling, const Partition& groups) {
+  if (scaling.compact) {
+    const auto [rows, columns] = scaling.block;
+    return {blocks_in(rows_in(stored), rows),
+            (columns == whole_axis ? 0 : columns_in(stored) / columns) + groups.count()};
+  }
   std::int64_t longest = 0;
   for (const std::int64_t size : groups.sizes)
     longest = std::max(longest, std::min(size, columns_in(stored)));
   return scale_shape({groups.count(), rows_in(stored), std::max<std::int64_t>(longest, 1)}, scaling);
+}
+
+// Those that lie between one group's and the next one's.
+void spoil_compact_scales(const MutableView& scale, std::int64_t block, std::int64_t group,
+                          std::int64_t start, std::int64_t end) {
+  if (block == whole_axis) block = end + 1;
+  const std::int64_t first = start / block + group + divide_up(end - start, block);
+  const std::int64_t next = end / block + group + 1;
+  if (first < next) set_to_nan(slice(scale, -1, first, next - first));
 }
 
 }  // namespace
@@ -141,12 +155,14 @@ void Input::spoil_uncovered(const Case& spec) {
     if (groups.form == Form::masked && side_ == Side::a) {
       set_tail_to_nan(slice(stored, 0, group, 1), -2, size);
       if (block.rows == 1) set_tail_to_nan(slice(scale_->values.mutable_view(), 0, group, 1), -2, size);
+    } else if (groups.form == Form::ragged_k && has_scales && format_.scale->compact) {
+      spoil_compact_scales(scale_->values.mutable_view(), block.columns, group, end - size, end);
     } else if (groups.form == Form::ragged_k && has_scales) {
       set_tail_to_nan(slice(scale_->values.mutable_view(), 0, group, 1), -1,
                       divide_up(size, block.columns == whole_axis ? size + 1 : block.columns));
     }
   }
-  if (groups.form == Form::ragged_k) set_tail_to_nan(stored, -1, end);
+  if (groups.form == Form::ragged_k && (side_ == Side::a || !groups.rows)) set_tail_to_nan(stored, -1, end);
   if (groups.form == (side_ == Side::a ? Form::ragged_m : Form::ragged_n) && !groups.rows) {
     set_tail_to_nan(stored, -2, end);
     if (block.rows == 1) set_tail_to_nan(scale_->values.mutable_view(), -2, end);

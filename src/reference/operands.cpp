@@ -62,10 +62,11 @@ std::int64_t covered_rows(const Partition& groups) {
 // Entries that no group covers must never be followed, so they lead far away.
 Array make_rows(const Case& spec, Fill fill) {
   const Partition& groups = *spec.groups;
+  const std::int64_t count = groups.form == Form::ragged_k ? spec.k : spec.m;
   Array rows =
-      source_for(fill, Role::rows).indices(*groups.rows, spec.m, groups.source_rows, spec.wild_indices);
-  const std::int64_t covered = std::clamp<std::int64_t>(covered_rows(groups), 0, spec.m);
-  if (rows.is_whole()) set_to(slice(rows.values.mutable_view(), 0, covered, spec.m - covered), -0x1p31);
+      source_for(fill, Role::rows).indices(*groups.rows, count, groups.source_rows, spec.wild_indices);
+  const std::int64_t covered = std::clamp<std::int64_t>(covered_rows(groups), 0, count);
+  if (rows.is_whole()) set_to(slice(rows.values.mutable_view(), 0, covered, count - covered), -0x1p31);
   return rows;
 }
 

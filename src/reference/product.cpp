@@ -100,8 +100,11 @@ Product product_of(Call call, const Tolerance& tolerance) {
     b = expand(call.b);
     call.a = a.view();
     call.b = b.view();
-    groups.rows.reset();
+  } else if (groups.rows) {
+    b = gathered(expand(call.b), *groups.rows);
+    call.b = b.view();
   }
+  groups.rows.reset();
   const Axes shape = grouped_product_shape(call);
   const std::optional<View>& ends = groups.offsets ? groups.offsets : groups.counts;
   const std::vector<Share> shares = divide(call, ends ? values_of(*ends) : std::vector<double>());

@@ -1,6 +1,7 @@
 // Gathers the lines behind the grid, as tilemul/problem.hpp defines them, into a small dense multiply.
 #include "reference/sample.hpp"
 
+#include "core/group_axes.hpp"
 #include "core/slots.h"
 #include "core/storage.hpp"
 #include "epilogue/presets.hpp"
@@ -33,8 +34,10 @@ double element_of(const Problem& problem, const Sample& sample, bool is_a, std::
                   std::int64_t step) {
   const Layout& stored = is_a ? problem.a : problem.b;
   const Encoding& encoding = is_a ? problem.a_encoding : problem.b_encoding;
+  if (is_a && gathers_a(problem)) index = sample.source_row(index);
   std::int64_t outer = is_a ? index : problem.column_of_b(index, half);
   std::int64_t k = sample.k_range.first + step;
+  if (!is_a && gathers_b(problem)) k = sample.source_row(k);
   std::int64_t& column = encoding.along_k ? k : outer;
   if (encoding.has_order) {
     const std::int64_t lines = is_a ? problem.m : problem.n * (problem.is_paired() ? 2 : 1);
@@ -48,8 +51,10 @@ double element_of(const Problem& problem, const Sample& sample, bool is_a, std::
   };
   const auto of_block = [&](const Layout& array) {
     const auto [rows, columns] = is_a ? encoding.block : encoding.block.transposed();
+    const std::int64_t start = sample.k_range.first;
+    const bool skips = problem.grouping && problem.grouping->skips_blocks.at(is_a ? 0 : 1);
     return at(array, rows == whole_axis ? 0 : outer / rows,
-              columns == whole_axis ? 0 : (k - sample.k_range.first) / columns);
+              columns == whole_axis ? 0 : (k - start) / columns + (skips ? start / columns : 0));
   };
   double value = encoding.storage == tilemul::Storage::plain ? at(stored, index, k)
                                                              : decode(stored, encoding, column, of_row);
@@ -76,7 +81,7 @@ std::vector<std::vector<Bounded>> evaluate(const Problem& problem, const Options
   const std::int64_t n = std::ssize(sample.columns) * halves;
   const std::int64_t k = sample.k_range.second - sample.k_range.first;
   const Matrix a = tabulate(m, k, [&](std::int64_t i, std::int64_t step) {
-    return element_of(problem, sample, true, sample.source_row(sample.rows[i]), 0, step);
+    return element_of(problem, sample, true, sample.rows[i], 0, step);
   });
   const Matrix b = tabulate(k, n, [&](std::int64_t step, std::int64_t j) {
     return element_of(problem, sample, false, sample.columns[j / halves], j % halves, step);

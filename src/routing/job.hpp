@@ -23,8 +23,16 @@ namespace tilemul::routing {
                     &params.histograms,
                     &params.quantized,
                     &params.scales,
+                    &params.padded_offsets,
+                    &params.row_blocks,
+                    &params.transposed,
+                    &params.transposed_scales,
                     &params.strips[0].table,
                     &params.strips[1].table};
+}
+
+[[nodiscard]] constexpr bool is_of_tiles(Pass pass) {
+  return pass == Pass::pad_groups || pass == Pass::quantize_tiles;
 }
 
 inline void bind(const Frame& frame, Params& params) {

@@ -17,7 +17,9 @@ enum class Pass : uint8 {
   sort_and_quantize,  // As sort, and also tokens; quantized, scales. A device has it only where it gains.
   gather,             // choices, tokens; sorted, whose rows become copies of their tokens'.
   combine,            // choices, sorted; tokens, each of which becomes the sum of its rows.
-  weights_gradient    // choices, row_weights (their gradient), and with a bias also ids and tokens; weights.
+  weights_gradient,   // choices, row_weights (their gradient), and with a bias also ids and tokens; weights.
+  pad_groups,         // offsets; padded_offsets, row_blocks. This and the next are explained in tiles.hpp.
+  quantize_tiles      // tokens, and any rows and row_blocks; quantized, transposed, and their scales.
 };
 
 // An array with one axis is a single row.
@@ -26,6 +28,7 @@ struct Array {
   int64 row_stride = 0;
   int64 column_stride = 0;
   DType dtype = DType::float32;
+  int64 matrix_stride = 0;  // Only quantize_tiles takes several matrices.
 
   [[nodiscard]] TILEMUL_INLINE char* at(DType type, int64 row, int64 column) const {
     return static_cast<char*>(data) + (row * row_stride + column * column_stride) * (bits_in(type) / 8);
@@ -62,6 +65,12 @@ struct Rule {
   float scale = 1;
 };
 
+struct Tiles {
+  int32 matrices = 1;
+  int32 row_blocks = 0;       // In each matrix.
+  bool scales_lines = false;  // Each row of a result has its own scale in a tile. Otherwise they share one.
+};
+
 struct Params {
   int32 token_count = 0;
   int32 top_k = 0;
@@ -70,6 +79,7 @@ struct Params {
   int64 first_token = 0;    // Of this chunk, for an error's message.
   bool is_weighted = true;  // Otherwise `combine` takes each row once.
   Rule rule{};
+  Tiles tiles{};
 
   Array tokens{};
   Array bias{};  // A row for `choose`, and otherwise a row for each expert.
@@ -86,6 +96,11 @@ struct Params {
   Array histograms{};  // int32 [most_histograms, experts], for the sort's own use.
   Array quantized{};
   Array scales{};  // float32, with any strides.
+  Array padded_offsets{};
+  Array row_blocks{};
+
+  Array transposed{};  // These two may have any strides, as may `quantized` under quantize_tiles.
+  Array transposed_scales{};
   Strips strips[strip_tables]{};
 };
 

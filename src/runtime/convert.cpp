@@ -96,7 +96,7 @@ void check_offsets(const View& x, const Quantization& quantization, const View& 
   Grouping& grouping = problem.grouping.emplace();
   grouping.form = Grouping::Form::ragged_k;
   grouping.offsets = {offsets.dtype, offsets.strides[0]};
-  grouping.scale_blocks.fill(scale.shape[1 + axis]);
+  grouping.scale_blocks.fill(quantization.compact_scales ? problem.k : scale.shape[1 + axis]);
   Encoding& encoding = axis == 1 ? problem.a_encoding : problem.b_encoding;
   encoding.block = quantization.block;
   encoding.scale.emplace();

@@ -116,7 +116,7 @@ std::string reported_text(std::uint64_t word) {
     case counts:
       return entry("counts", "was negative, or more than the rows that a group has room for");
     case rows:
-      return entry("rows", "was negative, or past the last row of a");
+      return entry("rows", "was negative, or past the last row of the operand that it gathers");
     case table_row:
       return concat("the index that the epilogue's take() had for row ", formats::position_in(word),
                     " was negative, or past the last row of its table");
@@ -158,7 +158,7 @@ void check_indices(Backend& backend, const Problem& problem, Slots slots, Stream
   }
   if (grouping.rows && !offsets.empty()) {
     check_range("rows", fetch(backend, device, slots[slot_rows], *grouping.rows, offsets.back()),
-                grouping.source_rows - 1, "the last row of a");
+                grouping.source_rows - 1, gathers_b(problem) ? "the last row of b" : "the last row of a");
   }
 }
 

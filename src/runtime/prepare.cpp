@@ -6,6 +6,7 @@
 
 #include "core/checks.hpp"
 #include "core/epilogue_program.hpp"
+#include "core/group_axes.hpp"
 #include "core/problem.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/in_parallel.hpp"
@@ -78,7 +79,7 @@ void keep_first_rows(EpilogueLayouts& epilogue, std::int64_t rows) {
 Problem first_rows(Problem problem, std::int64_t rows) {
   problem.m = rows;
   Encoding& encoding = problem.a_encoding;
-  const bool gathers = problem.grouping && problem.grouping->rows;
+  const bool gathers = gathers_a(problem);
   if (encoding.scale && !gathers && rows <= encoding.block.rows) encoding.scale->row_stride = 0;
   if (problem.epilogue) keep_first_rows(*problem.epilogue, rows);
   if (rows > 1) return problem;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/group_axes.hpp"
 #include "epilogue/presets.hpp"
 #include "formats/matrix.hpp"
 #include "xpu/epilogue.hpp"
@@ -44,7 +45,7 @@ void add_operand(const Problem& problem, Side side, Shape& shape) {
   const Layout layout = is_a ? problem.a : own_layout_of_b(problem);
   const Encoding& encoding = is_a ? problem.a_encoding : problem.b_encoding;
   const std::optional<Grouping>& grouping = problem.grouping;
-  const std::int64_t rows = grouping && grouping->rows ? grouping->source_rows : problem.m;
+  const std::int64_t rows = gathers_a(problem) ? grouping->source_rows : problem.m;
   const std::int64_t lines = is_a ? rows : problem.n * (problem.is_paired() ? 2 : 1);
   const Values nothing{};
   const formats::Matrix matrix = formats::matrix_of(is_a ? formats::Side::a : formats::Side::b, layout,
@@ -57,6 +58,8 @@ void add_operand(const Problem& problem, Side side, Shape& shape) {
                           .last_block_column = grouping && has_form(shape, Grouping::Form::ragged_k)
                                                    ? grouping->scale_blocks.at(side) - 1
                                                    : std::numeric_limits<long>::max(),
+                          .skips_blocks = grouping && grouping->skips_blocks.at(side) ? 1 : 0,
+                          .stored_depth = !is_a && gathers_b(problem) ? grouping->source_rows : problem.k,
                           .storage = static_cast<int>(encoding.storage),
                           .type = static_cast<int>(format.element),
                           .bits = bits_in(format.element),

@@ -1,5 +1,5 @@
 add_executable(tilemul_format_tests
-  compile_test.cpp pack_test.cpp quantize_test.cpp refusal_test.cpp sparse_test.cpp workbench.cpp
+  compile_test.cpp pack_test.cpp quantize_test.cpp refusal_test.cpp rounding_test.cpp sparse_test.cpp workbench.cpp
   ../unit/support.cpp)
 target_include_directories(tilemul_format_tests PRIVATE ..)
 target_compile_definitions(tilemul_format_tests PRIVATE FORMATS_CACHE_DIR="${CMAKE_CURRENT_BINARY_DIR}/cache")

@@ -26,6 +26,7 @@ struct Case {
   bool power_of_two = false;
   std::vector<double> offsets{};
   int ragged_axis = -1;
+  bool compact_scales = false;
 };
 
 // The place of each element's scale, or -1 where no group covers it.
@@ -36,14 +37,20 @@ std::vector<std::int64_t> scale_places(const Case& spec, const Axes& scale_shape
   for (std::int64_t i = 0; i < reference::element_count(spec.shape); ++i) {
     Axes index = reference::index_at(spec.shape, i);
     std::int64_t group = 0;
+    std::int64_t start = 0;
     if (!spec.offsets.empty()) {
       std::int64_t& position = index[rank + spec.ragged_axis];
       group = std::ranges::upper_bound(spec.offsets, position) - spec.offsets.begin();
-      position -= group > 0 ? static_cast<std::int64_t>(spec.offsets[group - 1]) : 0;
+      start = group > 0 ? static_cast<std::int64_t>(spec.offsets[group - 1]) : 0;
+      position -= start;
     }
     index[rank - 2] = spec.block.rows == whole_axis ? 0 : index[rank - 2] / spec.block.rows;
     index[rank - 1] = spec.block.columns == whole_axis ? 0 : index[rank - 1] / spec.block.columns;
     std::int64_t place = group * strides[0];
+    if (spec.compact_scales) {
+      const std::int64_t block = spec.ragged_axis == -1 ? spec.block.columns : spec.block.rows;
+      place = ((block == whole_axis ? 0 : start / block) + group) * strides[2 + spec.ragged_axis];
+    }
     for (int axis = 0; axis < rank; ++axis) place += index[axis] * strides[strides.size() - rank + axis];
     places.push_back(group > 0 && group == std::ssize(spec.offsets) ? -1 : place);
   }
@@ -53,8 +60,10 @@ std::vector<std::int64_t> scale_places(const Case& spec, const Axes& scale_shape
 // Returns the data and the scales.
 std::vector<HostArray> check(const Case& spec, const HostArray& x) {
   std::vector<HostArray> results = convert([&](Workbench& bench) {
-    Quantization quantization{
-        .block = spec.block, .power_of_two = spec.power_of_two, .ragged_axis = spec.ragged_axis};
+    Quantization quantization{.block = spec.block,
+                              .power_of_two = spec.power_of_two,
+                              .ragged_axis = spec.ragged_axis,
+                              .compact_scales = spec.compact_scales};
     if (!spec.offsets.empty())
       quantization.offsets =
           bench.input({spec.ragged_axis == -1 ? int32 : int64, {std::ssize(spec.offsets)}, spec.offsets});
@@ -132,6 +141,12 @@ const bool cases = [] {
            .block = {128, 128},
            .offsets = group_ends,
            .ragged_axis = -2},
+           {.name = "ragged_compact",
+           .shape = {20, 430},
+           .block = {1, 128},
+           .x_storage = column_major,
+           .offsets = group_ends,
+           .compact_scales = true},
            {.name = "ragged_rows", .shape = {20, 430}, .block = per_row, .offsets = group_ends}}) {
     on_each_target(std::string("quantize_") + spec.name,
                    [spec] { check(spec, varied_values(spec.input, spec.shape)); });
@@ -163,6 +178,7 @@ TEST(Quantize, AgreesOnRandomShapesBlocksAndLayouts) {
     if (trial % 3 == 0) spec.shape = {pick({1, 2}), pick({1, 3}), spec.shape[0], spec.shape[1]};
     if (trial % 3 == 1) {
       spec.ragged_axis = pick({-1, -2});
+      spec.compact_scales = trial % 2 == 0;
       for (int group = pick({1, 2, 5}); group > 0; --group)
         spec.offsets.push_back(static_cast<double>(generator() % (spec.shape[2 + spec.ragged_axis] + 1)));
       std::ranges::sort(spec.offsets);

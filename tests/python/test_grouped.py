@@ -62,15 +62,24 @@ def test_counts_mask_the_rows(xp):
 
 
 @on("numpy", "torch-cpu", "torch-cuda")
-@pytest.mark.parametrize("is_fp8", [False, True])
-def test_the_weight_gradient_accumulates(xp, is_fp8):
+@pytest.mark.parametrize("scales", [None, "by group", "compact"])
+def test_the_weight_gradient_accumulates(xp, scales):
     dy, x, before = integers(T, N), integers(T, K), integers(G, N, K)
     a, b, offsets, total = xp.array(dy).T, xp.array(x), xp.array(ENDS, "int32"), xp.array(before, "float32")
-    if is_fp8:
-        a = tm.quantize(a, "float8_e4m3fn", (1, 128), power_of_two=True, offsets=offsets)
-        b = tm.quantize(b, "float8_e4m3fn", (128, 1), power_of_two=True, offsets=offsets, ragged_axis=-2)
+    if scales:
+        keywords = {"power_of_two": True, "offsets": offsets, "compact_scales": scales == "compact"}
+        a = tm.quantize(a, "float8_e4m3fn", (1, 128), **keywords)
+        b = tm.quantize(b, "float8_e4m3fn", (128, 1), ragged_axis=-2, **keywords)
+        assert tuple(a.scale.shape) == ((N, T // 128 + G) if scales == "compact" else (G, N, 2))
     assert tm.grouped_matmul(a, b, offsets, c=total, out=total) is total
     xp.check(total, before + [dy[span].T @ x[span] for span in spans(ENDS)], "float32")
+
+
+@on("numpy", "torch-cuda")
+def test_rows_are_gathered_along_a_ragged_k(xp):
+    dy, x, rows = integers(T, N), integers(30, 96), np.random.default_rng(0).integers(0, 30, T)
+    total = tm.grouped_matmul(xp.array(dy).T, xp.array(x), xp.array(ENDS, "int32"), rows=xp.array(rows, "int64"))
+    xp.check(total, np.stack([dy[span].T @ x[rows[span]] for span in spans(ENDS)]))
 
 
 @on("torch-cpu", "torch-cuda")

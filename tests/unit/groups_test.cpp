@@ -84,8 +84,14 @@ TEST(Grouped, MistakesAreNamed) {
   EXPECT_REFUSED(grouped({3, 5, 4}, {3, 4, 6}, {.counts = on_gpu(dense(5, {3}, int32))}), invalid_argument,
                  "counts is on device");
   EXPECT_REFUSED(grouped({3, 5, 4}, {1, 4, 6}, {}), invalid_argument, "1 groups, but a has 3");
-  EXPECT_REFUSED(grouped({5, 9}, {9, 6}, {.offsets = three, .rows = three}), invalid_argument,
+  EXPECT_REFUSED(grouped({3, 5, 4}, {4, 9}, {.offsets = three, .rows = three}), invalid_argument,
                  "rows is given");
+  EXPECT_REFUSED(grouped({5, 9}, {9, 6}, {.offsets = three, .rows = three}), invalid_argument,
+                 "rows has 3 entries", "each column of a");
+  EXPECT_REFUSED(grouped({5, 3}, {0, 6}, {.offsets = three, .rows = three}), invalid_argument,
+                 "b has no row");
+  EXPECT_REFUSED(grouped(dense(0, {5, 3}, int8), dense(1, {9, 6}, int8), {.offsets = three, .rows = three}),
+                 invalid_type, "rows is given", "b has dtype int8");
   EXPECT_REFUSED(grouped({3, 5, 4}, {3, 4, 6}, {.row_weights = dense(6, {3, 5})}), invalid_argument,
                  "row_weights");
   EXPECT_REFUSED(grouped({0, 4}, {3, 4, 6}, {.offsets = three, .rows = three}), invalid_argument, "no row");
@@ -112,8 +118,10 @@ TEST(Grouped, ScalesAlongARaggedKRestartWithEachGroup) {
   EXPECT_EQ(blocks({3, 5, 4}, {1, 32}), (Blocks{4, 2}));
   EXPECT_EQ(blocks({5, 1}, {1, -1}), (Blocks{1, 2}));
   EXPECT_EQ(blocks({}, {}), (Blocks{1, 2}));
+  EXPECT_EQ(blocks({5, 6}, {1, 32}), (Blocks{4, 2}));
   for (const Axes& scale : {Axes{5, 4}, Axes{3, 5, 5}, Axes{1, 5, 4}, Axes{3, 1, 4}}) {
-    EXPECT_REFUSED(blocks(scale, {1, 32}), invalid_argument, "a.scale", "needs (3, 5, 4)");
+    EXPECT_REFUSED(blocks(scale, {1, 32}), invalid_argument, "a.scale", "needs (3, 5, 4)",
+                   "Compact scales have shape (5, 6)");
   }
 }
 

@@ -53,6 +53,23 @@ TEST(Moe, RefusesTypesAndOptionsThatDoNotGoTogether) {
   EXPECT_REFUSED(Layer{}.forward(), unsupported, "the setting backends");
 }
 
+TEST(Moe, RefusesWhatDoesNotGoWithFp8Training) {
+  constexpr DType e4m3 = DType::float8_e4m3fn;
+  RoundedWeights<View> rounded{dense(7, {4, 16, 6}, e4m3), dense(8, {4, 6, 16}, e4m3), dense(9, {4, 1, 1})};
+  EXPECT_REFUSED(Layer{.options = {.rounded_down = rounded}}.forward(), invalid_argument, "rounded_down",
+                 "fp8_training is not set");
+  const auto run = [](const MoeOptions& options) { Layer{.options = options}.forward(); };
+  EXPECT_REFUSED(run({.fp8_training = true, .rounded_gate_up = rounded}), invalid_argument,
+                 "rounded_gate_up.data has shape");
+  EXPECT_REFUSED(run({.quantize_input = true, .fp8_training = true}), invalid_argument,
+                 "leave quantize_input out");
+  const Layer constant{.down = Scaled{rounded.data, rounded.scale, {}}, .options = {.fp8_training = true}};
+  EXPECT_REFUSED(constant.forward(), invalid_type, "down is not dense");
+  rounded.transposed.dtype = DType::int8;
+  EXPECT_REFUSED(run({.fp8_training = true, .rounded_down = rounded}), invalid_type,
+                 "rounded_down.transposed");
+}
+
 TEST(Moe, RefusesIntelGpus) {
   const auto on_xpu = [](int region, const Axes& shape, DType dtype = DType::float32) {
     return MutableView(address(region), dtype, shape, Device::xpu());

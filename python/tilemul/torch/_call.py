@@ -172,6 +172,8 @@ def _result_shapes(shapes: dict[str, Sequence[Any]], epilogue: object) -> list[l
         name: [_ROLES[name].get(axis, axis) for axis in range(-len(shape), 0)]
         for name, shape in shapes.items()
     }
+    if "rows" in shapes and len(shapes["b"]) == 2:  # Along a ragged K, they pick from any number of b's.
+        roles["b"][0], roles["rows"] = "rows", ["K"] * len(shapes["rows"])
     sizes = defaultdict(list)
     for name, shape in shapes.items():
         for role, size in zip(roles[name], shape, strict=True):

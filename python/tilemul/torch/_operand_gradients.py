@@ -47,7 +47,15 @@ class OperandGradients:
         return sum_to(self._multiply(left, right, out_dtype=self.groups.wide), original)
 
     def _gathered_rows(self) -> Tensor:
-        return self.groups.masked(self.call.rows.unsqueeze(-1)).squeeze(-1)
+        rows = self.call.rows
+        if self.call.form == "ragged K":
+            return torch.where(torch.ones_like(rows).cumsum(0) <= self.call.offsets[-1:].sum(), rows, 0)
+        return self.groups.masked(rows.unsqueeze(-1)).squeeze(-1)
+
+    def _scattered_product(self, original: Tensor, left: Any, right: Any) -> Tensor:
+        """alpha * left @ right, with each row added to the one of `original` that it was gathered from."""
+        pieces = self._multiply(left, right, out_dtype=self.groups.wide)
+        return pieces.new_zeros(original.shape).index_put((self._gathered_rows(),), pieces, accumulate=True)
 
     def of_a(self, inner: Tensor) -> Tensor:
         call = self.call
@@ -55,13 +63,16 @@ class OperandGradients:
             return self._multiply(inner, self.b.mT, counts=call.counts)
         if call.rows is None:
             return self._product_for(call.a, inner, self.b.mT)
-        pieces = self._multiply(inner, self.b.mT, out_dtype=self.groups.wide)
-        return pieces.new_zeros(call.a.shape).index_put((self._gathered_rows(),), pieces, accumulate=True)
+        if call.form == "ragged K":
+            return self._product_for(call.a, inner, call.b.index_select(0, self._gathered_rows()).mT)
+        return self._scattered_product(call.a, inner, self.b.mT)
 
     def of_b(self, inner: Tensor) -> Tensor:
         call, a = self.call, self.a
         if isinstance(a, Operand) and (call.form == "masked" or call.rows is not None):
             raise NotImplementedError("b has no gradient through a compact a with counts or rows; detach b")
+        if call.form == "ragged K" and call.rows is not None:
+            return self._scattered_product(call.b, a.mT, inner)
         if call.form == "masked":
             a = self.groups.masked(a)
         elif call.rows is not None:

@@ -28,7 +28,7 @@ for _schema in (
     library.define(_schema, tags=torch.Tag.pt2_compliant_tag)
 library.define(
     "quantize(Tensor x, ScalarType dtype, int[2] block, ScalarType scale_dtype, bool power_of_two, "
-    "Tensor? offsets, int? ragged_axis) -> (Tensor, Tensor)",
+    "Tensor? offsets, int? ragged_axis, bool compact_scales=False) -> (Tensor, Tensor)",
     tags=torch.Tag.pt2_compliant_tag,
 )
 library.define(
@@ -146,6 +146,8 @@ def _check_fake(call: Call, *others: Any) -> None:
     if len(devices) > 1:  # One meta tensor is enough to bring a call here.
         raise ValueError(f"the tensors are on {sorted(map(str, devices))}; move them all to one device")
     a, b = call.operand("a").shape, call.operand("b").shape
+    if call.form == "ragged K" and call.rows is not None:
+        b = (*call.rows.shape, b[-1])
     torch._check_value(
         a[-1] == b[-2],
         lambda: f"a has shape {list(a)} and b has shape {list(b)}, but a's columns must equal b's rows",
@@ -202,8 +204,8 @@ def autograd_kernel(operator: Any, record: Callable[..., Any], keyset: Any, *arg
 
 
 def _run_quantize(x: Tensor, dtype: torch.dtype, block: Any, *options: Any) -> tuple[Tensor, Tensor]:
-    names = ("scale_dtype", "power_of_two", "offsets", "ragged_axis")
-    scaled = _convert.quantize(x, dtype, block, **dict(zip(names, options, strict=True)))
+    names = ("scale_dtype", "power_of_two", "offsets", "ragged_axis", "compact_scales")
+    scaled = _convert.quantize(x, dtype, block, **dict(zip(names, options, strict=False)))
     return scaled.data, scaled.scale
 
 
@@ -215,10 +217,11 @@ def _fake_quantize(
     power_of_two: bool,
     offsets: Tensor | None,
     ragged_axis: int | None,
+    compact_scales: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Compiled code counts on the strides, which are those that the extension gives its arrays."""
     groups = None if offsets is None else offsets.shape
-    strides, *scale = _native.quantized_layout(x.shape, block, scale_dtype, groups, ragged_axis or -1)
+    strides, *scale = _native.quantized_layout(x.shape, block, scale_dtype, groups, ragged_axis or -1, compact_scales)
     return x.new_empty_strided(x.shape, strides, dtype=dtype), x.new_empty_strided(*scale, dtype=scale_dtype)
 
 

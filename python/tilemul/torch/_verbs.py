@@ -158,10 +158,11 @@ def quantize(
     power_of_two: bool = False,
     offsets: Tensor | None = None,
     ragged_axis: int | None = None,
+    compact_scales: bool = False,
 ) -> Scaled:
     dtype, scale_dtype = _to_dtype(dtype, "dtype"), _to_dtype(scale_dtype, "scale_dtype")
     _operators.refuse_tangents({"x": x})
-    data, scale = _operators.quantize(x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis)
+    data, scale = _operators.quantize(x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales)
     return Scaled(data, scale, block)
 
 

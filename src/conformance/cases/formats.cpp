@@ -89,6 +89,13 @@ Case grouped(Case spec, Form form, std::vector<std::int64_t> sizes, std::int64_t
   return spec;
 }
 
+Case compact(Case spec) {
+  for (Format* format : {&spec.a_format, &spec.b_format}) {
+    if (format->scale) format->scale->compact = true;
+  }
+  return spec;
+}
+
 Case gathered(Case spec, std::int64_t source_rows, const List& rows) {
   spec.groups.value().rows = rows;
   spec.groups->source_rows = source_rows;

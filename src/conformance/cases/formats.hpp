@@ -50,6 +50,9 @@ inline constexpr Storage scattered{.pitch = Pitch::odd, .offset = 1, .step = 3, 
 // form that is the largest of them and `uncovered` more.
 [[nodiscard]] Case grouped(Case spec, Form form, std::vector<std::int64_t> sizes, std::int64_t uncovered = 0);
 
+// The case along a ragged K, with its scales compact.
+[[nodiscard]] Case compact(Case spec);
+
 // The grouped case with its rows gathered from `source_rows`.
 [[nodiscard]] Case gathered(Case spec, std::int64_t source_rows, const List& rows = {});
 [[nodiscard]] Case weighted(Case spec, const List& row_weights = {DType::float32});

@@ -122,6 +122,10 @@ void grouped_scales(TestContext& context) {
   cases.push_back(
       experts(ragged_n, {.a_format = scaled(e4m3, {128, 128}), .b_format = scaled(e4m3, {1, 128})}));
   cases.push_back(experts(ragged_k, {.dtype = e4m3}));
+  for (const Case& spec : {by_blocks(), by_blocks({.a = column_major, .b = row_major}), by_rows(),
+                           Case{.b_format = scaled(int8, {1, 32})}}) {
+    cases.push_back(compact(experts(ragged_k, spec)));
+  }
   cases.push_back(
       weighted(experts(ragged_m, by_blocks({.n = 300, .bias = per_group, .activation = swiglu}))));
   cases.emplace_back(experts(ragged_m, by_rows())).b_format.scale->shared = true;
@@ -171,6 +175,17 @@ void grouped_gathers(TestContext& context) {
   }
   cases.push_back(weighted(gathered(experts(ragged_m, {.c = full}), 1031, {int64, scattered})));
   cases.push_back(gathered(experts(ragged_m), 1, {int32, off_by_one}));
+  for (const Case& spec : std::vector<Case>{{},
+                                            {.a = column_major, .b = row_major, .c = full},
+                                            {.m = 1100, .n = 520, .a = column_major, .b = row_major},
+                                            {.m = 2, .b = scattered},
+                                            {.dtype = float64},
+                                            {.dtype = float64, .b = row_major},
+                                            {.a_format = scaled(int8, {1, 32}), .b = row_major},
+                                            {.b = row_major, .activation = swiglu}}) {
+    cases.push_back(gathered(experts(ragged_k, spec), 83));
+  }
+  cases.push_back(gathered(experts(ragged_k, {.b = row_major}), 1, {int64, off_by_one}));
   cases.push_back(gathered(grouped({.n = 40, .k = 75}, ragged_m, {0, 0}), 5));
   check_each(context, cases);
 }
@@ -224,7 +239,8 @@ void grouped_candidates(TestContext& context) {
   force_candidates(context, {experts(ragged_m)}, 3);
   force_candidates(context,
                    {experts(ragged_k, {.a = column_major, .b = row_major}), experts(ragged_m, by_blocks()),
-                    gathered(experts(ragged_m), 83), experts(masked), experts(ragged_k, by_blocks())},
+                    gathered(experts(ragged_m), 83), experts(masked), experts(ragged_k, by_blocks()),
+                    gathered(experts(ragged_k, {.a = column_major, .b = row_major}), 83)},
                    1);
 }
 

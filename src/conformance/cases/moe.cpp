@@ -247,16 +247,14 @@ std::vector<Test> small_moe_tests() {
           {"small_moe_backward", small_moe_backward},
           {"small_moe_invariance", small_moe_invariance},
           {"small_moe_bad_ids", small_moe_bad_ids},
+          {"small_moe_in_fp8", small_moe_in_fp8},
           {"small_route", small_route},
           {"small_mlp", small_mlp}};
 }
 
 std::vector<Test> moe_tests() {
-  return {{"moe_options", moe_options},
-          {"moe_formats", moe_formats},
-          {"moe_invariance", moe_invariance},
-          {"mlp_options", mlp_options},
-          {"mlp_formats", mlp_formats}};
+  return {{"moe_options", moe_options}, {"moe_formats", moe_formats}, {"moe_invariance", moe_invariance},
+          {"moe_in_fp8", moe_in_fp8},   {"mlp_options", mlp_options}, {"mlp_formats", mlp_formats}};
 }
 
 }  // namespace tilemul::conformance

@@ -271,6 +271,8 @@ std::vector<Test> small_format_tests() {
           {"small_sparse", small_sparse},
           {"small_grouped", small_grouped},
           {"small_gathers", small_gathers},
+          {"small_gathers_along_k", small_gathers_along_k},
+          {"small_compact_scales", small_compact_scales},
           {"small_named_formats", small_named_formats},
           {"small_bulk_scales", small_bulk_scales},
           {"small_dynamic_scheduler", small_dynamic_scheduler},

@@ -45,6 +45,10 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> loss_tests();
 
 void small_route(TestContext& context);
+void small_moe_in_fp8(TestContext& context);
+void moe_in_fp8(TestContext& context);
+void small_compact_scales(TestContext& context);
+void small_gathers_along_k(TestContext& context);
 
 // Each row of the format table, at few rows and more, and along either axis. Every target runs it.
 void small_every_format(TestContext& context);

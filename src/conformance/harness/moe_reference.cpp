@@ -72,6 +72,26 @@ Result as_input(Result row, const MoeReference::Weights& weights) {
   return row;
 }
 
+// Rows on their way into a multiply of the backward pass. A block's largest magnitude, below which FP8's
+// subnormal numbers lie, may be that of any row.
+void round_to_fp8(std::vector<Result>& rows) {
+  double largest = 0;
+  for (const Result& row : rows) {
+    for (const Noisy& each : row) largest = std::max(largest, std::abs(each.value));
+  }
+  for (Result& row : rows) {
+    for (Noisy& each : row) each.variance += squared(each.value / 16) + squared(largest / 448 * 0x1p-10);
+  }
+}
+
+// Adds the outer product to an expert's matrix.
+void add_outer(const Result& column, const Result& row, std::size_t expert, Result& matrices) {
+  auto sum = matrices.begin() + static_cast<std::ptrdiff_t>(expert * column.size() * row.size());
+  for (const Noisy& left : column) {
+    for (const Noisy& right : row) *sum++ += left * right;
+  }
+}
+
 // The row times an expert's matrix, which is stored as [outputs, inputs], or else the other way round.
 Result times(const Result& row, const MoeReference::Weights& weights, std::size_t expert, std::size_t outputs,
              bool is_forward) {
@@ -140,37 +160,52 @@ MoeReference::Backward MoeReference::backward(const Values& out_gradient,
   Backward result{Result(x.size()),   Result(gate_up.values.size()), Result(down.values.size()),
                   Result(ids.size()), Result(gate_up.bias.size()),   Result(down.bias.size())};
   const std::size_t both = first_width(*this);
-  std::size_t row = 0;
-  for (const std::size_t choice : sorted_choices(ids)) {
-    const std::size_t token = choice / top_k;
+  const std::vector<std::size_t> choices = sorted_choices(ids);
+  std::vector<Result> inputs;
+  std::vector<Result> gradients;
+  for (const std::size_t choice : choices) {
     const auto expert = static_cast<std::size_t>(ids[choice]);
-    const Noisy weight{weights[choice]};
-    const Result input = row_of(x, token, columns, 2 * gate_up.roundoff);
-    const Result dy = row_of(out_gradient, token, columns, 2 * down.roundoff);
-    const Result z = row_of(pre_activation, row++, both);
-    const Result p = times(dy, down, expert, width, false);
-    Result dz(both);
+    inputs.push_back(row_of(x, choice / top_k, columns, 2 * gate_up.roundoff));
+    const Result& dy =
+        gradients.emplace_back(row_of(out_gradient, choice / top_k, columns, 2 * down.roundoff));
+    for (std::size_t h = 0; h < columns; ++h) {
+      result.weights[choice] += dy[h] * Noisy{down.bias[expert * columns + h]};
+      result.down_bias[expert * columns + h] += dy[h] * Noisy{weights[choice]}.rounded(dtype);
+    }
+  }
+  if (is_in_fp8)
+    std::ranges::for_each(std::array{&inputs, &gradients}, [](auto* rows) { round_to_fp8(*rows); });
+
+  std::vector<Result> of_z(choices.size(), Result(both));
+  std::vector<Result> weighted(choices.size());
+  for (std::size_t row = 0; row < choices.size(); ++row) {
+    const auto expert = static_cast<std::size_t>(ids[choices[row]]);
+    const Noisy weight{weights[choices[row]]};
+    const Result z = row_of(pre_activation, row, both);
+    const Result p = times(gradients[row], down, expert, width, false);
+    Result& dz = of_z[row];
     for (std::size_t i = 0; i < width; ++i) {
       const auto [gate, up] = pair_of(*this, i);
       const Noisy a = activated(activation, z[gate], z[up]);
-      result.weights[choice] += p[i] * a;
+      result.weights[choices[row]] += p[i] * a;
       dz[gate] = p[i] * weight * slope(activation, z[gate].value, z[up].value, false);
       if (up != gate) dz[up] = p[i] * weight * slope(activation, z[gate].value, z[up].value, true);
-      for (std::size_t h = 0; h < columns; ++h)
-        result.down[(expert * columns + h) * width + i] += dy[h] * (a * weight).rounded(dtype);
+      weighted[row].push_back((a * weight).rounded(dtype));
     }
     for (std::size_t n = 0; n < both; ++n) {
       result.gate_up_bias[expert * both + n] += dz[n];
       dz[n] = dz[n].rounded(dtype) * within(1, gate_up.roundoff);
-      for (std::size_t h = 0; h < columns; ++h)
-        result.gate_up[(expert * both + n) * columns + h] += dz[n] * input[h];
     }
-    const Result dx = times(dz, gate_up, expert, columns, false);
-    for (std::size_t h = 0; h < columns; ++h) {
-      result.x[token * columns + h] += dx[h].rounded(dtype);
-      result.weights[choice] += dy[h] * Noisy{down.bias[expert * columns + h]};
-      result.down_bias[expert * columns + h] += dy[h] * weight.rounded(dtype);
-    }
+  }
+  if (is_in_fp8) std::ranges::for_each(std::array{&of_z, &weighted}, [](auto* rows) { round_to_fp8(*rows); });
+
+  for (std::size_t row = 0; row < choices.size(); ++row) {
+    const auto expert = static_cast<std::size_t>(ids[choices[row]]);
+    add_outer(gradients[row], weighted[row], expert, result.down);
+    add_outer(of_z[row], inputs[row], expert, result.gate_up);
+    const Result dx = times(of_z[row], gate_up, expert, columns, false);
+    for (std::size_t h = 0; h < columns; ++h)
+      result.x[choices[row] / top_k * columns + h] += dx[h].rounded(dtype);
   }
   return result;
 }

@@ -43,6 +43,7 @@ struct MoeReference {
   Values weights;
   Weights gate_up;
   Weights down;
+  bool is_in_fp8 = false;  // The backward pass rounds its inputs too. The weights are rounded already.
 };
 
 }  // namespace tilemul::conformance

@@ -2,6 +2,8 @@
 #include "conformance/harness/moe_trial.hpp"
 
 #include "conformance/harness/rng.hpp"
+#include "reference/expand.hpp"
+#include "tilemul/convert.hpp"
 
 namespace tilemul::conformance {
 namespace {
@@ -22,6 +24,15 @@ MlpOptions for_mlp(const MoeOptions& options) {
           options.down_bias,  options.quantize_input, options.reduction};
 }
 
+// What weights [E, N, K] stand for under fp8_training.
+std::vector<double> rounded_to_fp8(const reference::Matrix& weights) {
+  const Quantization blocks{.block = {128, 128}};
+  reference::HostArray data(DType::float8_e4m3fn, weights.shape);
+  reference::HostArray scale(DType::float32, scale_array(weights.shape, blocks).shape);
+  const reference::HostArray dense(DType::float32, weights.shape, weights.values);
+  return reference::expand(quantize(dense.view(), blocks, data.mutable_view(), scale.mutable_view())).values;
+}
+
 }  // namespace
 
 MoeTrial::MoeTrial(Target target, const MoeCase& spec)
@@ -37,14 +48,16 @@ MoeTrial::MoeTrial(Target target, const MoeCase& spec)
                  draw_ids(spec),
                  {},
                  {},
-                 {}},
+                 {},
+                 spec.fp8_training},
       options_{.activation = spec.activation,
                .gate_layout = spec.gate_layout,
                .quantize_input = spec.quantize_input,
-               .reduction = spec.reduction} {
+               .reduction = spec.reduction,
+               .fp8_training = spec.fp8_training} {
   const Axes choices{spec.tokens, spec.top_k};
-  x_ = draw(spec.dtype, {spec.tokens, spec.columns}, reference_.x);
-  out_gradient_ = draw(spec.dtype, x_->shape, out_gradient_values_);
+  x_ = draw_tokens(reference_.x);
+  out_gradient_ = draw_tokens(out_gradient_values_);
   ids_ = place({{spec.id_dtype, choices, reference_.ids}, choices, spec.storage});
   reference::Array weights =
       reference::Source(Fill::random, 0).elements(spec.other_dtype, choices, spec.storage);
@@ -57,6 +70,37 @@ MoeTrial::MoeTrial(Target target, const MoeCase& spec)
   const std::int64_t halves = is_gated(spec.activation) ? 2 : 1;
   gate_up_ = make_weights(halves * spec.width, spec.columns, reference_.gate_up, options_.gate_up_bias);
   down_ = make_weights(spec.columns, spec.width, reference_.down, options_.down_bias);
+  if (!spec.rounds_first) return;
+  options_.rounded_gate_up = round_first(std::get<View>(*gate_up_));
+  options_.rounded_down = round_first(std::get<View>(*down_));
+}
+
+RoundedWeights<View> MoeTrial::round_first(const View& weights) {
+  const auto add = [this](DType dtype, const Axes& shape) {
+    return rounded_.emplace_back(target().device, dtype, shape, spec_.storage, Access::write).view();
+  };
+  const RoundedWeights<MutableView> rounded{
+      add(DType::float8_e4m3fn, weights.shape), add(DType::float8_e4m3fn, swap_last_two(weights.shape)),
+      add(DType::float32, scale_array(weights.shape, {.block = {128, 128}}).shape)};
+  const auto shared = share_device();
+  const config::Patch patch(settings());
+  round_weights(weights, rounded);
+  return {rounded.data, rounded.transposed, rounded.scale};
+}
+
+// Blocks of very different sizes, so that none passes with another's scale.
+View MoeTrial::draw_tokens(std::vector<double>& values) {
+  const Axes shape{spec_.tokens, spec_.columns};
+  const View even = draw(spec_.dtype, shape, values);
+  if (!spec_.fp8_training) return even;
+  for (std::int64_t at = 0; at < std::ssize(values); ++at) {
+    const std::int64_t column = at % spec_.columns;
+    const std::int64_t exponent = (at / spec_.columns / 32 + column / 128) % 3 - (column % 7 == 0 ? 0 : 2);
+    values[at] = std::ldexp(values[at], static_cast<int>(exponent));
+  }
+  const reference::Array uneven{{spec_.dtype, shape, values}, shape, spec_.storage};
+  values = reference::values_of(uneven.view());
+  return place(uneven);
 }
 
 Operand MoeTrial::make_weights(std::int64_t rows, std::int64_t columns, MoeReference::Weights& weights,
@@ -71,9 +115,12 @@ Operand MoeTrial::make_weights(std::int64_t rows, std::int64_t columns, MoeRefer
     multiply.groups = {{.sizes = std::vector<std::int64_t>(static_cast<std::size_t>(spec_.experts), 1)}};
   weights.roundoff = roundoff_of(spec_.format, spec_.dtype);
   if (spec_.quantize_input) weights.input_dtype = spec_.format.dtype;
+  if (spec_.fp8_training) weights.input_dtype = DType::float8_e4m3fn;
   weights.bias.resize(static_cast<std::size_t>(spec_.experts * rows));
   if (spec_.has_biases) bias = draw(spec_.other_dtype, bias_shape(rows), weights.bias);
-  return draw_weights(multiply, weights.values);
+  const Operand operand = draw_weights(multiply, weights.values);
+  if (spec_.fp8_training) weights.values = rounded_to_fp8({operand.shape(), weights.values});
+  return operand;
 }
 
 Axes MoeTrial::bias_shape(std::int64_t columns) const {

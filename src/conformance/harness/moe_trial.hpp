@@ -42,6 +42,8 @@ struct MoeCase {
   GateLayout gate_layout = GateLayout::halves;
   bool has_biases = false;
   bool quantize_input = false;
+  bool fp8_training = false;
+  bool rounds_first = false;  // With round_weights().
   Reduction reduction = Reduction::deterministic;
   int wanted = 0;  // With any, the forward pass keeps its pre-activation.
   int max_sms = 0;
@@ -75,12 +77,15 @@ class MoeTrial : public LayerTrial {
   [[nodiscard]] const View& weights() const { return weights_.value(); }
 
  private:
+  View draw_tokens(std::vector<double>& values);
   Operand make_weights(std::int64_t rows, std::int64_t columns, MoeReference::Weights& weights,
                        std::optional<View>& bias);
   [[nodiscard]] Axes bias_shape(std::int64_t columns) const;
+  RoundedWeights<View> round_first(const View& weights);
   [[nodiscard]] double check_backward(const DeviceArray& pre_activation) const;
 
   MoeCase spec_;
+  std::deque<DeviceArray> rounded_;
   MoeReference reference_;
   MoeOptions options_;
   std::vector<double> out_gradient_values_;

@@ -69,7 +69,8 @@ struct Params {
   Array maxima{};   // 32 bits for each scale.
   Array offsets{};  // One row. The groups are the first batch axis of the scales and the maxima.
   int64 groups = 0;
-  int64 longest_group = 0;  // That has scales.
+  bool compact_scales = false;  // They then have one batch, and a scale for each number of a ragged block.
+  int64 longest_group = 0;      // That has scales.
 
   Array pruned{};
   Array mask{};

@@ -49,6 +49,7 @@ TILEMUL_INLINE Reach reach_of(Blocks blocks, const Cut& cut, int64 patch, DType 
   }
   auto block = static_cast<int64>(static_cast<uint64>(patch) / static_cast<uint64>(cut.patches));
   const int64 inside = (patch - block * cut.patches) * run_length;
+  const int64 number = block;
   int64 group = 0;
   int64 start = 0;
   int64 end = cut.length;
@@ -70,7 +71,7 @@ TILEMUL_INLINE Reach reach_of(Blocks blocks, const Cut& cut, int64 patch, DType 
   start += block * cut.block;
   return {.first = start + inside,
           .count = count_before(start + inside, least(end, start + cut.block)),
-          .scale = least(block, cut.scales - 1),
+          .scale = least(blocks == Blocks::ragged && params.compact_scales ? number : block, cut.scales - 1),
           .group = group,
           .starts_block = inside == 0};
 }

@@ -7,6 +7,7 @@
 
 #include "core/epilogue_program.hpp"
 #include "core/format_table.hpp"
+#include "core/group_axes.hpp"
 #include "core/problem.hpp"
 #include "core/storage.hpp"
 #include "reference/encoding.hpp"
@@ -60,7 +61,7 @@ Trial::Trial(Backend& backend, const Request& request) : backend_(backend), requ
   Problem& problem = request_.problem;
   if (auto& grouping = problem.grouping) {
     grouping->offsets.stride = problem.batch_count() > 1 ? 1 : 0;
-    if (grouping->rows) grouping->rows->stride = problem.m > 1 ? 1 : 0;
+    if (grouping->rows) grouping->rows->stride = ragged_extent(problem) > 1 ? 1 : 0;
   }
   const ProblemArrays all(problem);
   const Footprint& b = std::ranges::find(all, int{slot_b}, &ProblemArray::slot)->footprint;
@@ -160,8 +161,9 @@ std::pair<std::int64_t, std::int64_t> Trial::range_of(std::int64_t group) const 
   };
   limit_by(problem.a_encoding, problem.a_encoding.block.columns, grouping.scale_blocks[0]);
   limit_by(problem.b_encoding, problem.b_encoding.block.rows, grouping.scale_blocks[1]);
-  const auto start = [&](std::int64_t index) {
-    return total / groups * index + std::min(index, total % groups);
+  const std::int64_t unit = grouping.is_padded ? Grouping::padding : 1;
+  const auto start = [&, units = total / unit](std::int64_t index) {
+    return (units / groups * index + std::min(index, units % groups)) * unit;
   };
   return {start(group), start(group + 1)};
 }

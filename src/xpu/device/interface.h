@@ -56,6 +56,8 @@ struct Operand {
   long block_rows;
   long block_columns;
   long last_block_column;  // A group that outruns its scales along a ragged K keeps the last.
+  long skips_blocks;       // Its scales are compact.
+  long stored_depth;       // How many rows b has, where `rows` picks them along K.
   int storage;
   int type;  // Of an element, or a code.
   int bits;

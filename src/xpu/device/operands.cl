@@ -64,7 +64,9 @@ static inline Term read_term(Job job, int side, long line, int k, int first_k) {
   const long row = operand->lies_across_k ? k : line;
   const long column = operand->lies_across_k ? line : k;
   const Real value = decode(operand->type, stored_bits(job, side, row, column));
-  const Scales factors = scales_at(job, side, row, operand->lies_across_k ? column : column - first_k);
+  // Compact scales go on from the last multiple of the block before the group.
+  const long origin = operand->skips_blocks ? first_k % (int)operand->block_columns : first_k;
+  const Scales factors = scales_at(job, side, row, operand->lies_across_k ? column : column - origin);
   const Real scaled = (value - factors.zero) * factors.scale;
   if (!has(job, part_of(side, part_row_scale))) return scaled;
   return scaled * as_float((uint)load_bits(element_at(job, part_of(side, part_row_scale), row, 0)));

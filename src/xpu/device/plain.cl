@@ -20,7 +20,7 @@ static inline long stored_line(Job job, Tile tile, int index) {
   constant Operand* operand = &job.shape->operands[side];
   if (side == side_a && index >= tile.covered_rows) return -1;
   const long line = side == side_a ? tile.row + index : line_of_slot(job, tile, index - TILE_ROWS);
-  const bool is_gathered = side == side_a && has(job, array_rows);
+  const bool is_gathered = side == side_a && has(job, array_rows) && job.shape->form != ragged_k;
   const long wanted = is_gathered ? load_index(job, array_rows, line, 0, operand->lines - 1) : line;
   if (wanted >= operand->lines) return -1;
   if (!operand->lies_across_k || !has(job, part_of(side, part_order))) return wanted;
@@ -30,8 +30,11 @@ static inline long stored_line(Job job, Tile tile, int index) {
   return -1;
 }
 
-// Where one operand's K is stored in an `order`, the other is read in that order too.
+// Where one operand's K is stored in an `order`, the other is read in that order too. Along a ragged K,
+// `rows` picks the rows of b.
 static inline int matching_k(Job job, int side, int k) {
+  if (side == side_b && has(job, array_rows) && job.shape->form == ragged_k)
+    return load_index(job, array_rows, k, 0, job.shape->operands[side].stored_depth - 1);
   const int order = part_of(1 - side, part_order);
   if (!has(job, order) || job.shape->operands[1 - side].lies_across_k) return k;
   return load_index(job, order, k, 0, job.shape->k - 1);

@@ -30,13 +30,13 @@ class MoeLaunches : public LayerLaunches {
     return std::exchange(driver_->launches, {});
   }
 
-  Names backward(std::int64_t tokens, bool has_bias) {
+  Names backward(std::int64_t tokens, const MoeOptions& options = {}) {
     moe_backward(array(5, {tokens, columns}), array(0, {tokens, columns}), gate_up_, down_,
                  array(3, {tokens, top_k}, DType::int64), array(4, {tokens, top_k}),
                  array(6, {tokens * top_k, 2 * width}),
                  {array(7, {tokens, columns}), array(8, gate_up_.shape), array(9, down_.shape),
                   array(10, {tokens, top_k})},
-                 {.down_bias = has_bias ? std::optional(array(11, {experts, columns})) : std::nullopt});
+                 options);
     return std::exchange(driver_->launches, {});
   }
 
@@ -62,17 +62,35 @@ TEST_P(MoeLaunches, ScratchIsBoundedForLongInputs) {
 }
 
 TEST_P(MoeLaunches, TheBackwardPassHasFourMultipliesAndRepacksNothing) {
-  EXPECT_EQ(backward(8192, false),
-            (Names{"moe_count_choices", "moe_sort_choices", "moe_gather", "multiply", "fold",
-                   "moe_weights_gradient", "multiply", "multiply", "moe_combine", "moe_gather", "multiply"}));
+  EXPECT_EQ(backward(8192),
+            (Names{"moe_count_choices", "moe_sort_choices", "multiply", "fold", "moe_weights_gradient",
+                   "multiply", "multiply", "multiply", "moe_combine"}));
+}
+
+TEST_P(MoeLaunches, TheBackwardPassInFp8TransposesEachOperandOnce) {
+  const std::string tiles = "moe_quantize_tiles";
+  EXPECT_EQ(backward(8192, {.fp8_training = true}),
+            (Names{tiles, tiles, "quantize_blocks", "moe_count_choices", "moe_sort_choices", "multiply",
+                   "fold", "moe_weights_gradient", "moe_pad_groups", tiles, tiles, "multiply", tiles, tiles,
+                   "multiply", "multiply", "moe_combine"}));
+  EXPECT_LT(driver_->scratch_bytes, std::size_t{1600} << 20);
+}
+
+TEST_P(MoeLaunches, TheKernelsOfTheWeightsGradientsCompileWithoutComplaint) {
+  backward(8192);
+  backward(8192, {.fp8_training = true});
+  EXPECT_GE(compile_all("tilemul_sm"), 5);
 }
 
 TEST_P(MoeLaunches, EachKernelCompilesWithoutComplaint) {
-  backward(8192, true);
+  backward(8192, {.down_bias = array(11, {experts, columns}), .fp8_training = true});
+  round_weights(down_, {array(3, down_.shape, DType::float8_e4m3fn),
+                        array(4, {experts, width, columns}, DType::float8_e4m3fn),
+                        array(5, {experts, columns / 128, width / 128}, DType::float32)});
   forward_in_fp8(1);
   route(array(0, {9, experts}), array(1, {9, top_k}, DType::int32), array(2, {9, top_k}),
         {.bias = array(3, {experts}, DType::float32)});
-  EXPECT_EQ(compile_all("tilemul_moe_"), 7);
+  EXPECT_EQ(compile_all("tilemul_moe_"), 13);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, MoeLaunches, testing::Values(90, 80), testing::PrintToStringParamName());

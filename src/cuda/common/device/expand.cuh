@@ -15,6 +15,13 @@ __forceinline__ void expand(const ExpandParams& params) {
 
   for_each_unit<expansion.copy>(
       params.copy, [&]<int count>(UnitSource& source, BitsOf<element>(&unit)[count]) {
+        if constexpr (expansion.copy.gathers_k()) {
+          // Such a b is dense, and is only widened.
+          const formats::MatrixReader<Gpu> reader(format, params.matrix, {});
+          const int64 line = params.first_line + int64{source.at.row} * params.line_step;
+          return read_unit<expansion.copy>(params.copy, source, unit,
+                                           [&](int32 k) { return narrow<element>(reader.read(line, k)); });
+        }
         formats::Matrix matrix = params.matrix;
         int32 first = source.at.column;
         if constexpr (expansion.copy.pads_groups) {
@@ -22,6 +29,10 @@ __forceinline__ void expand(const ExpandParams& params) {
           matrix.data.data += source.first_k * matrix.data.column_stride * (bits_in(format.element) / 8);
           matrix.columns = least(source.at.end_column - source.first_k, params.longest_group);
           first -= source.first_k;
+          if constexpr (expansion.skips_blocks && format.scale != no_dtype) {
+            matrix.scale.data +=
+                source.first_k / matrix.block_columns * matrix.scale.column_stride * size_of(format.scale);
+          }
         }
         const formats::MatrixReader<Gpu> reader(
             format, matrix, {.axes = 2, .index = {source.at.outer_batch, source.at.inner_batch}});

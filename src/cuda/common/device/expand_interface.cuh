@@ -9,6 +9,7 @@ namespace tilemul::device {
 struct Expansion {
   Repacking copy;
   formats::MatrixFormat format;
+  bool skips_blocks;  // Its scales are compact.
 };
 
 // Row r of the copy is line first_line + r * line_step of the matrix, whose batch axes are the outer and the

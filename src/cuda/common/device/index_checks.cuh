@@ -18,6 +18,10 @@ __forceinline__ int64 entry_at(const Indices& indices, int32 position) {
   return int64{indices.is_int64 ? high : low >> 31} << 32 | static_cast<uint32>(low);
 }
 
+constexpr bool is_in_range(const Indices& indices, int64 entry) {
+  return static_cast<uint64>(entry) <= static_cast<uint64>(indices.largest);
+}
+
 // Visits every `step`-th position below `count`, a batch at a time so that the loads overlap. Where a batch
 // runs past the end, it visits the last position again.
 template <int batch, class Visit>

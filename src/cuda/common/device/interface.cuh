@@ -103,6 +103,9 @@ struct Repacking {
   bool gathers_rows;
   bool gathers_depth;
   bool pads_groups;  // Along a ragged K.
+
+  // Whether the rows that it gathers are those of b.
+  constexpr bool gathers_k() const { return gathers_rows && pads_groups; }
 };
 
 // The copy is K-major, and its rows are whole units.

@@ -39,7 +39,8 @@ __forceinline__ void for_each_unit(const RepackParams& params, Fill fill) {
     Unit* const matrix = static_cast<Unit*>(params.destination) + item * params.rows * params.row_units;
     const auto inner_batch = static_cast<int32>(take(item, params.inner_batches));
 
-    UnitSource source{.at = {.row = repacking.gathers_rows ? index_at(params.gathered_rows, row) : row,
+    constexpr bool gathers_lines = repacking.gathers_rows && !repacking.gathers_k();
+    UnitSource source{.at = {.row = gathers_lines ? index_at(params.gathered_rows, row) : row,
                              .column = static_cast<int32>(in_row * unit_elements),
                              .inner_batch = inner_batch,
                              .outer_batch = static_cast<int32>(item),
@@ -61,7 +62,7 @@ __forceinline__ void for_each_unit(const RepackParams& params, Fill fill) {
   });
 }
 
-// Fills a unit with read(k), where k follows the other operand's order if there is one.
+// Fills a unit with read(k), where k follows the other operand's order, or `rows`, if there is one.
 template <Repacking repacking, class T, int count, class Read>
 __forceinline__ void read_unit(const RepackParams& params, const UnitSource& source, T (&unit)[count],
                                Read read) {
@@ -75,13 +76,17 @@ __forceinline__ void read_unit(const RepackParams& params, const UnitSource& sou
       if (entry < 0 || entry >= params.depth) bad_entry = k;
       k = least(greatest(entry, 0), params.depth - 1);
     }
+    if constexpr (repacking.gathers_k()) {
+      if (!is_in_range(params.gathered_rows, entry_at(params.gathered_rows, k))) bad_entry = k;
+      k = index_at(params.gathered_rows, k);
+    }
     unit[i] = read(k);
   }
   if (bad_entry < 0) return;
-  // Only floats meet an order, and one NaN spoils every sum of the row.
-  unit[0] = static_cast<T>(formats::poison_bits(repacking.element));
-  if (source.copy_row == 0)
-    ptx::store_global(params.error_word, formats::error_word(IndexError::order, bad_entry));
+  // Only floats meet either, and one NaN spoils every sum of the row.
+  unit[0] = static_cast<T>(formats::poison_bits(repacking.element) * 0x100000001ULL);
+  constexpr IndexError error = repacking.gathers_k() ? IndexError::rows : IndexError::order;
+  if (source.copy_row == 0) ptx::store_global(params.error_word, formats::error_word(error, bad_entry));
 }
 
 template <Repacking repacking>

@@ -2,6 +2,7 @@
 #include "cuda/common/host/expansion.hpp"
 
 #include "core/arithmetic.hpp"
+#include "core/group_axes.hpp"
 #include "core/text.hpp"
 #include "cuda/common/host/printing.hpp"
 #include "cuda/common/host/program.hpp"
@@ -42,7 +43,8 @@ Program expand_program(const Problem& problem, const Task& task, const Input& in
       {.name = "tilemul_expand",
        .header = "common/device/expand.cuh",
        .constants = concat("Expansion constants",
-                           print(device::Expansion{repacking_of(task, input), format_of(problem, input)})),
+                           print(device::Expansion{repacking_of(task, input), format_of(problem, input),
+                                                   input.skips_blocks})),
        .function = "expand",
        .params = "ExpandParams",
        .threads = device::max_block_threads});
@@ -53,9 +55,8 @@ device::ExpandParams expand_params(const BoundPanel& bound, const Input& input, 
   const Problem& problem = bound.plan.problem;
   const bool is_a = input.axis == m_axis;
   const Encoding& encoding = encoding_of(problem, input);
-  const std::int64_t lines = input.gathers_rows && problem.grouping
-                                 ? problem.grouping->source_rows
-                                 : bound.task.extents[input.axis] * input.halves;
+  const std::int64_t lines = gathers_a(problem) && is_a ? problem.grouping->source_rows
+                                                        : bound.task.extents[input.axis] * input.halves;
   const std::int64_t first = bound.panel.first[input.axis];
   device::ExpandParams params{
       .copy = copy,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/group_axes.hpp"
 #include "core/storage.hpp"
 
 namespace tilemul::cuda {
@@ -78,7 +79,8 @@ Input plain_input(const Task& task, const Source& source) {
       .axis = source.axis,
       .halves = is_b && source.problem.is_paired() ? 2 : 1,
       .differs_by_batch = {source.differs_along(outer_batch_axis), source.differs_along(inner_batch_axis)},
-      .gathers_rows = !is_b && source.problem.grouping && source.problem.grouping->rows,
+      .gathers_rows = is_b ? gathers_b(source.problem) : gathers_a(source.problem),
+      .skips_blocks = source.has_ragged_k() && source.problem.grouping->skips_blocks.at(is_b ? 1 : 0),
       .element = source.layout.dtype,
       .depth = task.k};
 }
@@ -93,19 +95,32 @@ bool is_k_major(const LoweringRules& rules, const Task& task, const Input& input
   return rules.can_load(array, {depth, array.k_stride}, {lines, stride});
 }
 
+// Whether the loaders can take the rows of b through an index. They copy whole units, of one half.
+bool can_gather_along_k(const LoweringRules& rules, const Task& task, const Input& input) {
+  const Array& array = input.array;
+  const int bytes = device::size_of(array.element);
+  const std::int64_t columns = task.extents[input.axis];
+  return input.halves == 1 && columns * bytes % device::unit_bytes == 0 &&
+         array.k_stride < (std::int64_t{1} << 32) / bytes &&
+         rules.can_load(array, {columns, array.strides[input.axis]},
+                        {array.k_stride == 0 ? 1 : 2, array.k_stride});
+}
+
 // A box must start on a whole unit along its lines, and a group starts anywhere. So lines never run along a
-// ragged axis.
+// ragged axis, unless its groups are padded.
 void choose_major(const LoweringRules& rules, const Task& task, Input& input) {
   if (input.is_prepared()) return;
   // It is TMA that rounds to tf32. Rows that were gathered straight into a stage would be cut short instead.
   const bool needs_rounding = input.gathers_rows && input.element == DType::float32 && !task.is_true_float32;
-  if (!task.has_ragged_k() && !input.gathers_depth && !needs_rounding &&
-      is_k_major(rules, task, input, input.array, task.k))
+  const bool gathers_k = input.gathers_rows && task.has_ragged_k();
+  if ((!task.has_ragged_k() || task.has_padded_groups) && !gathers_k && !input.gathers_depth &&
+      !needs_rounding && is_k_major(rules, task, input, input.array, task.k))
     return;
-  input.mn_major = bits_in(input.element) == rules.mn_major_bits && !input.gathers_depth &&
-                   !task.is_ragged(input.axis) &&
-                   rules.can_load(input.array, {task.extents[input.axis], input.array.strides[input.axis]},
-                                  {task.k, input.array.k_stride});
+  input.mn_major =
+      bits_in(input.element) == rules.mn_major_bits && !input.gathers_depth && !task.is_ragged(input.axis) &&
+      (gathers_k ? can_gather_along_k(rules, task, input)
+                 : rules.can_load(input.array, {task.extents[input.axis], input.array.strides[input.axis]},
+                                  {task.k, input.array.k_stride}));
   if (!input.mn_major) input.preparation = Preparation::repack;
 }
 

@@ -63,6 +63,6 @@ TILEMUL_PRINT_MEMBERS(device::SchedulerConfig, tiling, tile_k, cluster_k, splits
 TILEMUL_PRINT_MEMBERS(device::Repacking, element, gathers_rows, gathers_depth, pads_groups)
 TILEMUL_PRINT_MEMBERS(formats::MatrixFormat, arrangement, element, scale, has_zeros, has_row_scale, has_order,
                       transposed)
-TILEMUL_PRINT_MEMBERS(device::Expansion, copy, format)
+TILEMUL_PRINT_MEMBERS(device::Expansion, copy, format, skips_blocks)
 
 }  // namespace tilemul::cuda

@@ -58,6 +58,7 @@ Task make_task(const Request& request, const Hardware& hardware, const LoweringR
   task.k = problem.k;
   task.gate_layout = problem.gate_layout;
   if (problem.grouping) task.grouping = problem.grouping->form;
+  task.has_padded_groups = problem.grouping && problem.grouping->is_padded;
   // With no groups at all, one launch clears the result.
   if (problem.batch_count() == 0) {
     task.extents[inner_batch_axis] = 1;

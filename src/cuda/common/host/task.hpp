@@ -27,8 +27,9 @@ struct Input {
   int halves = 1;             // 2 for the gates and the ups of `b`.
   Preparation preparation = Preparation::none;
   std::array<bool, 2> differs_by_batch{};  // Outer and inner: whether its copy does.
-  bool gathers_rows = false;
-  bool gathers_depth = false;  // It is repacked in the order of the other input's columns.
+  bool gathers_rows = false;               // Those of b lie along a ragged K.
+  bool skips_blocks = false;               // Its scales are compact.
+  bool gathers_depth = false;              // It is repacked in the order of the other input's columns.
 
   // The rest describes what the multiply loads, after any preparation.
   DType element{};
@@ -85,6 +86,7 @@ struct Task {
   ResultAxes panel{};  // The extents of one launch. Usually the whole problem.
   std::int64_t k = 0;
   std::optional<Grouping::Form> grouping{};  // The groups are the inner batches.
+  bool has_padded_groups = false;
   GateLayout gate_layout = GateLayout::halves;
 
   Input a;

@@ -50,7 +50,7 @@ __forceinline__ bool poison_if_offsets_are_bad(const formats::Params& job) {
   const auto strided = [](const formats::Array& array) {
     return Strided{array.data, array.row_stride, array.column_stride, array.batch_strides[0], 0, 0};
   };
-  poison<constants.matrix.scale>(strided(job.matrix.scale), job.groups, job.row_cut.scales,
+  poison<constants.matrix.scale>(strided(job.matrix.scale), job.batch_shape[0], job.row_cut.scales,
                                  job.column_cut.scales, kernel.block_threads());
   poison<constants.matrix.element>(strided(job.matrix.data), 1, job.matrix.rows, job.matrix.columns,
                                    kernel.block_threads());

@@ -166,6 +166,7 @@ class Planner {
 
 Step routing_step(const routing::Job& job, Driver& driver, KernelStore& store, const Hardware& gpu,
                   const Settings& settings) {
+  if (routing::is_of_tiles(job.pass)) return tiles_step(job, driver, store, gpu, settings);
   const int device = job.device.index;
   Launches launches = Planner(job.params, gpu, settings).plan(job.pass);
   if (launches.functions.empty()) return nullptr;

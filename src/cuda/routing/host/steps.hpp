@@ -11,4 +11,8 @@ namespace tilemul::cuda {
 [[nodiscard]] Step routing_step(const routing::Job& job, Driver& driver, KernelStore& store,
                                 const Hardware& gpu, const Settings& settings);
 
+// For the passes of routing/tiles.hpp.
+[[nodiscard]] Step tiles_step(const routing::Job& job, Driver& driver, KernelStore& store,
+                              const Hardware& gpu, const Settings& settings);
+
 }  // namespace tilemul::cuda

@@ -18,7 +18,7 @@ inline constexpr int block_accums = 4;  // Accumulators in each lane.
 struct SmemOperand {
   bool follows_columns;  // Otherwise the tile's rows select the data.
   bool mn_major;
-  bool gathered;
+  bool gathered;       // An index picks its lines.
   bool padded_groups;  // Along a ragged K, groups start at padded_start().
   int extent;          // Rows or columns, in each half.
   int halves;          // 2 for the gates and then the ups.
@@ -38,6 +38,7 @@ struct SmemScales {
   int slots;  // 0: there are none.
   int slot_depth;
   DType element;
+  bool skips_blocks;  // They are compact.
   int offset_bytes;
 };
 

@@ -23,7 +23,9 @@ __forceinline__ void run_block(const KernelParams<kernel>& params) {
   for (Work work{}; scheduler.next(work);) {
     const Position origin = scheduler.origin(work);
     typename Mainloop<kernel>::Totals totals = {};
-    Mainloop<kernel>(params, work, origin).run(totals);
+    Mainloop<kernel> loop(params, work, origin);
+    loop.check_rows(params, totals);
+    loop.run(totals);
     ptx::let_next_kernel_start();
     Output::recompute_extremes(params, work, origin, totals);
 

@@ -31,7 +31,21 @@ class Mainloop {
         left_scales_(params, work, origin),
         right_scales_(params, work, origin) {}
 
-  // `totals` must start at zero. Shared memory must be free, and is in use until the next barrier.
+  // Along a ragged K, a bad index among `rows` makes its group's sums NaN.
+  __forceinline__ void check_rows(const Params& params, Totals& totals) const {
+    if constexpr (kernel.scheduling.ragged == Ragged::depth &&
+                  (kernel.left.gathered || kernel.right.gathered)) {
+      uint64* const error_word = params.epilogue.error_word;
+      const bool is_bad = left_.has_bad_rows(error_word) || right_.has_bad_rows(error_word);
+      for_each_block<kernel>([&](int row, int column) {
+#pragma unroll
+        for (float& sum : totals[row][column])
+          sum = ptx::float_from_bits(is_bad ? formats::poison_bits(DType::float32) : 0);
+      });
+    }
+  }
+
+  // The product is added to `totals`. Shared memory must be free, and is in use until the next barrier.
   __forceinline__ void run(Totals& totals) {
     uint32 stage = ptx::shared_base();
     uint32 spare = stage;  // The one that is being filled.
@@ -89,13 +103,15 @@ class Mainloop {
     if constexpr (is_sparse) positions_.copy_whole(stage, step, part, parts);
   }
 
-  __forceinline__ void close_copies(uint32 stage, uint32 step) const {
+  __forceinline__ void close_copies(uint32 stage, uint32 step) {
     if (left_.has_tail(step) || right_.has_tail(step) || (is_sparse && positions_.has_tail(step))) {
       left_.copy_tail(stage, step);
       right_.copy_tail(stage, step);
       if constexpr (is_sparse) positions_.copy_tail(stage, step);
     }
     ptx::commit_copies();
+    left_.fetch_rows(step + 1);
+    right_.fetch_rows(step + 1);
   }
 
   __forceinline__ void fetch_scales(uint32 step) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/common/device/epilogue.cuh"
+#include "cuda/common/device/index_checks.cuh"
 #include "cuda/sm80/device/stage.cuh"
 
 namespace tilemul::device::sm80 {
@@ -26,7 +27,8 @@ class OperandCopy {
                origin.inner_batch * source.inner_batch_stride +
                (operand.halves > 1 ? place / operand.extent * source.up_offset : 0);
     if constexpr (operand.mn_major) {
-      pointer_ += int64{first} * operand.element_bytes + (int64{first_k} + first_line()) * source.line_stride;
+      pointer_ += int64{first} * operand.element_bytes +
+                  (gathers_k ? 0 : (int64{first_k} + first_line()) * source.line_stride);
       whole_steps_ =
           inside_ >= unit_bytes / operand.element_bytes ? static_cast<uint32>(depth_) / operand.lines() : 0;
     } else {
@@ -37,10 +39,39 @@ class OperandCopy {
       whole_steps_ = static_cast<uint32>(whole_lines) * line_steps;
     }
     whole_steps_ = least(whole_steps_, end_step_);
-    if constexpr (operand.gathered) {
+    if constexpr (gathers_k) {
+      indices_ = &params.epilogue.gathered_rows;
+      first_k_ = first_k;
+      fetch_rows(work.first_step);
+    } else if constexpr (operand.gathered) {
 #pragma unroll
       for (int i = 0; i < copies; ++i)
         rows_[i] = source_row<kernel.epilogue>(params.epilogue, least(first + i * lines_at_once, end - 1));
+    }
+  }
+
+  // Whether the group has a bad index, which it reports. Each warp reads them all, which also brings them
+  // into L1 for fetch_rows().
+  __forceinline__ bool has_bad_rows(uint64* error_word) const {
+    if constexpr (gathers_k) {
+      int32 bad = -1;
+      for_each_position<8>(ptx::thread_index() % warp_threads, warp_threads, depth_, [&](int32 k) {
+        if (!is_in_range(*indices_, entry_at(*indices_, first_k_ + k))) bad = first_k_ + k;
+      });
+      if (bad >= 0) ptx::store_global(error_word, formats::error_word(IndexError::rows, bad));
+      return ptx::any_lane(bad >= 0);
+    }
+    return false;
+  }
+
+  // Where rows are gathered along K, each step has its own. Call this once the step before has been copied.
+  __forceinline__ void fetch_rows(uint32 step) {
+    if constexpr (gathers_k) {
+#pragma unroll
+      for (int i = 0; i < copies; ++i) {
+        const auto k = static_cast<int32>(step * operand.lines() + first_line() + i * lines_at_once);
+        rows_[i] = index_at(*indices_, greatest(first_k_ + least(k, depth_ - 1), 0));
+      }
     }
   }
 
@@ -68,6 +99,7 @@ class OperandCopy {
   }
 
  private:
+  static constexpr bool gathers_k = operand.gathered && operand.mn_major;
   static constexpr int line_units = operand.line_bytes() / unit_bytes;
   static constexpr int lines_at_once = kernel.threads() / line_units;
   static constexpr int copies = greatest(operand.lines() / lines_at_once, 1);
@@ -84,6 +116,7 @@ class OperandCopy {
   }
 
   __forceinline__ const uint8* source(uint32 step, int i) const {
+    if constexpr (gathers_k) return pointer_ + rows_[i] * source_.line_stride;
     if constexpr (operand.mn_major)
       return pointer_ + (int64{step} * operand.lines() + i * lines_at_once) * source_.line_stride;
     const int64 line = operand.gathered ? rows_[i] : distance(i);
@@ -113,6 +146,8 @@ class OperandCopy {
   int32 inside_;  // How many rows or columns there are, from the thread's first on.
   const uint8* pointer_;
   int32 rows_[operand.gathered ? copies : 1] = {};
+  const Indices* indices_ = nullptr;
+  int32 first_k_ = 0;
 };
 
 }  // namespace tilemul::device::sm80

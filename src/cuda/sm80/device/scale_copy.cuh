@@ -41,6 +41,10 @@ class ScaleCopy {
                 (is_right ? origin.end_column : origin.end_row) - 1);
       if constexpr (is_right == kernel.swapped) line = source_row<kernel.epilogue>(params.epilogue, line);
       first_scale_ = first_scale_of<T>(source_.scales, origin, line, up);
+      if constexpr (scales.skips_blocks) {
+        first_scale_ +=
+            source_.block_depth.quotient(static_cast<uint32>(work.first_k)) * source_.scales.depth_stride;
+      }
       if constexpr (has_zeros) first_zero_ = first_scale_of<uint8>(params.zeros, origin, line, up);
     }
   }

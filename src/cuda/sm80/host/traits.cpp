@@ -122,6 +122,7 @@ void lay_out_stage(const Task& task, const Input& left, const Input& right, Cons
     const SmemScales operand{.slots = depth / slot_depth,
                              .slot_depth = slot_depth,
                              .element = input.depth_scale->array.element,
+                             .skips_blocks = input.skips_blocks,
                              .offset_bytes = kernel.stage_bytes};
     kernel.stage_bytes += operand.slots * lines * (input.zeros ? 8 : 4);
     return operand;

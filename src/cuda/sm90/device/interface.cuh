@@ -26,7 +26,7 @@ constexpr int first_scheduler_barrier(int stages) { return 2 * stages + 2; }
 struct SmemOperand {
   bool follows_columns;  // Otherwise the tile's rows select the data.
   bool mn_major;         // A line of a box then runs along the rows or columns, not along K.
-  bool gathered;         // The loaders copy it, since TMA takes no index.
+  bool gathered;         // The loaders copy it, since TMA takes no index. If MN-major, that runs along K.
   bool padded_groups;    // Along a ragged K, groups start at padded_start().
   int offset_bytes;
   int line_bytes;  // Also the width of the swizzle, which 16 bytes are too narrow for.
@@ -39,6 +39,9 @@ struct SmemOperand {
   int box_bytes;
   int slice_lines;
 };
+
+// How many layers' indices a loader reads at once, where it gathers along K.
+constexpr int gather_layers(const SmemOperand& operand) { return greatest(operand.layers, 2); }
 
 // How many lines of a gathered operand each loader thread helps to copy.
 constexpr int gather_copies(const SmemOperand& operand) {
@@ -71,8 +74,9 @@ struct StagedScales {
   int entries;
   int run;  // How many lines share an entry.
   DType element;
-  bool may_be_bulk;  // Whether TMA could take them, if their strides allow.
-  int offset_bytes;  // Within a scale buffer.
+  bool may_be_bulk;   // Whether TMA could take them, if their strides allow.
+  bool skips_blocks;  // They are compact.
+  int offset_bytes;   // Within a scale buffer.
   int bytes;
 };
 

@@ -6,6 +6,7 @@
 
 #include "cuda/sm90/device/dynamic_tile_scheduler.cuh"
 #include "cuda/sm90/device/gather.cuh"
+#include "cuda/sm90/device/gather_along_k.cuh"
 #include "cuda/sm90/device/scale_copy.cuh"
 #include "cuda/sm90/device/source.cuh"
 
@@ -41,8 +42,9 @@ __forceinline__ void load(const Params& params, Pipeline<kernel>& pipeline, uint
   for (Work work{}; scheduler.next(work);) {
     const Position origin = scheduler.origin(work);
     const Gather<kernel> gather(params, origin, loader);
-    ScaleCopy<kernel, false> left(params, origin);
-    ScaleCopy<kernel, true> right(params, origin);
+    GatherAlongK<kernel> gather_along_k(params, work, origin, loader);
+    ScaleCopy<kernel, false> left(params, work, origin);
+    ScaleCopy<kernel, true> right(params, work, origin);
 #pragma unroll 1
     for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, pipeline.advance()) {
       const bool has_scales = owns_next_step();
@@ -53,8 +55,10 @@ __forceinline__ void load(const Params& params, Pipeline<kernel>& pipeline, uint
         left.fetch(params, step);
         right.fetch(params, step);
       }
+      gather_along_k.fetch(params, work, step);
       pipeline.wait_until_empty();
       gather.copy(params, step, pipeline);
+      gather_along_k.copy(params, pipeline);
       if (has_scales) {
         const int32 depth = work.depth - static_cast<int32>(step) * kernel.scheduling.tile_k;
         left.store(pipeline, step, depth);

@@ -64,8 +64,9 @@ __forceinline__ void for_each_box(const Params& params, const Work& work, Positi
   const OperandParams& source = params.operands[index];
   const Sharers sharers = sharers_of<kernel, operand>();
   const auto first_line = static_cast<int32>(sharers.slice) * operand.slice_lines;
-  const int32 lines =
-      operand.mn_major ? operand.slice_lines : loaded_extent<kernel, operand>(origin) - first_line;
+  const int32 lines = operand.mn_major && !operand.gathered
+                          ? operand.slice_lines
+                          : loaded_extent<kernel, operand>(origin) - first_line;
   if (lines <= 0) return;
   const TensorMap& map = params.operand_maps[index][lines < operand.slice_lines ? edge_slice : whole_slice];
   const uint32 first_box = operand.offset_bytes + sharers.slice * (operand.box_bytes / sharers.count);

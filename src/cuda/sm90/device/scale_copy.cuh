@@ -27,7 +27,7 @@ class ScaleCopy {
  public:
   // Whatever a loader computes holds up the consumer on its warp scheduler, so each line's address is worked
   // out once. What lies beyond an edge gets the last scale, so that nothing outside the array is read.
-  __forceinline__ ScaleCopy(const Params& params, Position origin)
+  __forceinline__ ScaleCopy(const Params& params, const Work& work, Position origin)
       : source_(is_right ? params.right_scales : params.left_scales) {
     const int32 start = is_right ? origin.column : origin.row;
     const int32 end = is_right ? origin.end_column : origin.end_row;
@@ -43,6 +43,12 @@ class ScaleCopy {
         first_zeros_[i] = ptx::opaque(first_scale_of<uint8>(params.zeros, origin, line, up));
     }
     if constexpr (scales.may_be_bulk) bulk_bytes_ = bulk_bytes(least(end - start, int32{extent}));
+    if constexpr (scales.skips_blocks) {
+      first_block_ = source_.block_depth.quotient(static_cast<uint32>(work.first_k));
+      // TMA would also bring a slot that lies past the group's end, whose scales may hold anything.
+      if (work.depth <= static_cast<int32>(work.steps) * kernel.scheduling.tile_k - scales.slot_depth)
+        bulk_bytes_ = 0;
+    }
   }
 
   // What store() asks TMA to copy.
@@ -103,7 +109,7 @@ class ScaleCopy {
 
   __forceinline__ uint32 block_of(uint32 step, int slot) const {
     const uint32 k = step * kernel.scheduling.tile_k + slot * scales.slot_depth;
-    return least(source_.block_depth.quotient(k), source_.last_block);
+    return least(first_block_ + source_.block_depth.quotient(k), source_.last_block);
   }
 
   // Only the first lane's is the start of that half.
@@ -136,6 +142,7 @@ class ScaleCopy {
 
   const DepthScales& source_;
   uint32 bulk_bytes_ = 0;
+  uint32 first_block_ = 0;
   const T* first_scales_[greatest(lane_entries, 1)];
   const uint8* first_zeros_[greatest(lane_entries, 1)];
   T scales_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];

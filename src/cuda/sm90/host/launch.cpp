@@ -53,7 +53,8 @@ void describe_operand(const Constants& kernel, const BoundPanel& bound, const In
   const Array& array = source.values.array;
   if (operand.gathered) {
     params.gathered = source.values.data;
-    params.gathered_row_bytes = static_cast<uint32>(array.strides[m_axis] * device::size_of(array.element));
+    const std::int64_t row_stride = operand.mn_major ? array.k_stride : array.strides[m_axis];
+    params.gathered_row_bytes = static_cast<uint32>(row_stride * device::size_of(array.element));
     return;
   }
   const MapAxis mn{extents[input.axis], array.strides[input.axis],

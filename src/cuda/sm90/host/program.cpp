@@ -12,7 +12,7 @@ TILEMUL_PRINT_MEMBERS(device::sm90::SmemOperand, follows_columns, mn_major, gath
 TILEMUL_PRINT_MEMBERS(device::sm90::MmaOperand, mn_major, offset_bytes, row_bytes, layer_bytes, layer_mmas,
                       mma_bytes, descriptor)
 TILEMUL_PRINT_MEMBERS(device::sm90::StagedScales, slots, slot_depth, entries, run, element, may_be_bulk,
-                      offset_bytes, bytes)
+                      skips_blocks, offset_bytes, bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::ScaleBuffers, phases, place_bytes, offset_bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::BoxShape, columns, line_bytes, swizzle_bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::BoxLayout, boxes, by_tma, transposed, interleaved, full, tail, first_map,

@@ -49,9 +49,12 @@ int producer_registers(const Constants& kernel) {
   for (const StagedScales& scales : {kernel.left_scales, kernel.right_scales}) {
     count += (scales.slots + 2) * divide_up(scales.entries, device::warp_threads) *
              (kernel.decoding.has_zeros ? 2 : 1);
+    count += scales.skips_blocks ? 1 : 0;
   }
-  for (const SmemOperand& operand : kernel.operands)
-    count += operand.gathered ? 14 + gather_copies(operand) : 0;
+  for (const SmemOperand& operand : kernel.operands) {
+    if (operand.gathered)
+      count += 14 + (operand.mn_major ? 3 * gather_layers(operand) : gather_copies(operand));
+  }
   return std::max(round_up(count, 8), 40);
 }
 

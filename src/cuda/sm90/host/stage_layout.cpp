@@ -64,6 +64,8 @@ class StageLayout {
     if (input.mn_major) {
       if (extent % (is_right ? 16 : mma_rows) != 0)
         return "the tile is too narrow for an operand whose K is strided";
+      if (gathered && extent % mma_rows != 0)
+        return "rows that are gathered along K come 64 columns at a time";
       lay_out_mn_major(sharers, operand, mma);
     }
     if (operand.slice_lines % swizzle_lines != 0)
@@ -95,6 +97,7 @@ class StageLayout {
                         .run = run,
                         .element = scale.array.element,
                         .may_be_bulk = run == 1 && may_be_bulk(input, extent),
+                        .skips_blocks = input.skips_blocks,
                         .offset_bytes = 0,
                         .bytes = 0};
     scales.bytes = round_up(scales.slots * scales.entries * (input.zeros ? 8 : 4), device::unit_bytes);
@@ -117,7 +120,8 @@ class StageLayout {
   // The consumers must be able to use the scales as they are stored, and the tile's lines be consecutive.
   [[nodiscard]] bool may_be_bulk(const Input& input, int extent) const {
     return input.depth_scale->array.element == DType::float32 && !input.is_decoded() && !input.gathers_rows &&
-           !task_.has_ragged_k() && (input.halves == 1 || extent % device::warp_threads == 0);
+           (!task_.has_ragged_k() || input.skips_blocks) &&
+           (input.halves == 1 || extent % device::warp_threads == 0);
   }
 
   // The longest runs of lines that start with the tile and never cross a block's edge.
@@ -165,8 +169,7 @@ Reason lay_out_stage(const Task& task, const KernelConfig& config, KernelTraits&
   // A decoder has used its scales by the time that it releases their stage. The promoting mainloop has not.
   kernel.scale_buffers.phases = left.is_decoded() ? 1 : 2;
   kernel.scale_buffers.place_bytes = kernel.left_scales.bytes + kernel.right_scales.bytes;
-  kernel.has_loaders =
-      left.depth_scale || right.depth_scale || (task.a.gathers_rows && !task.a.is_prepared());
+  kernel.has_loaders = left.depth_scale || right.depth_scale || kernel.gathers();
   return reason;
 }
 

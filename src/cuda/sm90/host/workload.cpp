@@ -67,8 +67,9 @@ void count_loads(const Task& task, const KernelConfig& config, const Constants& 
     const std::size_t axis = operand.follows_columns != kernel.swapped ? n_axis : m_axis;
     const int extent = operand.boxes * operand.box_extent;
     // Lines beyond an edge are not loaded, nor gathered ones beyond a group's end.
-    const double inside = operand.gathered ? mean_group_length(task) / likely_strips(task, extent)
-                                           : static_cast<double>(task.panel[axis]);
+    const double inside = operand.gathered && !operand.mn_major
+                              ? mean_group_length(task) / likely_strips(task, extent)
+                              : static_cast<double>(task.panel[axis]);
     const double boxes = operand.layers * slab.steps * operand.boxes;
     const double filled_boxes = boxes * (operand.mn_major ? 1 : std::min(inside / extent, 1.0));
     slab.lines_written += filled_boxes * operand.box_bytes / slab_depth_bytes;
