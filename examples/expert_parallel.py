@@ -1,6 +1,9 @@
-"""A mixture-of-experts layer whose int4 experts are divided among the ranks.
+"""A mixture-of-experts layer whose experts are divided among the ranks, forward and backward.
 
     torchrun --standalone --nproc-per-node 2 examples/expert_parallel.py
+
+Every rank gathers all the tokens, and runs its own experts on those that chose them. The other choices get
+the id -1, which tm.moe skips. No size depends on the routing, so the host never waits for it.
 
 It uses a GPU for each rank if there are enough, and else the CPU. Without torchrun, set RANK and WORLD_SIZE,
 and give the ranks a file to meet at as the argument: file:///tmp/rendezvous.
@@ -8,43 +11,63 @@ and give the ranks a file to meet at as the argument: file:///tmp/rendezvous.
 
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 import tilemul as tm
 
-TOKENS, WIDTH, HIDDEN, EXPERTS_PER_RANK, TOP = 48, 256, 128, 4, 2
+TOKENS_PER_RANK, HIDDEN, WIDTH, EXPERTS_PER_RANK, TOP_K = 48, 256, 128, 4, 2
+Collective = Callable[[Tensor], Tensor]
 
 
-def exchange(rows: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
-    result = rows.new_empty(sum(received), *rows.shape[1:])
-    dist.all_to_all_single(result, rows, received, sent)
-    return result
+def all_gather(own: Tensor) -> Tensor:
+    pieces = [torch.empty_like(own) for _ in range(dist.get_world_size())]
+    dist.all_gather(pieces, own.contiguous())
+    return torch.cat(pieces)
 
 
-def run_experts(tokens: torch.Tensor, experts: torch.Tensor, up: tm.Packed, down: tm.Packed) -> torch.Tensor:
-    """Token t through expert experts[t]. The first multiply gathers each expert's tokens as it reads them."""
-    order = experts.argsort(stable=True)
-    offsets = experts.bincount(minlength=up.shape[0]).cumsum(0)
-    hidden = tm.grouped_linear(
-        tokens, up, offsets, rows=order, activation="swiglu", reduction="batch_invariant"
-    )
-    return tm.grouped_linear(hidden, down, offsets, reduction="batch_invariant")[order.argsort()]
+def reduce_scatter(whole: Tensor) -> Tensor:
+    pieces = list(whole.contiguous().chunk(dist.get_world_size()))
+    own = torch.empty_like(pieces[0])
+    dist.reduce_scatter(own, pieces)
+    return own
 
 
-def run_experts_in_parallel(
-    tokens: torch.Tensor, experts: torch.Tensor, own_up: tm.Packed, own_down: tm.Packed
-) -> torch.Tensor:
-    """The same, with each token sent to the rank that holds its expert, and the result sent back."""
-    ranks = experts // EXPERTS_PER_RANK
-    order = ranks.argsort(stable=True)
-    counts = ranks.bincount(minlength=dist.get_world_size())
-    one_each = [1] * len(counts)
-    sent, received = counts.tolist(), exchange(counts, one_each, one_each).tolist()
-    guests = exchange(tokens[order], sent, received)
-    their_experts = exchange(experts[order] % EXPERTS_PER_RANK, sent, received)
-    return exchange(run_experts(guests, their_experts, own_up, own_down), received, sent)[order.argsort()]
+class Exchange(torch.autograd.Function):
+    """Each of those two collectives is the other's backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, forward: Collective, backward: Collective) -> Tensor:
+        ctx.collective = backward
+        return forward(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.collective(gradient), None, None
+
+
+def parallel_layer(x: Tensor, logits: Tensor, gate_up: Any, down: Any) -> Tensor:
+    """For this rank's tokens and experts. The weights may have any format."""
+    ids, weights = tm.route(logits, TOP_K)
+    x, weights = (Exchange.apply(each, all_gather, reduce_scatter) for each in (x, weights))
+    ids = all_gather(ids) - dist.get_rank() * EXPERTS_PER_RANK
+    ids = torch.where((ids >= 0) & (ids < EXPERTS_PER_RANK), ids, -1)
+    return Exchange.apply(tm.moe(x, gate_up, down, ids, weights), reduce_scatter, all_gather)
+
+
+def whole_layer(x: Tensor, logits: Tensor, gate_up: Any, down: Any) -> Tensor:
+    return tm.moe(x, gate_up, down, *tm.route(logits, TOP_K))
+
+
+def both_passes(layer: Callable[..., Tensor], arrays: list[Tensor]) -> list[Tensor]:
+    """The result, and then each array's gradient."""
+    leaves = [array.detach().requires_grad_() for array in arrays]
+    y = layer(*leaves)
+    return [y.detach(), *torch.autograd.grad(y.float().square().sum(), leaves)]
 
 
 def main() -> None:
@@ -54,27 +77,31 @@ def main() -> None:
     meeting_place = sys.argv[1] if len(sys.argv) > 1 else "env://"
     dist.init_process_group("nccl" if on_gpus else "gloo", meeting_place, rank=rank, world_size=world_size)
 
-    def random(*shape: int) -> torch.Tensor:
-        return (torch.randn(shape) / shape[-1] ** 0.5).to(device, torch.bfloat16)
+    def random(*shape: int, scale: float = 1) -> Tensor:
+        return (scale * torch.randn(shape)).to(device, torch.bfloat16)
 
-    # Every rank makes all the experts, but only to check its answer. A server would load just its own.
+    def own(whole: Any) -> Any:
+        if isinstance(whole, Tensor):
+            return whole.chunk(world_size)[rank]
+        return tm.torch.shard(whole, 0, rank, world_size)
+
+    def check(found: Tensor, whole: Tensor) -> None:
+        torch.testing.assert_close(found, own(whole), rtol=0, atol=float(whole.abs().max()) / 64)
+
+    # Every rank makes all the tokens and experts, but only to check its answers.
     torch.manual_seed(0)
-    expert_count = EXPERTS_PER_RANK * world_size
-    router = random(expert_count, WIDTH)
-    up = tm.pack(random(expert_count, 2 * HIDDEN, WIDTH), "int4")
-    down = tm.pack(random(expert_count, WIDTH, HIDDEN), "int4")
-    own = [tm.torch.shard(weight, 0, rank, world_size) for weight in (up, down)]
+    tokens, experts = TOKENS_PER_RANK * world_size, EXPERTS_PER_RANK * world_size
+    inputs = [random(tokens, HIDDEN), random(tokens, experts)]
+    dense = [random(experts, 2 * WIDTH, HIDDEN, scale=1 / 16), random(experts, HIDDEN, WIDTH, scale=1 / 16)]
+    expected = both_passes(whole_layer, inputs + dense)
+    for found, whole in zip(
+        both_passes(parallel_layer, list(map(own, inputs + dense))), expected, strict=True
+    ):
+        check(found, whole)
 
-    torch.manual_seed(1 + rank)
-    x = random(TOKENS, WIDTH)
-    shares, experts = tm.linear(x, router).softmax(-1).topk(TOP)
-    tokens, experts = x.repeat_interleave(TOP, 0), experts.flatten()
-    answers = run_experts_in_parallel(tokens, experts, *own)
-    y = (answers.unflatten(0, (TOKENS, TOP)) * shares.unsqueeze(-1)).sum(1)
-
-    # Under batch_invariant a token's bits do not depend on which others share its expert.
-    torch.testing.assert_close(answers, run_experts(tokens, experts, up, down), rtol=0, atol=0)
-    print(f"rank {rank}: a result of shape {list(y.shape)}, with the same bits as on one device")
+    served = [*inputs, *(tm.pack(weights, "int4") for weights in dense)]
+    check(parallel_layer(*map(own, served)), whole_layer(*served))
+    print(f"rank {rank}: the result and the gradients are those of one device, and so is the result in int4")
     dist.destroy_process_group()
 
 

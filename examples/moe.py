@@ -1,7 +1,6 @@
-"""A mixture-of-experts layer in two multiplies, on the best device, checked against a plain loop.
+"""A mixture-of-experts layer on the best device: trained for a step, then served in int4.
 
-The first gathers each expert's tokens and applies SwiGLU; the second weights its rows by the router. No
-permuted copy of the tokens is made, no group is padded, and the host never waits for the GPU.
+Both are checked against a plain loop. The host never waits for the GPU inside the layer.
 """
 
 import torch
@@ -9,53 +8,52 @@ from torch.nn import functional
 
 import tilemul as tm
 
-TOKENS, WIDTH, HIDDEN, EXPERTS, CHOSEN = 100, 256, 192, 16, 2
+TOKENS, HIDDEN, WIDTH, EXPERTS, TOP_K = 100, 256, 128, 16, 2
+Weights = torch.Tensor | tm.Packed
 
 
-def route(x: torch.Tensor, router: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each token's weights and experts, both [TOKENS, CHOSEN]."""
-    logits, experts = tm.linear(x, router, out_dtype="float32").topk(CHOSEN)
-    return logits.softmax(dim=-1), experts
+def layer(x: torch.Tensor, router: torch.Tensor, gate_up: Weights, down: Weights) -> torch.Tensor:
+    ids, weights = tm.route(tm.linear(x, router, out_dtype="float32"), TOP_K)
+    return tm.moe(x, gate_up, down, ids, weights)
 
 
-def layer(x: torch.Tensor, router: torch.Tensor, up: torch.Tensor, down: torch.Tensor) -> torch.Tensor:
-    """`up` and `down` may just as well be Scaled, Packed or Sparse."""
-    weights, experts = route(x, router)
-    sorted_experts, order = experts.flatten().sort(stable=True)
-    offsets = torch.searchsorted(sorted_experts, torch.arange(EXPERTS, device=x.device), right=True)
-    hidden = tm.grouped_linear(x, up, offsets, rows=order // CHOSEN, activation="swiglu")
-    parts = tm.grouped_linear(
-        hidden, down, offsets, row_weights=weights.flatten()[order], out_dtype="float32"
-    )
-    # Back in the tokens' order. Unlike index_add_(), this adds in a fixed order.
-    return parts[order.argsort()].view(len(x), CHOSEN, -1).sum(dim=1).to(x.dtype)
-
-
-def plain_loop(x: torch.Tensor, router: torch.Tensor, up: torch.Tensor, down: torch.Tensor) -> torch.Tensor:
-    weights, experts = route(x, router)
-    y = torch.zeros_like(x, dtype=torch.float64)
-    for token, row in enumerate(x.double()):
-        for weight, expert in zip(weights[token], experts[token], strict=True):
-            gate, value = (up[expert].double() @ row).chunk(2)
-            y[token] += weight * (down[expert].double() @ (functional.silu(gate) * value))
+def plain_loop(*arrays: torch.Tensor) -> torch.Tensor:
+    x, router, gate_up, down = (array.float() for array in arrays)
+    logits, ids = (x @ router.T).topk(TOP_K)
+    y = torch.zeros_like(x)
+    for expert in range(EXPERTS):
+        tokens, choices = torch.where(ids == expert)
+        gate, up = (x[tokens] @ gate_up[expert].T).chunk(2, dim=-1)
+        outputs = (functional.silu(gate) * up) @ down[expert].T
+        y[tokens] += logits.softmax(-1)[tokens, choices, None] * outputs
     return y
 
 
-def random_weights(*shape: int) -> torch.Tensor:
-    return torch.randn(shape) * shape[-1] ** -0.5
+def check(found: torch.Tensor, expected: torch.Tensor) -> None:
+    allowed = float(expected.detach().abs().max()) / 64
+    torch.testing.assert_close(found.float(), expected.float(), rtol=0, atol=allowed)
+
+
+def random(*shape: int, scale: float) -> torch.Tensor:
+    device = "cuda" if "cuda:0" in tm.devices() else "cpu"
+    return (scale * torch.randn(shape)).to(device, torch.bfloat16).requires_grad_()
 
 
 torch.manual_seed(0)
-device = "cuda" if "cuda:0" in tm.devices() else "cpu"
-arrays = [
-    array.to(device, torch.bfloat16)
-    for array in (
-        torch.randn(TOKENS, WIDTH),
-        random_weights(EXPERTS, WIDTH),
-        random_weights(EXPERTS, 2 * HIDDEN, WIDTH),  # The gate's rows, then those of the values.
-        random_weights(EXPERTS, WIDTH, HIDDEN),
-    )
+arrays = x, router, gate_up, down = (
+    random(TOKENS, HIDDEN, scale=1),
+    random(EXPERTS, HIDDEN, scale=HIDDEN**-0.5),
+    random(EXPERTS, 2 * WIDTH, HIDDEN, scale=HIDDEN**-0.5),  # The gate's rows, then the others.
+    random(EXPERTS, HIDDEN, WIDTH, scale=WIDTH**-0.5),
+)
+gradients = [
+    torch.autograd.grad(each(*arrays).float().square().sum(), arrays) for each in (layer, plain_loop)
 ]
-y = layer(*arrays)
-torch.testing.assert_close(y.double(), plain_loop(*arrays), rtol=2**-7, atol=2**-7)
+for found, expected in zip(*gradients, strict=True):
+    check(found, expected)
+
+with torch.no_grad():
+    packed = tm.pack(gate_up, "int4"), tm.pack(down, "int4")
+    y = layer(x, router, *packed)
+    check(y, plain_loop(x, router, *(each.to_dense() for each in packed)))
 print(f"y has shape {tuple(y.shape)} on {y.device}, and every element matches the plain loop")
