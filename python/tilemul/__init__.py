@@ -21,6 +21,7 @@ from tilemul._dispatch import (
 )
 from tilemul._epilogue import Epilogue, EpilogueCall, epilogue
 from tilemul._explanation import Candidate, Explanation, Refusal
+from tilemul._joining import concatenate, stack
 from tilemul._layers import linear_cross_entropy, linear_logprobs, mlp
 from tilemul._native import devices, explain
 from tilemul._operands import Packed, Scaled, Sparse
@@ -44,6 +45,7 @@ __all__ = [
     "Sparse",
     "apply_mask",
     "compress",
+    "concatenate",
     "config",
     "devices",
     "epilogue",
@@ -66,6 +68,7 @@ __all__ = [
     "quantize",
     "route",
     "save",
+    "stack",
 ]
 __version__: str = _native.version
 

@@ -29,7 +29,6 @@ def tiny(name="llama", dtype=torch.float32, **changes):
     config = {
         "llama": lambda: transformers.LlamaConfig(**sizes, **shared),
         "qwen2": lambda: transformers.Qwen2Config(**sizes, **shared, tie_word_embeddings=True),
-        "mixtral": lambda: transformers.MixtralConfig(**sizes, **shared, num_local_experts=4),
         "gpt2": lambda: transformers.GPT2Config(n_embd=72, n_head=2, n_layer=2, n_positions=32, **shared),
         "t5": lambda: transformers.T5Config(
             d_model=40, d_ff=72, d_kv=16, num_heads=2, num_layers=1, decoder_start_token_id=0, **shared
@@ -257,15 +256,6 @@ def test_dequantize_gives_a_dense_model(tmp_path, name):
     torch.testing.assert_close(logits(dense), logits(model), rtol=0, atol=1e-4)
 
 
-def test_experts_are_said_to_stay_dense(tmp_path):
-    folder = saved(tiny("mixtral"), tmp_path / "dense")
-    with pytest.warns(UserWarning, match=r"experts\.gate_up_proj.*stay dense; they are 9\d%"):
-        expected = tm.torch.convert(Causal.from_pretrained(folder), "int4")
-    with pytest.warns(UserWarning, match="stay dense"):
-        model = Causal.from_pretrained(saved(quantized(folder), tmp_path / "small"))
-    assert torch.equal(logits(model), logits(expected))
-
-
 def test_the_folder_of_a_converted_model(tmp_path):
     model = tm.torch.convert(tiny(), lambda w: tm.pack(w, "int4", group_size=32))
     assert torch.equal(logits(quantized(saved(model, tmp_path), None)), logits(model))
@@ -396,17 +386,6 @@ def test_a_published_model_must_be_whole(tmp_path, change, words):
     from_pretrained(tmp_path)
     rewrite(tmp_path, change)
     with pytest.raises(ValueError, match=words):
-        from_pretrained(tmp_path)
-
-
-def test_quantised_experts_are_refused_by_name(tmp_path):
-    def to_fp8(tensors):
-        for key in [key for key in tensors if ".experts." in key]:
-            tensors[key] = tensors[key].to(torch.float8_e4m3fn)
-            tensors[f"{key}_scale_inv"] = torch.ones(1)
-
-    rewrite(saved(tiny("mixtral", quantization_config={"quant_method": "fp8"}), tmp_path), to_fp8)
-    with pytest.raises(NotImplementedError, match=r"experts\.0\.w1\.weight is quantised"):
         from_pretrained(tmp_path)
 
 

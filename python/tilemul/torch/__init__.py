@@ -12,6 +12,7 @@ from tilemul.torch import (  # noqa: F401  They register.
     _process_group,
     _sharding,
 )
+from tilemul.torch._experts import Experts
 from tilemul.torch._functional import (
     mixed_dtypes_linear,
     sparse_semi_structured_addmm,
@@ -27,6 +28,7 @@ from tilemul.torch._sharding import shard
 _process_group.release_default_group()
 
 __all__ = [
+    "Experts",
     "Float8Linear",
     "QuantizedLinear",
     "Report",

@@ -1,4 +1,4 @@
-"""Whole models: converting their linear layers, and building one from a quantised checkpoint."""
+"""Whole models: converting their linear layers and experts, and building one from a quantised checkpoint."""
 
 import fnmatch
 import functools
@@ -13,10 +13,12 @@ from torch import Tensor, nn
 
 from tilemul import checkpoints
 from tilemul._convert import compress, pack, quantize
+from tilemul._joining import stack
 from tilemul._operands import Operand, Scaled
 from tilemul._tensor_file import PathLike
 from tilemul.torch import _replacement
 from tilemul.torch._call import FLOATS
+from tilemul.torch._experts import Experts, activation_of, dense_weight, is_experts, weight_names
 from tilemul.torch._modules import Float8Linear, QuantizedLinear, SavedTransposedLinear
 
 Encoder = Callable[[Tensor], Any]
@@ -47,6 +49,32 @@ def weight_of(module: nn.Module) -> Tensor | None:
     return module.weight.mT if is_transposed_linear else None
 
 
+def _refusal_of(experts: nn.Module) -> str | None:
+    if not hasattr(type(experts).forward, "__wrapped__"):  # It is not the one that Transformers dispatches.
+        return f"{type(experts).__name__} has a forward() of its own"
+    try:
+        activation_of(experts)
+    except NotImplementedError as error:
+        return str(error)
+    return None
+
+
+def is_convertible_experts(module: nn.Module) -> bool:
+    return is_experts(module) and not isinstance(module, Experts) and _refusal_of(module) is None
+
+
+def _converted_experts(module: nn.Module, recipe: str | Encoder) -> nn.Module:
+    experts = Experts._adopt(module)
+    if recipe == _TRAINING_RECIPE:
+        experts._keywords["fp8_training"] = True
+        return experts
+    for name in weight_names(experts):
+        dense = dense_weight(experts, name).detach()
+        operand = ENCODERS[recipe](dense) if isinstance(recipe, str) else stack(list(map(recipe, dense)))
+        experts._store(name, operand, recipe == "fp8")
+    return experts
+
+
 def _quantized(layer: nn.Module, weight: Any, bias: Tensor | None, quantize_input: bool) -> nn.Module:
     dtype = layer.weight.dtype if layer.weight.dtype in FLOATS else None
     quantized = QuantizedLinear(weight, bias, quantize_input=quantize_input, dtype=dtype)
@@ -57,6 +85,8 @@ def _quantized(layer: nn.Module, weight: Any, bias: Tensor | None, quantize_inpu
 
 
 def _converted(layer: nn.Module, recipe: str | Encoder) -> nn.Module:
+    if is_experts(layer):
+        return _converted_experts(layer, recipe)
     if recipe == _TRAINING_RECIPE:
         trainable = Float8Linear.__new__(Float8Linear)
         nn.Module.__init__(trainable)
@@ -67,8 +97,7 @@ def _converted(layer: nn.Module, recipe: str | Encoder) -> nn.Module:
     return _quantized(layer, encode(weight_of(layer).detach()), layer.bias, recipe == "fp8")
 
 
-def _check_layer(name: str, layer: nn.Module, recipe: str | Encoder) -> None:
-    weight = weight_of(layer)
+def _check_layer(name: str, layer: nn.Module, weight: Tensor, recipe: str | Encoder) -> None:
     if weight.dtype not in FLOATS or (weight.is_meta and recipe != _TRAINING_RECIPE):
         raise TypeError(
             f"{name} has a weight of {weight.dtype} on {weight.device}; give it values in "
@@ -98,28 +127,51 @@ def _layers_to_convert(model: nn.Module, recipe: str | Encoder, skip: list[str])
         is_linear = type(module) is nn.Linear if recipe == _TRAINING_RECIPE else weight_of(module) is not None
         names = name, _replacement.name_before_wrapping(name)
         is_skipped = any(fnmatch.fnmatchcase(each, pattern) for each in names for pattern in skip)
-        if is_linear and not is_skipped and id(module) not in adapters:
-            _check_layer(name or "the layer", module, recipe)
+        if (is_linear or is_convertible_experts(module)) and not is_skipped and id(module) not in adapters:
+            weights = (
+                [weight_of(module)]
+                if is_linear
+                else [dense_weight(module, each) for each in weight_names(module)]
+            )
+            for weight in weights:
+                _check_layer(name or "the layer", module, weight, recipe)
             names_of_layer.setdefault(id(module), []).append(name)
     return names_of_layer
 
 
 def warn_of_dense_experts(model: nn.Module) -> None:
-    """They are one parameter for each projection of all the experts, and so no linear layer."""
+    """Most of such a model's bytes are in parameters that each hold one projection of all the experts."""
     parameters = dict(model.named_parameters())
-    experts = {name: each for name, each in parameters.items() if "expert" in name and each.ndim == 3}
-    if experts:
-        total = sum(each.nbytes for each in (*parameters.values(), *model.buffers()))
-        share = sum(each.nbytes for each in experts.values()) / total
-        warnings.warn(
-            f"the experts' weights, such as {next(iter(experts))}, are not linear layers and stay dense; "
-            f"they are {share:.0%} of the model's bytes",
-            stacklevel=3,
-        )
+    owners = {
+        name: model.get_submodule(name.rpartition(".")[0])
+        for name, each in parameters.items()
+        if "expert" in name and each.ndim == 3
+    }
+    dense = [name for name, owner in owners.items() if not isinstance(owner, Experts)]
+    if not dense:
+        return
+    owner = owners[dense[0]]
+    reason = _refusal_of(owner) if is_experts(owner) else f"tilemul does not know {type(owner).__name__}"
+    total = sum(each.nbytes for each in (*parameters.values(), *model.buffers()))
+    share = sum(parameters[name].nbytes for name in dense) / total
+    warnings.warn(
+        f"the experts' weights, such as {dense[0]}, stay dense; they are {share:.0%} of the model's bytes"
+        + (f". The reason is that {reason}" if reason else ""),
+        stacklevel=3,
+    )
+
+
+def keep_names_when_saving(model: nn.Module) -> None:
+    """Transformers would undo the conversions that it made in loading, and so split or transpose codes."""
+    for module in model.modules():
+        if hasattr(type(module), "save_pretrained"):
+            module._weight_conversions = []
 
 
 def convert(model: nn.Module, recipe: str | Encoder, *, skip: Iterable[str] = ("*lm_head",)) -> nn.Module:
     """Replace the model's linear layers, in place, and return it. A lone layer's replacement is returned.
+
+    The experts of a Transformers model are converted too. A warning names any that stay dense.
 
     recipe: "int4", "int8", "fp8", "fp8_weights", "mxfp4" or "nvfp4" for inference; "2:4" for layers that are
         pruned already; "fp8_training"; or a function from a weight [N, K] to a Scaled, Packed or Sparse.
@@ -138,8 +190,10 @@ def convert(model: nn.Module, recipe: str | Encoder, *, skip: Iterable[str] = ("
         layer = _converted(model.get_submodule(names[0]), recipe)
         if names == [""]:
             return layer
-        for name in names:
+        for name in () if is_experts(layer) else names:  # Experts change in place.
             _replacement.replace(model, name, layer)
+    if any(isinstance(module, Experts) and module._stored for module in model.modules()):
+        keep_names_when_saving(model)
     warn_of_dense_experts(model)
     return model
 

@@ -3,7 +3,8 @@
 Both derive from nn.Linear, which PyTorch's tensor parallelism asks for.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import torch
@@ -13,13 +14,24 @@ from tilemul import _storage
 from tilemul._dispatch import linear
 from tilemul._operands import Operand, Packed, Scaled, Sparse
 from tilemul.torch import _operators, _state_dict
-from tilemul.torch._call import FLOATS, copy_in_layout, flatten, is_column_major
+from tilemul.torch._call import FLOATS, flatten
 from tilemul.torch._products import eight_bit_linear, float8_linear, result_dtype
-from tilemul.torch._replacement import rebind_forward
+from tilemul.torch._replacement import is_offloaded, rebind_forward
 from tilemul.torch._sharding import from_first_rank, gathered, is_dtensor
 from tilemul.torch._weight import QuantizedWeight
 
-_ALIGNMENT_BYTES = 16
+
+def keeping_dtypes(fn: Callable[[Tensor], Tensor], operands: Iterable[Operand]) -> Callable[[Tensor], Tensor]:
+    """For a module's _apply(): moves the arrays of these operands as `fn` does, but does not cast them."""
+    fixed = [array for operand in operands for array in operand.arrays.values() if array.is_floating_point()]
+
+    def keeping_dtype(tensor: Tensor) -> Tensor:
+        if not any(tensor is array for array in fixed):
+            return fn(tensor)
+        bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+        return fn(bits).view(tensor.dtype)
+
+    return keeping_dtype
 
 
 def _likely_dtype(weight: Operand, bias: Tensor | None) -> torch.dtype:
@@ -163,7 +175,7 @@ class QuantizedLinear(nn.Linear):
         rebind_forward(self, self)
 
     def forward(self, input: Tensor) -> Tensor:
-        weight = self.operand
+        weight = self.operand.map(_state_dict.aligned) if is_offloaded(self) else self.operand
         if self.quantize_input:
             return eight_bit_linear(input, weight, self.bias)
         # A Sparse goes only with its own dtype, which stays as it is when the model is cast.
@@ -179,34 +191,16 @@ class QuantizedLinear(nn.Linear):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self._dtype = fn(torch.empty(0, dtype=self._dtype, device=self._elements.device)).dtype
-        fixed = [array for array in self.operand.arrays.values() if array.is_floating_point()]
-
-        def keeping_dtype(tensor: Tensor) -> Tensor:
-            if not any(tensor is array for array in fixed):
-                return fn(tensor)
-            bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-            return fn(bits).view(tensor.dtype)
-
-        super()._apply(keeping_dtype, recurse)
+        super()._apply(keeping_dtypes(fn, [self.operand]), recurse)
         return self
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        _state_dict.finish_saving(destination, prefix, self.operand)
+        _state_dict.finish_saving(destination, f"{prefix}weight", self.operand)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        *_, errors = others
-        try:
-            _state_dict.prepare_loading(state_dict, prefix, self.operand)
-        except ValueError as error:
-            errors.append(str(error))
-            return
-        layouts = {name: is_column_major(getattr(self, name)) for name in self._attributes.values()}
-        super()._load_from_state_dict(state_dict, prefix, *others)
-        for name, column_major in layouts.items():  # assign=True adopts a file's layout and its alignment.
-            array = getattr(self, name)
-            if is_column_major(array) != column_major or array.data_ptr() % _ALIGNMENT_BYTES:
-                array.data = copy_in_layout(array.data, column_major)
+        load = functools.partial(super()._load_from_state_dict, state_dict, prefix, *others)
+        _state_dict.load_checked(self, {"weight": self.operand}, state_dict, prefix, load, errors=others[-1])
 
 
 class Float8Linear(nn.Linear):

@@ -42,6 +42,11 @@ def has_own_forward(layer: nn.Module) -> bool:
     return own is not None and getattr(own, "__func__", None) is not type(layer).forward
 
 
+def is_offloaded(layer: nn.Module) -> bool:
+    """Whether Accelerate brings in its weights for each call."""
+    return "_hf_hook" in layer.__dict__ and getattr(layer._hf_hook, "offload", False)
+
+
 def remove_reparametrizations(layer: nn.Module) -> None:
     """Make permanent what PyTorch's pruning and norm hooks compute before each call."""
     for hook in list(layer._forward_pre_hooks.values()):

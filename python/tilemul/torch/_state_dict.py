@@ -1,4 +1,4 @@
-"""How a QuantizedLinear lies in a state dict.
+"""How a QuantizedLinear lies in a state dict. Experts do likewise, with each of their own names for `weight`.
 
 `weight_format` is a label, JSON as bytes, that says what the arrays mean. In version 2 each array is under
 `weight_<field>`, and `weight` is a placeholder of three axes, so that a dense model refuses to load it. Were
@@ -13,14 +13,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tilemul import _native, _storage
 from tilemul._frameworks import dtype_name
-from tilemul.torch._call import copy_in_layout
+from tilemul.torch._call import copy_in_layout, is_column_major
 
 VERSION = 2
 PLACEHOLDER_SHAPE = (1, 1, 1)
+_ALIGNMENT_BYTES = 16
 
 
 def _label(operand: Any, version: int = VERSION) -> str:
@@ -32,30 +33,62 @@ def label_tensor(operand: Any) -> Tensor:
     return torch.tensor(list(_label(operand).encode()), dtype=torch.uint8, device="cpu")
 
 
-def finish_saving(state: dict[str, Any], prefix: str, operand: Any) -> None:
-    """For a state dict that has the layer's parameters and buffers."""
+def finish_saving(state: dict[str, Any], weight: str, operand: Any) -> None:
+    """For a state dict that has the layer's parameters and buffers. `weight` is the dense weight's key."""
     for field in operand.arrays:  # safetensors takes no other layout.
-        state[f"{prefix}weight_{field}"] = state[f"{prefix}weight_{field}"].contiguous()
-    state[f"{prefix}weight"] = torch.zeros(PLACEHOLDER_SHAPE, dtype=torch.uint8, device="cpu")
-    state[f"{prefix}weight_format"] = label_tensor(operand)
+        state[f"{weight}_{field}"] = state[f"{weight}_{field}"].contiguous()
+    state[weight] = torch.zeros(PLACEHOLDER_SHAPE, dtype=torch.uint8, device="cpu")
+    state[f"{weight}_format"] = label_tensor(operand)
 
 
-def prepare_loading(state: dict[str, Any], prefix: str, operand: Any) -> None:
+def _prepare_loading(state: dict[str, Any], weight: str, operand: Any) -> None:
     """Leaves only the layer's parameters and buffers. Raises ValueError if they are not of this format."""
-    label, weight = state.pop(f"{prefix}weight_format", None), state.pop(f"{prefix}weight", None)
-    elements_key = f"{prefix}weight_{next(iter(operand.arrays))}"
+    label, tensor = state.pop(f"{weight}_format", None), state.pop(weight, None)
+    elements_key = f"{weight}_{next(iter(operand.arrays))}"
     given = None if label is None else bytes(map(int, label.tolist())).decode(errors="replace")
     if given == _label(operand, version=1):
-        if weight is not None:
-            state[elements_key] = weight
-    elif given is None and weight is not None and weight.shape == PLACEHOLDER_SHAPE:
+        if tensor is not None:
+            state[elements_key] = tensor
+    elif given is None and tensor is not None and tensor.shape == PLACEHOLDER_SHAPE:
         if elements_key in state:  # A shard of a file may have the placeholder alone.
             raise ValueError(f"the state dict has {elements_key}, but no weight_format to say what it means")
-    elif given != _label(operand) and (given is not None or weight is not None):
+    elif given != _label(operand) and (given is not None or tensor is not None):
         raise ValueError(
-            f"{prefix}weight is {_label(operand)}, but the state dict has {given or 'no quantised weight'}; "
+            f"{weight} is {_label(operand)}, but the state dict has {given or 'no quantised weight'}; "
             "convert the model with the recipe and the dtype that it was saved with"
         )
+
+
+def aligned(array: Tensor) -> Tensor:
+    """Accelerate maps a weight that is offloaded to disk as it lies in its file, aligned only to 8 bytes."""
+    return copy_in_layout(array, is_column_major(array)) if array.data_ptr() % _ALIGNMENT_BYTES else array
+
+
+def load_checked(
+    layer: nn.Module,
+    operands: dict[str, Any],
+    state: dict[str, Any],
+    prefix: str,
+    load: Callable[[], None],
+    errors: list[str],
+) -> None:
+    """Calls load(), which fills the layer's tensors from `state`, if that has these weights' formats."""
+    try:
+        for name, operand in operands.items():
+            _prepare_loading(state, prefix + name, operand)
+    except ValueError as error:
+        errors.append(str(error))
+        return
+    layouts = {
+        f"{name}_{field}": is_column_major(array)
+        for name, operand in operands.items()
+        for field, array in operand.arrays.items()
+    }
+    load()
+    for name, column_major in layouts.items():  # assign=True adopts a file's layout and its alignment.
+        array = getattr(layer, name)
+        if is_column_major(array) != column_major or array.data_ptr() % _ALIGNMENT_BYTES:
+            array.data = copy_in_layout(array.data, column_major)
 
 
 def read_operand(read: Callable[[str], Tensor], weight: str) -> Any:

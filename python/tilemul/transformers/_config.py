@@ -12,7 +12,7 @@ METHOD = "tilemul"
 
 @register_quantization_config(METHOD)
 class TilemulConfig(QuantizationConfigMixin):
-    """Pass one to from_pretrained as quantization_config, to quantise each linear layer as it loads.
+    """Pass one to from_pretrained as quantization_config, to quantise linear layers and experts as they load.
 
     recipe: "int4", "int8", "fp8", "fp8_weights", "mxfp4", "nvfp4" or "2:4", as for tilemul.torch.convert.
         None quantises nothing, and is for weights that are quantised already.

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tilemul.torch._state_dict import PLACEHOLDER_SHAPE
 from tilemul.transformers._config import METHOD, TilemulConfig
 
 _HUB_KEYWORDS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
+_BIAS_OF_ONE_EXPERT = re.compile(r"\.experts\.\d+\.\w+\.bias$")
 _REFUSED_KEYWORDS = ("quantization_config", "state_dict", "subfolder", "variant", "gguf_file")
 
 
@@ -101,7 +103,9 @@ def from_pretrained(
     ours.stored_operands = {
         key: functools.partial(checkpoint.__getitem__, key) for key in checkpoint.operand_names
     }
-    state = {key: _Unread(checkpoint, key) for key in checkpoint}
+    # Some tools store a bias of zeros for every layer, and a model's experts have no place for theirs.
+    unused = {key for key in checkpoint if _BIAS_OF_ONE_EXPERT.search(key) and not checkpoint[key].any()}
+    state = {key: _Unread(checkpoint, key) for key in checkpoint if key not in unused}
     state |= dict.fromkeys(checkpoint.operand_names, torch.zeros(PLACEHOLDER_SHAPE))
     if keywords.get("dtype") in (None, "auto"):
         keywords["dtype"] = config.dtype or torch.bfloat16

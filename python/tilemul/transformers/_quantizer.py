@@ -1,12 +1,16 @@
 """The quantizer that from_pretrained drives.
 
 Transformers builds the model dense, on the meta device. As a chosen layer's `weight` arrives, the layer
-becomes a QuantizedLinear. The recipe makes the operand from that tensor, or else the files hold the operand
-and the tensor is only a placeholder. Either way, no more than one dense weight exists at a time.
+becomes a QuantizedLinear, and a module of experts likewise becomes Experts. The recipe makes the operand from
+that tensor, or else the files hold the operand and the tensor is only a placeholder. Either way, no more than
+one dense weight exists at a time.
 """
 
 import copy
 import fnmatch
+import math
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,13 +19,21 @@ from transformers.core_model_loading import ConversionOps, WeightConverter, rena
 from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer, get_keys_to_not_convert
 
-from tilemul.torch import QuantizedLinear, _models
+from tilemul.torch import Experts, QuantizedLinear, _models
+from tilemul.torch._experts import is_experts, weight_names
 from tilemul.torch._sharding import is_dtensor
 from tilemul.transformers._config import METHOD, TilemulConfig
+from tilemul.transformers._experts import joining_reader
 from tilemul.transformers._stored import StoredOperands, saved_operands
 
 # The quantizer reads these itself.
-_ARRAYS_OF_A_LAYER = r"\.weight_(format|codes|data|values|positions|scale|zeros|row_scale|order)$"
+_ARRAYS_OF_A_LAYER = (
+    r"\.(weight|(gate_up|up|down)_proj)_(format|codes|data|values|positions|scale|zeros|row_scale|order)$"
+)
+
+
+def _is_router(module: nn.Module) -> bool:
+    return type(module).__name__.endswith("Router") and _models.weight_of(module) is None
 
 
 class _Install(ConversionOps):
@@ -54,8 +66,8 @@ class TilemulQuantizer(HfQuantizer):
         self.pre_quantized = False  # Only then does the loader hand each weight to get_quantize_ops().
         # Our from_pretrained() sends them along. They must not stay in the config, which is copied and saved.
         self._stored: StoredOperands = quantization_config.__dict__.pop("stored_operands", {})
-        # By the model's own key of each chosen layer's weight: its key in the files, if it is stored.
-        self._chosen: dict[str, str | None] = {}
+        # By the model's own key of each chosen layer's weight: what reads its operand, if it is stored.
+        self._chosen: dict[str, Callable[[], Any] | None] = {}
         self._installed: list[str] = []
         self._element_bytes: float | None = None
 
@@ -87,26 +99,43 @@ class TilemulQuantizer(HfQuantizer):
         renamings = [each for each in conversions if not isinstance(each, WeightConverter)]
         converters = [each for each in conversions if isinstance(each, WeightConverter)]
         state = model.state_dict()
+        # By key and by a converter's pattern: the weights of single experts, which the model keeps together.
+        pieces: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for source in sorted(self._stored):
-            key, converter = rename_source_key(source, renamings, converters, model.base_model_prefix, state)
+            key, pattern = rename_source_key(source, renamings, converters, model.base_model_prefix, state)
             if key not in state and source in state:
-                key, converter = source, None
+                key, pattern = source, None
             if key not in state:
                 continue  # Transformers reports it, unless the model is known not to build that part.
-            layer, _, attribute = key.rpartition(".")
-            if converter or attribute != "weight" or _models.weight_of(model.get_submodule(layer)) is None:
+            name, _, attribute = key.rpartition(".")
+            layer = model.get_submodule(name)
+            is_of_experts = _models.is_convertible_experts(layer) and attribute in weight_names(layer)
+            is_matrix = attribute == "weight" and (_models.weight_of(layer) is not None or _is_router(layer))
+            if is_of_experts and pattern:
+                pieces[key][pattern].append(source)
+            elif (is_of_experts or is_matrix) and not pattern:
+                self._chosen[key] = self._stored[source]
+            else:
                 raise NotImplementedError(
                     f"{source} is quantised, but {type(model).__name__} does not keep it as one linear "
-                    "layer's weight; tilemul.checkpoints.load() gives its operand"
+                    "layer's weight, or in experts that tilemul runs; tilemul.checkpoints.load() gives its "
+                    "operand"
                 )
-            self._chosen[key] = source
+        for key, sources in pieces.items():
+            converter = next(each for each in converters if sources.keys() <= set(each.source_patterns))
+            experts = model.get_submodule(key.rpartition(".")[0])
+            self._chosen[key] = joining_reader(key, experts, converter, sources, self._stored)
 
     def _choose_by_recipe(self, model: Any) -> None:
         config = self.quantization_config
         if config.recipe is None:
             raise ValueError("recipe is None, but the weights are dense; pass a recipe, such as 'int4'")
         kept = set(get_keys_to_not_convert(model))
-        layers = {name: each for name, each in model.named_modules() if _models.weight_of(each) is not None}
+        layers = {
+            name: weight_names(each) if is_experts(each) else ("weight",)
+            for name, each in model.named_modules()
+            if _models.weight_of(each) is not None or _models.is_convertible_experts(each)
+        }
         for pattern in config.skip:
             if not (skipped := fnmatch.filter(layers, pattern)):
                 raise ValueError(
@@ -117,7 +146,9 @@ class TilemulQuantizer(HfQuantizer):
         # The model may ask for some of its weights in float32.
         precise = [f"*{each}*" for each in model._get_dtype_plan(model.dtype)]
         kept.update(name for pattern in precise for name in fnmatch.filter(layers, pattern))
-        self._chosen = {f"{name}.weight": None for name in layers if name not in kept}
+        self._chosen = {
+            f"{name}.{each}": None for name in layers if name not in kept for each in layers[name]
+        }
         if not self._chosen:
             raise ValueError(f"the model has no linear layer to quantise, outside skip={config.skip}")
 
@@ -130,42 +161,51 @@ class TilemulQuantizer(HfQuantizer):
             return float(param.element_size())
         if self._element_bytes is None:
             sample = self._operand(param_name, torch.zeros(128, 1024, dtype=param.dtype, device="cpu"))
-            self._element_bytes = sample.nbytes / (sample.shape[0] * sample.shape[1])
+            self._element_bytes = sample.nbytes / math.prod(sample.shape)
         return self._element_bytes
 
     def get_quantize_ops(self) -> ConversionOps:
         return _Install(self)
 
     def _operand(self, key: str, dense: Tensor) -> Any:
-        if (source := self._chosen[key]) is not None:
-            return self._stored[source]().to(dense.device)
+        if (read := self._chosen[key]) is not None:
+            return read().to(dense.device)
         return _models.ENCODERS[self.quantization_config.recipe](dense)
 
     def install(self, model: Any, key: str, tensor: Tensor) -> dict[str, Tensor]:
         """Returns the bulk of the operand, for the loader to put in the layer or to offload."""
-        name = key.removesuffix(".weight")
+        name, _, attribute = key.rpartition(".")
         dense = model.get_submodule(name)
-        if is_dtensor(dense.weight):
+        if is_dtensor(getattr(dense, attribute)):
             raise NotImplementedError(
                 "a sharded model cannot be quantised as it loads; use tilemul.torch.shard()"
             )
-        is_conv1d = type(dense) is not nn.Linear
-        operand = self._operand(key, tensor.mT if is_conv1d else tensor)
+        if _is_router(dense):  # It is small, and the model's own code multiplies by it.
+            return {key: self._operand(key, tensor).to_dense(dense.weight.dtype)}
+        is_transposed = dense.is_transposed if is_experts(dense) else type(dense) is not nn.Linear
+        operand = self._operand(key, tensor.mT if is_transposed else tensor)
         quantize_input = self.quantization_config.quantize_input
-        layer = _models.replace_by_quantized(model, name, operand, dense.bias, quantize_input)
-        self._installed.append(name)
+        if is_experts(dense):
+            layer = Experts._adopt(dense)
+            layer._store(attribute, operand, quantize_input)
+        else:
+            layer = _models.replace_by_quantized(model, name, operand, dense.bias, quantize_input)
+        self._installed.append(key)
         field, elements = next(iter(operand.arrays.items()))
-        setattr(layer, f"weight_{field}", nn.Parameter(elements.to("meta"), requires_grad=False))
+        setattr(layer, f"{attribute}_{field}", nn.Parameter(elements.to("meta"), requires_grad=False))
         return {f"{key}_{field}": nn.Parameter(elements, requires_grad=False)}
 
-    def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
-        stored = [key.removesuffix(".weight") for key, source in self._chosen.items() if source is not None]
-        for name in (*self._installed, *stored):
-            if not isinstance(model.get_submodule(name), QuantizedLinear):
+    def _process_model_after_weight_loading(self, model: Any, **keywords: Any) -> Any:
+        stored = [key for key, read in self._chosen.items() if read is not None]
+        for key in (*self._installed, *stored):
+            name, _, attribute = key.rpartition(".")
+            layer = model.get_submodule(name)
+            is_quantized = isinstance(layer, QuantizedLinear) or attribute in getattr(layer, "_stored", ())
+            if not is_quantized and not _is_router(layer):
                 raise RuntimeError(f"the quantised weight of {name} is missing, or the model overwrote it")
-        self._stored = {}  # So that the model can be copied and pickled.
-        # Saving would otherwise undo the model's own conversions, and so split or transpose packed codes.
-        model._weight_conversions = []
+        # So that the model can be copied and pickled.
+        self._stored, self._chosen = {}, dict.fromkeys(self._chosen)
+        _models.keep_names_when_saving(model)
         _models.warn_of_dense_experts(model)
         return model
 
@@ -173,4 +213,6 @@ class TilemulQuantizer(HfQuantizer):
         for layer in model.modules():
             if isinstance(layer, QuantizedLinear):
                 layer.weight = nn.Parameter(layer.weight.clone().to(dtype))
+            elif isinstance(layer, Experts):
+                layer._become_dense(dtype or model.dtype)
         return model

@@ -11,15 +11,18 @@ from tilemul.torch._state_dict import read_operand
 
 # Each function reads one layer's operand onto the CPU.
 StoredOperands = dict[str, Callable[[], Any]]
+_LABELS = (".weight_format", "up_proj_format", ".down_proj_format")
 
 
 def _is_another_tools(key: str, dtype: str) -> bool:
     is_narrow = dtype not in ("BF16", "F16", "F32", "F64")
-    return key.endswith((".qweight", ".weight_packed")) or (is_narrow and key.endswith(".weight"))
+    return key.endswith((".qweight", ".weight_packed", "_proj_blocks")) or (
+        is_narrow and key.endswith(".weight")
+    )
 
 
 def saved_operands(files: Iterable[str]) -> StoredOperands:
-    """Those of QuantizedLinear layers. Another tool's are refused, since they would be taken for values."""
+    """Those that tilemul saved. Another tool's are refused, since they would be taken for values."""
     homes: dict[str, str] = {}
     foreign: list[str] = []
     for path in (path for path in files if path.endswith(".safetensors")):
@@ -32,7 +35,7 @@ def saved_operands(files: Iterable[str]) -> StoredOperands:
         with safe_open(homes[key], "pt") as file:
             return file.get_tensor(key)
 
-    weights = [key.removesuffix("_format") for key in homes if key.endswith(".weight_format")]
+    weights = [key.removesuffix("_format") for key in homes if key.endswith(_LABELS)]
     for key in sorted(set(foreign).difference(weights)):
         raise ValueError(
             f"{key} in {homes[key]} is quantised, but has no weight_format; if another tool quantised this "

@@ -1,0 +1,268 @@
+"""Transformers' mixtures of experts on tm.moe, against the models' own loops over their experts."""
+
+import copy
+import json
+import re
+
+import pytest
+
+import tilemul as tm
+from support import on
+from test_transformers import RECIPES, TOKENS, Causal, TilemulConfig, from_pretrained, logits, rewrite, saved
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers", minversion="5.27")
+safetensors_torch = pytest.importorskip("safetensors.torch")
+
+LATENT_ATTENTION = {"kv_lora_rank": 32, "q_lora_rank": 32, "qk_rope_head_dim": 16, "qk_nope_head_dim": 16}
+SETTINGS = {
+    "mixtral": {"num_local_experts": 12},
+    "qwen3_moe": {"num_experts": 4, "moe_intermediate_size": 128},
+    "deepseek_v3": {"n_routed_experts": 4, "moe_intermediate_size": 128, "n_group": 2, "topk_group": 1}
+    | {"first_k_dense_replace": 0, "v_head_dim": 16, **LATENT_ATTENTION},
+    "gpt_oss": {"num_local_experts": 4},
+}
+each_model = pytest.mark.parametrize("name", SETTINGS)
+on_torch = on("torch-cpu", "torch-cuda")
+
+
+def tiny(name, dtype=torch.float32, **changes):
+    """Its weights are large enough for the experts to matter, and for gpt-oss's to clamp."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1, "vocab_size": 48}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2}
+    tokens = {"bos_token_id": 0, "eos_token_id": None, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(name, **sizes | tokens | SETTINGS[name] | changes)
+    model = Causal.from_config(config, dtype=dtype, experts_implementation="eager").eval()
+    for key, parameter in model.named_parameters():
+        if re.search(r"\.(experts|gate|router)\.", key):
+            parameter.data.normal_(std=0.3)
+    return model
+
+
+def experts(model):
+    return model.model.layers[0].mlp.experts
+
+
+def assert_near(found, expected, error):
+    assert (found.double() - expected.double()).norm() <= error * expected.double().norm()
+
+
+def gradients(model):
+    model.zero_grad()
+    tokens = TOKENS.to(model.device)
+    model(tokens, labels=tokens).loss.backward()
+    return {key: each.grad for key, each in model.named_parameters() if each.grad is not None}
+
+
+def assert_same_passes(model, expected, error=1e-4):
+    assert_near(logits(model, model.device), logits(expected, model.device), error)
+    wanted = gradients(expected)
+    for key, gradient in gradients(model).items():
+        # The gradient of a router's bias is a sum that nearly cancels, which FP8 leaves little of.
+        if error < 0.1 or not key.endswith("router.bias"):
+            assert_near(gradient, wanted[key], error)
+
+
+@on_torch
+@each_model
+def test_dense_experts_have_the_models_own_results_and_gradients(xp, tmp_path, monkeypatch, name):
+    expected, calls = tiny(name).to(xp.device), []
+    model = Causal.from_pretrained(saved(expected, tmp_path), experts_implementation="tilemul").to(xp.device)
+    monkeypatch.setattr("tilemul.torch._experts.moe", lambda *a, **k: calls.append(1) or tm.moe(*a, **k))
+    assert_same_passes(model, expected)
+    assert calls
+    assert gradients(model).keys() == gradients(expected).keys()
+
+
+def with_rounded_experts(dense, converted):
+    for key, operand in zip(("gate_up_proj", "down_proj"), experts(converted).operands, strict=True):
+        values = operand.to_dense()
+        getattr(experts(dense), key).data.copy_(values.mT if experts(dense).is_transposed else values)
+    return dense
+
+
+@each_model
+@pytest.mark.parametrize("recipe", [*RECIPES, lambda w: tm.compress(tm.prune(w))], ids=[*RECIPES, "function"])
+def test_converted_experts_compute_with_the_rounded_weights(name, recipe):
+    model = tiny(name)
+    assert tm.torch.convert(experts(model), recipe) is experts(model)
+    if isinstance(recipe, str):
+        whole = experts(tiny(name)).down_proj
+        assert_near(experts(model).operands[1].to_dense(), whole.mT if name == "gpt_oss" else whole, 0.15)
+    assert_same_passes(model, with_rounded_experts(tiny(name), model), 0.3 if recipe == "fp8" else 1e-4)
+    assert ("quantize_input=True" in repr(model)) == (recipe == "fp8")
+
+
+@on_torch
+@pytest.mark.parametrize(
+    ("name", "recipe"),
+    [
+        ("mixtral", "int4"),
+        ("qwen3_moe", "fp8"),
+        ("deepseek_v3", "nvfp4"),
+        ("gpt_oss", "mxfp4"),
+        ("gpt_oss", "fp8"),
+    ],
+)
+@pytest.mark.filterwarnings("error:.*stay dense")
+def test_loading_gives_what_convert_gives_and_so_does_a_saved_folder(xp, tmp_path, name, recipe):
+    folder, place = saved(tiny(name, torch.bfloat16), tmp_path / "dense"), {"device_map": xp.device}
+    converted = tm.torch.convert(Causal.from_pretrained(folder, **place), recipe)
+    model = Causal.from_pretrained(folder, quantization_config=TilemulConfig(recipe), **place)
+    saved(model, tmp_path / "small", max_shard_size="20KB")
+    again, report = Causal.from_pretrained(tmp_path / "small", output_loading_info=True, **place)
+    assert not any(report.values())
+    config = TilemulConfig(None, quantize_input=recipe == "fp8")
+    last = Causal.from_pretrained(
+        saved(converted, tmp_path / "converted"), quantization_config=config, **place
+    )
+    for each in (model, again, last, copy.deepcopy(again)):
+        assert repr(experts(each)) == repr(experts(converted))
+        for key, array in experts(converted).named_buffers():
+            assert experts(each).get_buffer(key).stride() == array.stride()
+        assert torch.equal(logits(each, xp.device), logits(converted, xp.device))
+
+
+def test_state_dicts_casts_and_dequantising(tmp_path):
+    folder = saved(tiny("gpt_oss"), tmp_path)
+    model = Causal.from_pretrained(folder, quantization_config=TilemulConfig("int4"))
+    other = tm.torch.convert(tiny("gpt_oss"), "int4")
+    experts(other).down_proj_codes.zero_()
+    other.load_state_dict(model.state_dict())
+    assert torch.equal(logits(other), logits(model))
+    for wrong, message in (
+        (tiny("gpt_oss"), "size mismatch"),
+        (tm.torch.convert(tiny("gpt_oss"), "int8"), "recipe"),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            experts(wrong).load_state_dict(experts(model).state_dict(), strict=False)
+    assert experts(other.half()).down_proj_scale.dtype == torch.float32
+    dense = copy.deepcopy(model).dequantize()
+    assert type(experts(dense)).__name__ == "GptOssExperts"
+    assert_near(logits(dense), logits(model), 1e-4)
+
+
+def test_experts_on_disk(tmp_path):
+    pytest.importorskip("accelerate")
+    folder, config = saved(tiny("mixtral"), tmp_path / "dense"), TilemulConfig("int4")
+    places = {"device_map": {"model": "disk", "lm_head": "cpu"}, "offload_folder": tmp_path / "disk"}
+    model = Causal.from_pretrained(folder, quantization_config=config, **places)
+    assert experts(model).down_proj_codes.is_meta
+    assert torch.equal(logits(model), logits(Causal.from_pretrained(folder, quantization_config=config)))
+
+
+@pytest.mark.parametrize("recipe", [None, "int4"])
+def test_a_model_compiles_whole(recipe):
+    model = tiny("gpt_oss")
+    model.set_experts_implementation("tilemul")
+    model = tm.torch.convert(model, recipe) if recipe else model
+    assert torch.equal(logits(torch.compile(model, fullgraph=True, backend="aot_eager")), logits(model))
+    torch.compiler.reset()
+
+
+def test_ids_of_other_ranks_are_skipped():
+    model = tiny("qwen3_moe")
+    arguments = torch.randn(2, 128), torch.tensor([[0, 4], [4, 3]]), torch.rand(2, 2)
+    expected = experts(model)(*arguments)
+    model.set_experts_implementation("tilemul")
+    experts(model)._is_expert_parallel = True
+    assert_near(experts(model)(*arguments), expected, 1e-5)
+
+
+def test_experts_that_stay_dense_are_named(tmp_path):
+    folder = saved(tiny("mixtral", hidden_act="tanh"), tmp_path)
+    message = r"experts\.gate_up_proj, stay dense; they are 9\d%.*MixtralExperts has the activation Tanh"
+    with pytest.warns(UserWarning, match=message):
+        tm.torch.convert(Causal.from_pretrained(folder), "int4")
+    with pytest.warns(UserWarning, match=message):
+        Causal.from_pretrained(folder, quantization_config=TilemulConfig("int4"))
+    with pytest.raises(NotImplementedError, match="activation Tanh"):
+        logits(Causal.from_pretrained(folder, experts_implementation="tilemul"))
+    with pytest.warns(UserWarning, match="has a gate of its own"):
+        tm.torch.convert(tiny("gpt_oss", swiglu_limit=5.0), "int4")
+    with pytest.warns(UserWarning, match="stay dense"):
+        assert not isinstance(
+            experts(tm.torch.convert(tiny("mixtral"), "int4", skip="*.experts")), tm.torch.Experts
+        )
+
+
+def publish(folder, name, preset, layers=r"\.experts\.\d"):
+    """As compressed-tensors writes a model with a linear layer for each projection. Returns what it reads."""
+    import packer
+
+    tensors = safetensors_torch.load_file(saved(tiny(name), folder / "decoded") / "model.safetensors")
+    tree = torch.nn.Module()
+    for key in [key for key in tensors if re.search(layers, key)]:
+        *path, last, _ = key.split(".")
+        parent = tree
+        for step in path:
+            parent = parent._modules.setdefault(step, torch.nn.Module())
+        parent.add_module(last, torch.nn.Linear(*tensors[key].shape[::-1], bias=False))
+        parent.get_submodule(last).weight.data = tensors.pop(key)
+    (folder / "config.json").write_text((folder / "decoded/config.json").read_text())
+    decoded = packer.write_checkpoint(tree, folder, [packer.scheme(preset)])
+    rewrite(folder, lambda each: each.update(tensors))
+    rewrite(folder / "decoded", lambda each: each.update(decoded))
+    return Causal.from_pretrained(folder / "decoded", experts_implementation="eager")
+
+
+@pytest.mark.parametrize(
+    ("name", "preset"),
+    [
+        ("mixtral", "W4A16"),
+        ("mixtral", "FP8"),
+        ("qwen3_moe", "W4A16_ASYM"),
+        ("deepseek_v3", "FP8_BLOCK"),
+        ("qwen3_moe", "NVFP4A16"),
+    ],
+)
+def test_published_experts(tmp_path, name, preset):
+    expected = publish(tmp_path, name, preset)
+    model = from_pretrained(tmp_path)
+    assert not any(map(torch.is_tensor, experts(model).operands))
+    # The package decodes NVFP4 to bfloat16.
+    assert_near(logits(model), logits(expected), 1e-2 if preset == "NVFP4A16" else 1e-4)
+    assert torch.equal(logits(Causal.from_pretrained(saved(model, tmp_path / "ours"))), logits(model))
+
+
+def test_a_published_model_with_a_quantised_router_dense_projections_and_biases_of_zero(tmp_path):
+    expected = publish(tmp_path, "mixtral", "W8A16", r"\.w2\.|\.gate\.")
+    bias = "model.layers.0.block_sparse_moe.experts.3.w2.bias"
+    rewrite(tmp_path, lambda each: each.update({bias: torch.zeros(128)}))
+    model = from_pretrained(tmp_path, quantize_input=True)
+    assert list(map(torch.is_tensor, experts(model).operands)) == [True, False]
+    assert_near(logits(model), logits(expected), 1e-4)
+    rewrite(tmp_path, lambda each: each[bias].fill_(1))
+    with pytest.raises(ValueError, match=r"w2\.bias"):
+        from_pretrained(tmp_path)
+
+
+def test_a_layers_experts_must_all_be_quantised(tmp_path):
+    publish(tmp_path, "qwen3_moe", "FP8_DYNAMIC")
+    rewrite(tmp_path, lambda each: [each.pop(key) for key in list(each) if ".experts.2.up_proj" in key])
+    with pytest.raises(ValueError, match=r"needs 4 quantised weights like .*up_proj.*have 3"):
+        from_pretrained(tmp_path)
+
+
+def test_gpt_oss_as_it_is_published(tmp_path):
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    expected, arrays = tiny("gpt_oss"), {}
+    for key, rows in (("gate_up_proj", 256), ("down_proj", 128)):
+        blocks = torch.randint(256, (4, rows, 4, 16), dtype=torch.uint8)
+        scales = torch.randint(120, 124, (4, rows, 4), dtype=torch.uint8)
+        getattr(experts(expected), key).data.copy_(convert_moe_packed_tensors(blocks, scales))
+        arrays[f"model.layers.0.mlp.experts.{key}"] = {"_blocks": blocks, "_scales": scales}
+
+    def to_mxfp4(tensors):
+        for key, parts in arrays.items():
+            del tensors[key]
+            tensors |= {key + suffix: array for suffix, array in parts.items()}
+
+    rewrite(saved(expected, tmp_path), to_mxfp4)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(
+        json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}})
+    )
+    assert_near(logits(from_pretrained(tmp_path)), logits(expected), 1e-4)
