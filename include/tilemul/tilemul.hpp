@@ -16,6 +16,7 @@
 #include "tilemul/operand.hpp"
 #include "tilemul/options.hpp"
 #include "tilemul/plan.hpp"
+#include "tilemul/prepare_layers.hpp"
 #include "tilemul/problem.hpp"
 #include "tilemul/tuning.hpp"
 #include "tilemul/version.hpp"

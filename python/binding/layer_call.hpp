@@ -7,9 +7,21 @@
 #include <vector>
 
 #include "arguments.hpp"
+#include "preparation.hpp"
 #include "scratch.hpp"
 
 namespace tilemul::python {
+
+// Cuts an array whose first axis is the tokens' to the first `count` of them. Without one it changes nothing.
+struct FirstTokens {
+  std::optional<std::int64_t> count{};
+
+  template <class Void>
+  [[nodiscard]] BasicView<Void> operator()(BasicView<Void> view) const {
+    if (count) view.shape[0] = *count;
+    return view;
+  }
+};
 
 class LayerCall : public Arrays {
  public:
@@ -37,6 +49,18 @@ class LayerCall : public Arrays {
     nb::list all;
     for (const nb::object& array : results_) all.append(array);
     return nb::tuple(all);
+  }
+
+  // The same for work(stream, FirstTokens), which tilemul.prepare() may keep, and so must hold its views by
+  // value. A pass of training, which has `kept` arrays, is not prepared for.
+  template <class Work>
+  nb::object run(const View& tokens, const nb::dict& kept, const Work& work) {
+    nb::object result = run(tokens.device, [&](Stream stream) { work(stream, FirstTokens{}); });
+    if (is_recording.load(std::memory_order_relaxed) && kept.size() == 0) {
+      record({tokens.shape[0], [work](std::int64_t count) { work(Stream{}, FirstTokens{count}); },
+              current_settings(DeviceKind::cuda)});
+    }
+    return result;
   }
 
  private:

@@ -24,8 +24,9 @@ struct Logprobs {
     layers::require_axes("x", x.shape, 2, "[tokens, columns]");
     const MutableView out = call.result(x.device, {x.shape[0]}, DType::float32);
     const std::optional<MutableView> logsumexp = call.fresh(kept, "logsumexp");
-    return call.run(x.device,
-                    [&](Stream stream) { linear_logprobs(x, w, labels, out, options, logsumexp, stream); });
+    return call.run(x, kept, [=, *this](Stream stream, FirstTokens first) {
+      linear_logprobs(first(x), w, first(labels), first(out), options, logsumexp, stream);
+    });
   }
 
   void backward(LayerCall& call, const View& out_gradient, const nb::dict& kept,

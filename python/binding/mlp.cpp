@@ -20,8 +20,9 @@ struct Mlp {
   nb::object forward(LayerCall& call, const nb::dict& kept) const {
     const MutableView out = call.result(x.device, x.shape, x.dtype);
     const std::optional<MutableView> pre_activation = call.fresh(kept, "pre_activation");
-    return call.run(x.device,
-                    [&](Stream stream) { mlp(x, gate_up, down, out, options, pre_activation, stream); });
+    return call.run(x, kept, [=, *this](Stream stream, FirstTokens first) {
+      mlp(first(x), gate_up, down, first(out), options, pre_activation, stream);
+    });
   }
 
   void backward(LayerCall& call, const View& out_gradient, const nb::dict& kept,

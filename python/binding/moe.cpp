@@ -56,7 +56,9 @@ nb::object run_route(handle logits, handle top_k, handle scoring, handle normali
   }
   const MutableView ids = call.result(scores.device, shape, DType::int32);
   const MutableView weights = call.result(scores.device, shape, DType::float32);
-  return call.run(scores.device, [&](Stream stream) { route(scores, ids, weights, options, stream); });
+  return call.run(scores, {}, [=](Stream stream, FirstTokens first) {
+    route(first(scores), first(ids), first(weights), options, stream);
+  });
 }
 
 struct Moe {
@@ -70,8 +72,8 @@ struct Moe {
   nb::object forward(LayerCall& call, const nb::dict& kept) const {
     const MutableView out = call.result(x.device, x.shape, x.dtype);
     const std::optional<MutableView> pre_activation = call.fresh(kept, "pre_activation");
-    return call.run(x.device, [&](Stream stream) {
-      moe(x, gate_up, down, ids, weights, out, options, pre_activation, stream);
+    return call.run(x, kept, [=, *this](Stream stream, FirstTokens first) {
+      moe(first(x), gate_up, down, first(ids), first(weights), first(out), options, pre_activation, stream);
     });
   }
 

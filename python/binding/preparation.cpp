@@ -12,7 +12,10 @@
 namespace tilemul::python {
 namespace {
 
-using Calls = std::vector<runtime::SampleCall>;
+struct Calls {
+  std::vector<runtime::SampleCall> multiplies;
+  std::vector<layers::SampleLayer> layers;
+};
 
 struct OpenRecords {
   ForkSafeMutex mutex;
@@ -44,7 +47,10 @@ class Record {
   }
 
   // Only once it is closed.
-  void prepare() const { runtime::prepare(calls_); }
+  void prepare() const {
+    runtime::prepare(calls_.multiplies);
+    layers::prepare(calls_.layers);
+  }
 
  private:
   Calls calls_;
@@ -59,8 +65,15 @@ void record(const Description& call) {
   const runtime::SampleCall sample{call.problem, call.options, current_settings(call.problem.device.kind)};
   const std::lock_guard lock(open.mutex);
   for (Calls* calls : open.members) {
-    if (std::ranges::find(*calls, sample) == calls->end()) calls->push_back(sample);
+    if (std::ranges::find(calls->multiplies, sample) == calls->multiplies.end())
+      calls->multiplies.push_back(sample);
   }
+}
+
+void record(const layers::SampleLayer& layer) {
+  OpenRecords& open = open_records();
+  const std::lock_guard lock(open.mutex);
+  for (Calls* calls : open.members) calls->layers.push_back(layer);
 }
 
 void define_preparation(nb::module_& module) {

@@ -164,7 +164,7 @@ void Builder::add(Step step, std::vector<const void*> addresses) {
 
 std::size_t Builder::workspace_bytes_after(const std::function<void(Builder&)>& build) const {
   Builder trial = *this;
-  trial.waits_for_kernels_ = true;
+  trial.wait_for_kernels();
   trial.nested_ = std::make_shared<Buffer>();
   build(trial);
   return trial.finish().workspace_bytes();

@@ -71,6 +71,9 @@ class Builder {
   // may need another amount, and no choice may depend on what has been compiled so far.
   [[nodiscard]] std::size_t workspace_bytes_after(const std::function<void(Builder&)>& build) const;
 
+  // From here on, no multiply starts with a stand-in for its kernel.
+  void wait_for_kernels() { waits_for_kernels_ = true; }
+
   [[nodiscard]] Steps finish();
   // Whether a later call would build a better plan, so that this one is not to be kept.
   [[nodiscard]] bool is_provisional() const { return is_provisional_; }

@@ -2,6 +2,7 @@
 #include "layers/call.hpp"
 
 #include "core/checks.hpp"
+#include "layers/prepare.hpp"
 #include "layers/relocation.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/indices.hpp"
@@ -106,6 +107,14 @@ void Call::check_overlap() const {
 void Call::run(const std::function<void(Builder&)>& build) const {
   check_overlap();
   const Device device = home_.device;
+  if (DryRun* const dry = DryRun::of_this_thread()) {
+    if (device.kind != DeviceKind::cuda) return;
+    dry->keys.insert(dry->keys.end(), key_.begin(), key_.end());
+    if (!dry->builds) return;
+    Builder builder(layer_, device, dry->settings, {});
+    builder.wait_for_kernels();
+    return build(builder);
+  }
   const std::shared_ptr<const Settings> settings = current_settings(device.kind);
   const auto matches = [&](const runtime::LayerEntry& entry) {
     return entry.key == key_ && (entry.settings == settings || *entry.settings == *settings);

@@ -38,8 +38,6 @@ bool has_varying_rows(const Problem& problem) {
 }
 
 std::vector<Size> sizes_of(std::span<const SampleCall> calls) {
-  // Beyond this, the choice changes too slowly to be worth asking for at every number.
-  constexpr std::int64_t dense_rows = 8192;
   std::vector<Size> sizes;
   for (const SampleCall& call : calls) {
     // A model repeats its layers.
@@ -48,7 +46,7 @@ std::vector<Size> sizes_of(std::span<const SampleCall> calls) {
     check_problem(problem);
     if (problem.device.kind == DeviceKind::cpu || has_empty_result(problem)) continue;
     const std::int64_t fewest = has_varying_rows(problem) ? 1 : problem.m;
-    for (std::int64_t rows = problem.m; rows >= fewest; rows -= std::max<std::int64_t>(rows / dense_rows, 1))
+    for (std::int64_t rows = problem.m; rows >= fewest; rows = fewer_rows(rows))
       sizes.push_back({&call, rows, call.options.kernel});
   }
   return sizes;
@@ -75,6 +73,12 @@ void keep_first_rows(EpilogueLayouts& epilogue, std::int64_t rows) {
 }
 
 }  // namespace
+
+std::int64_t fewer_rows(std::int64_t rows) {
+  // Beyond this, the choice changes too slowly to be worth asking for at every number.
+  constexpr std::int64_t dense_rows = 8192;
+  return rows - std::max<std::int64_t>(rows / dense_rows, 1);
+}
 
 Problem first_rows(Problem problem, std::int64_t rows) {
   problem.m = rows;

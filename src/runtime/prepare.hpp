@@ -21,6 +21,9 @@ struct SampleCall {
 
 void prepare(std::span<const SampleCall> calls);
 
+// The next number to prepare for, on the way down.
+[[nodiscard]] std::int64_t fewer_rows(std::int64_t rows);
+
 // What describe() would give for the first `rows` rows of the same arrays.
 [[nodiscard]] Problem first_rows(Problem problem, std::int64_t rows);
 

@@ -64,6 +64,25 @@ def test_bits_do_not_depend_on_what_is_compiled(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.usefixtures("torch")
+def test_prepare_covers_layers(tmp_path):
+    run(
+        tmp_path,
+        """
+        gate_up, down = w.view(8, 512, 1024), w[:2048].view(8, 1024, 256)
+        layer = lambda m: tm.moe(x[:m], gate_up, down, *tm.route(x[:m, :8], 2))
+        with tm.prepare():
+            layer(100)
+        loaded = compiled()
+        for m in range(1, 100, 7):  # A capture waits for any kernel that is missing.
+            with torch.cuda.graph(torch.cuda.CUDAGraph()):
+                layer(m)
+        assert compiled() == loaded
+        """,
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("torch")
 def test_a_graph_keeps_the_chosen_kernel_while_others_compile(tmp_path):
     run(
         tmp_path,

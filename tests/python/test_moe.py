@@ -149,6 +149,16 @@ def test_uneven_routing(xp, change):
     check(xp, run(xp, *arguments), plain_moe(*arguments))
 
 
+@on("numpy")
+def test_prepare_leaves_a_layers_result_alone(xp):
+    arguments = normal(TOKENS, COLUMNS), *dense_experts(), *choices()
+    with tm.prepare():
+        out = run(xp, *arguments)
+        check(xp, out, plain_moe(*arguments))
+        out[:] = 0
+    assert not out.any()
+
+
 @on()
 def test_no_tokens(xp):
     ids, weights = tm.route(xp.array(np.zeros((0, EXPERTS))), TOP_K)

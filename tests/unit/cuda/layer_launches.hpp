@@ -17,6 +17,7 @@ struct NotingDriver final : IdleDriver {
   cuda::KernelHandle load(int device, const std::string& image, const std::string& entry,
                           unsigned bytes) override {
     cuda::KernelHandle const kernel = IdleDriver::load(device, image, entry, bytes);
+    const std::scoped_lock lock(mutex);
     names[kernel] = entry.starts_with("tilemul_sm") ? "multiply" : entry.substr(entry.find('_') + 1);
     return kernel;
   }
@@ -33,6 +34,7 @@ struct NotingDriver final : IdleDriver {
   bool is_capturing(int /*device*/, Stream /*stream*/) override { return true; }
 
   cuda::Hardware gpu;
+  std::mutex mutex;  // Kernels may load on many threads.
   std::map<cuda::KernelHandle, std::string> names;
   Names launches;
   std::size_t scratch_bytes = 0;

@@ -1,5 +1,6 @@
 // What a mixture of experts launches at a model's sizes, and that those kernels keep to their registers.
 #include "layer_launches.hpp"
+#include "tilemul/prepare_layers.hpp"
 
 namespace tilemul::test {
 namespace {
@@ -12,13 +13,12 @@ class MoeLaunches : public LayerLaunches {
   static constexpr std::int64_t columns = 2048;
   static constexpr std::int64_t width = 768;
 
-  Names forward(std::int64_t tokens) {
+  void call_forward(std::int64_t tokens) const {
     moe(array(0, {tokens, columns}), gate_up_, down_, array(3, {tokens, top_k}, DType::int64),
         array(4, {tokens, top_k}), array(5, {tokens, columns}));
-    return std::exchange(driver_->launches, {});
   }
 
-  Names forward_in_fp8(std::int64_t tokens) {
+  void call_forward_in_fp8(std::int64_t tokens) const {
     const auto scaled = [](int region, const Axes& shape) {
       return Scaled{array(region, shape, DType::float8_e4m3fn),
                     array(region + 10, {experts, shape[1] / 128, shape[2] / 128}, DType::float32),
@@ -27,6 +27,15 @@ class MoeLaunches : public LayerLaunches {
     moe(array(0, {tokens, columns}), scaled(1, gate_up_.shape), scaled(2, down_.shape),
         array(3, {tokens, top_k}, DType::int64), array(4, {tokens, top_k}), array(5, {tokens, columns}),
         {.quantize_input = true});
+  }
+
+  Names forward(std::int64_t tokens) {
+    call_forward(tokens);
+    return std::exchange(driver_->launches, {});
+  }
+
+  Names forward_in_fp8(std::int64_t tokens) {
+    call_forward_in_fp8(tokens);
     return std::exchange(driver_->launches, {});
   }
 
@@ -54,6 +63,21 @@ TEST_P(MoeLaunches, TheSortListsTheStripsOfBothMultiplies) {
 TEST_P(MoeLaunches, TheSortAlsoQuantisesAFewTokens) {
   EXPECT_EQ(forward_in_fp8(16).front(), "moe_sort_and_quantize");
   EXPECT_EQ(forward_in_fp8(2048).front(), "quantize_blocks");
+}
+
+TEST_P(MoeLaunches, PreparingRunsNothingAndLeavesNothingToLoad) {
+  const auto both_formats = [&](std::int64_t tokens) {
+    call_forward(tokens);
+    call_forward_in_fp8(tokens);
+  };
+  prepare_layers(80, both_formats);
+  EXPECT_EQ(driver_->launches, Names{});
+  const std::size_t loaded = driver_->names.size();
+  for (std::int64_t tokens = 1; tokens <= 80; ++tokens) both_formats(tokens);
+  EXPECT_NE(driver_->launches, Names{});
+  EXPECT_EQ(driver_->names.size(), loaded);
+  both_formats(8192);
+  EXPECT_GT(driver_->names.size(), loaded);
 }
 
 TEST_P(MoeLaunches, ScratchIsBoundedForLongInputs) {
