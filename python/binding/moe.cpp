@@ -1,6 +1,7 @@
-// route() and moe().
+// route(), moe() and round_weights().
 #include "tilemul/moe.hpp"
 
+#include "core/storage.hpp"
 #include "layer_call.hpp"
 #include "layers/experts.hpp"
 #include "module.hpp"
@@ -35,6 +36,15 @@ gate_layout: "halves" (the default) or "interleaved".
 gate_up_bias, down_bias: [E, 2I] and [E, H].
 quantize_input: rounds the input of both multiplies to 8 bits, for FP8 or int8 weights.
 reduction: under "batch_invariant", a token's bits do not depend on the other tokens.
+fp8_training: multiplies dense weights in FP8, in both passes.
+rounded_gate_up, rounded_down: under fp8_training, what round_weights() made of each. Without them, each pass
+    rounds the weights for itself.
+)";
+
+constexpr const char* round_weights_doc =
+    R"(Round dense weights [E, N, K] as moe() does under fp8_training. Return (data, transposed, scale).
+
+Pass the result to moe() until the weights change, and then make it again.
 )";
 
 nb::object run_route(handle logits, handle top_k, handle scoring, handle normalize, handle bias,
@@ -59,6 +69,27 @@ nb::object run_route(handle logits, handle top_k, handle scoring, handle normali
   return call.run(scores, {}, [=](Stream stream, FirstTokens first) {
     route(first(scores), first(ids), first(weights), options, stream);
   });
+}
+
+nb::object run_round_weights(handle w) {
+  LayerCall call({"w", w});
+  const View dense = call.borrow({"w", w});
+  layers::require_axes("w", dense.shape, 3, "[experts, rows, columns]");
+  const RoundedWeights<MutableView> out{
+      call.result(dense.device, dense.shape, DType::float8_e4m3fn),
+      call.result(dense.device, swap_last_two(dense.shape), DType::float8_e4m3fn),
+      call.result(dense.device, blocks_of(dense.shape, {128, 128}), DType::float32)};
+  return call.run(dense.device, [&](Stream stream) { round_weights(dense, out, stream); });
+}
+
+std::optional<RoundedWeights<View>> borrow_rounded(LayerCall& call, Argument rounded) {
+  if (rounded.value.is_none()) return std::nullopt;
+  if (!PyTuple_Check(rounded.value.ptr()) || nb::len(rounded.value) != 3)
+    refuse_type(rounded, "the three arrays that round_weights() returns");
+  const auto part = [&](Py_ssize_t index) {
+    return call.borrow({rounded.name, PyTuple_GET_ITEM(rounded.value.ptr(), index)});
+  };
+  return RoundedWeights<View>{part(0), part(1), part(2)};
 }
 
 struct Moe {
@@ -94,7 +125,8 @@ struct Moe {
 
 Moe read_moe(LayerCall& call, handle x, handle gate_up, handle down, handle ids, handle weights,
              handle activation, handle gate_layout, handle gate_up_bias, handle down_bias,
-             handle quantize_input, handle reduction) {
+             handle quantize_input, handle reduction, handle fp8_training, handle rounded_gate_up,
+             handle rounded_down) {
   return {call.borrow({"x", x}),
           call.borrow_operand({"gate_up", gate_up}),
           call.borrow_operand({"down", down}),
@@ -105,7 +137,10 @@ Moe read_moe(LayerCall& call, handle x, handle gate_up, handle down, handle ids,
            .gate_up_bias = call.borrow_unless_none({"gate_up_bias", gate_up_bias}),
            .down_bias = call.borrow_unless_none({"down_bias", down_bias}),
            .quantize_input = to_flag({"quantize_input", quantize_input}),
-           .reduction = to_reduction_unless_none(reduction)}};
+           .reduction = to_reduction_unless_none(reduction),
+           .fp8_training = to_flag({"fp8_training", fp8_training}),
+           .rounded_gate_up = borrow_rounded(call, {"rounded_gate_up", rounded_gate_up}),
+           .rounded_down = borrow_rounded(call, {"rounded_down", rounded_down})}};
 }
 
 }  // namespace
@@ -119,7 +154,10 @@ void define_moe(nb::module_& module) {
   define_layer(module, "moe", read_moe, moe_doc, required("x"), required("gate_up"), required("down"),
                required("ids"), required("weights"), nb::kw_only(), defaulted("activation", "swiglu"),
                defaulted("gate_layout", none), defaulted("gate_up_bias", none), defaulted("down_bias", none),
-               defaulted("quantize_input", false), defaulted("reduction", none));
+               defaulted("quantize_input", false), defaulted("reduction", none),
+               defaulted("fp8_training", false), defaulted("rounded_gate_up", none),
+               defaulted("rounded_down", none));
+  module.def("round_weights", run_round_weights, required("w"), round_weights_doc);
 }
 
 }  // namespace tilemul::python

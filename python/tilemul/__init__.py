@@ -17,6 +17,7 @@ from tilemul._dispatch import (
     matmul_many,
     moe,
     quantize,
+    round_weights,
     route,
 )
 from tilemul._epilogue import Epilogue, EpilogueCall, epilogue
@@ -66,6 +67,7 @@ __all__ = [
     "prune",
     "prune_and_compress",
     "quantize",
+    "round_weights",
     "route",
     "save",
     "stack",

@@ -340,7 +340,11 @@ def small_experts(torch, monkeypatch):
 def test_a_mixture_of_experts_is_timed_against_the_faster_of_its_peers():
     records = bench("--device cpu --suite moe --sample-ms 0.1")["moe"]
     assert {(r["tokens"], r["trains"]) for r in records} == {(1, False), (128, False), (128, True)}
-    assert {(r["model"], r["format"]) for r in records} >= {("plain", "dense"), ("biased", "fp8-block")}
+    assert {(r["model"], r["format"]) for r in records} >= {
+        ("plain", "dense"),
+        ("biased", "fp8-block"),
+        ("plain", "fp8-kept"),
+    }
     for record in records:
         assert record["remarks"] == []
         assert record["peer"] == "sorting" or (record["peer"], record["tokens"]) == ("gathering", 1)

@@ -78,7 +78,9 @@ def test_the_weight_gradient_accumulates(xp, scales):
 @on("numpy", "torch-cuda")
 def test_rows_are_gathered_along_a_ragged_k(xp):
     dy, x, rows = integers(T, N), integers(30, 96), np.random.default_rng(0).integers(0, 30, T)
-    total = tm.grouped_matmul(xp.array(dy).T, xp.array(x), xp.array(ENDS, "int32"), rows=xp.array(rows, "int64"))
+    total = tm.grouped_matmul(
+        xp.array(dy).T, xp.array(x), xp.array(ENDS, "int32"), rows=xp.array(rows, "int64")
+    )
     xp.check(total, np.stack([dy[span].T @ x[rows[span]] for span in spans(ENDS)]))
 
 

@@ -98,6 +98,21 @@ def test_quantize_input_rounds_the_activations(xp, dtype, error):
         check(xp, out, expected)
 
 
+@on("numpy", "jax-cpu", "torch-cuda")
+def test_fp8_training_reads_the_rounded_weights_where_it_has_them(xp):
+    x, (gate_up, down) = normal(TOKENS, COLUMNS), dense_experts()
+    rounded_down = data, transposed, scale = tm.round_weights(xp.array(down))
+    stored = tm.quantize(xp.array(down), "float8_e4m3fn", (128, 128))
+    for found, expected in (
+        (data, stored.data),
+        (transposed.swapaxes(1, 2), stored.data),
+        (scale, stored.scale),
+    ):
+        np.testing.assert_array_equal(xp.values(found), xp.values(expected))
+    out = run(xp, x, gate_up, 0 * down, *choices(), fp8_training=True, rounded_down=rounded_down)
+    check(xp, out, plain_moe(x, gate_up, down, *choices()), 2**-3)
+
+
 @on("numpy", "torch-cuda")
 def test_gpt_oss_has_biases_and_transposed_interleaved_weights(xp):
     def clamped(z):
@@ -204,6 +219,7 @@ def test_an_id_outside_the_experts_is_an_error(xp, bad):
         ({"activation": "swish"}, ValueError, "swish"),
         ({"quantize_input": 1}, TypeError, "quantize_input has type int"),
         ({"quantize_input": True}, TypeError, "quantize_input is set, but gate_up has dtype float16"),
+        ({"fp8_training": True, "rounded_down": (1, 2)}, TypeError, "rounded_down has type tuple"),
         ({"down_bias": np.zeros(COLUMNS, "float16")}, ValueError, "down_bias has shape"),
     ],
 )

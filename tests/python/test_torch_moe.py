@@ -1,5 +1,7 @@
 """route() and moe() under autograd, autocast, torch.compile and CUDA graphs."""
 
+from functools import partial
+
 import pytest
 
 import tilemul as tm
@@ -94,6 +96,24 @@ def test_gradients_pass_through_stored_weights(xp, kind):
     arguments = layer_arguments(xp) | {"x": leaf(xp, TOKENS, COLUMNS, scale=1 / 128)}
     arguments |= {name: xp.weight(kind, *arguments[name].shape)[0] for name in ("gate_up", "down")}
     assert_near(both_passes(tm.moe, arguments), both_passes(plain_moe, arguments))
+
+
+@on_torch
+def test_training_in_fp8(xp):
+    def with_rounded_weights(**arguments):
+        rounded = {f"rounded_{name}": tm.round_weights(arguments[name]) for name in ("gate_up", "down")}
+        return tm.moe(**arguments, fp8_training=True, **rounded)
+
+    arguments = layer_arguments(xp, biases=True)
+    found, exact = (
+        both_passes(partial(tm.moe, fp8_training=True), arguments),
+        both_passes(plain_moe, arguments),
+    )
+    for name in ("out", "x", "gate_up", "down", "weights"):
+        assert 0.01 < (found[name] - exact[name]).norm() / exact[name].double().norm() < 0.15, name
+    assert_near(both_passes(with_rounded_weights, arguments), found, 0)
+    compiled = torch.compile(with_rounded_weights, fullgraph=True, backend="aot_eager")
+    assert_near(both_passes(compiled, arguments), found, 0)
 
 
 @on("torch-cpu")
@@ -204,6 +224,9 @@ def test_the_operators_keep_pytorchs_rules(xp):
     arguments = _moe.MOE_DEFAULTS | layer_arguments(xp, biases=True)
     torch.library.opcheck(torch.ops.tilemul.moe, _moe.moe.flat(arguments))
     arguments = _moe.ROUTE_DEFAULTS | {"logits": leaf(xp, TOKENS, EXPERTS), "top_k": TOP_K}
+    torch.library.opcheck(
+        torch.ops.tilemul.round_weights, [torch.randn(2, 130, 64)], test_utils="test_faketensor"
+    )
     # Its check of compiled gradients cannot take integers as the first result.
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
     torch.library.opcheck(torch.ops.tilemul.route, _moe.route.flat(arguments), test_utils=checks)

@@ -23,7 +23,12 @@ GROUPED = {
     "ragged N, one bias": ((3, 4, 3), (3, 7), (1, 4), {"offsets": OFFSETS}),
     "ragged N, a bias by column": ((3, 4, 3), (3, 7), (7,), {"offsets": OFFSETS}),
     "ragged K": ((2, 7), (7, 4), (3, 4), {"offsets": OFFSETS}),
-    "gathered along K": ((2, 7), (4, 4), (3, 4), {"offsets": OFFSETS, "rows": torch.tensor([3, 0, 3, 3, 1, -1, 9])}),
+    "gathered along K": (
+        (2, 7),
+        (4, 4),
+        (3, 4),
+        {"offsets": OFFSETS, "rows": torch.tensor([3, 0, 3, 3, 1, -1, 9])},
+    ),
     "masked": ((3, 2, 3), (3, 3, 4), (3, 4), {"counts": torch.tensor([2, 0, 1])}),
     "batched": ((3, 3, 2), (3, 2, 4), (3, 4), {}),
 }

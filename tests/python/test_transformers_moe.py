@@ -59,8 +59,8 @@ def assert_same_passes(model, expected, error=1e-4):
     assert_near(logits(model, model.device), logits(expected, model.device), error)
     wanted = gradients(expected)
     for key, gradient in gradients(model).items():
-        # The gradient of a router's bias is a sum that nearly cancels, which FP8 leaves little of.
-        if error < 0.1 or not key.endswith("router.bias"):
+        # A router's gradient is the difference of two experts' terms, and FP8's errors do not cancel so.
+        if error < 0.1 or ".router." not in key:
             assert_near(gradient, wanted[key], error)
 
 
@@ -122,6 +122,16 @@ def test_loading_gives_what_convert_gives_and_so_does_a_saved_folder(xp, tmp_pat
         for key, array in experts(converted).named_buffers():
             assert experts(each).get_buffer(key).stride() == array.stride()
         assert torch.equal(logits(each, xp.device), logits(converted, xp.device))
+
+
+@each_model
+@pytest.mark.filterwarnings("error:.*stay dense")
+def test_experts_train_in_fp8(name):
+    expected = tiny(name)
+    model = tm.torch.convert(tiny(name), "fp8_training", skip=["*lm_head", "*attn*", "*shared*"])
+    assert gradients(model).keys() == gradients(expected).keys()
+    assert_same_passes(model, expected, 0.4)
+    assert not torch.allclose(logits(model), logits(expected), atol=1e-3)
 
 
 def test_state_dicts_casts_and_dequantising(tmp_path):
@@ -266,3 +276,20 @@ def test_gpt_oss_as_it_is_published(tmp_path):
         json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}})
     )
     assert_near(logits(from_pretrained(tmp_path)), logits(expected), 1e-4)
+
+
+def test_generating_and_training_an_adapter(tmp_path):
+    peft = pytest.importorskip("peft")
+    model = Causal.from_pretrained(
+        saved(tiny("qwen3_moe"), tmp_path), quantization_config=TilemulConfig("int4")
+    )
+    dense, options = copy.deepcopy(model).dequantize(), {"max_new_tokens": 4, "do_sample": False}
+    assert torch.equal(model.generate(TOKENS, **options), dense.generate(TOKENS, **options))
+    adapted = []
+    for each in (model, dense):
+        torch.manual_seed(0)
+        adapted.append(
+            peft.get_peft_model(each, peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False))
+        )
+    assert len(gradients(adapted[0])) == 2
+    assert_same_passes(*adapted)

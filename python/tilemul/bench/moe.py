@@ -27,25 +27,27 @@ from tilemul.bench.moe_peers import Arguments, Layer
 from tilemul.bench.race import FAILURES, compile_threads
 
 # The error allowed in a row, as a share of its length. FP8 rounds four operands to three bits on the way.
-_ERRORS = {"dense": 2**-5, "fp8-block": 0.2}
+_ERRORS = {"dense": 2**-5, "fp8-block": 0.2, "fp8-kept": 0.2}
+_WEIGHTS = ("gate_up", "down")
 _MOST_PEER_COMPILERS = 8  # Each holds a layer and its gradients in the GPU's memory.
 
 
-def _ours(case: MoeCase, format: str) -> Layer:
-    keywords: dict[str, Any] = {"quantize_input": format != "dense"}
+def _ours(case: MoeCase, format: str, experts: Arguments) -> Layer:
+    """Under "fp8-kept" the weights are rounded here, as they may be once for a step's micro-batches."""
+    keywords: dict[str, Any] = {"fp8_training" if case.trains else "quantize_input": format != "dense"}
+    if format == "fp8-kept":
+        keywords |= {f"rounded_{name}": tm.round_weights(experts[name]) for name in _WEIGHTS}
     if case.model.is_gpt_oss:
         keywords |= {"activation": "swiglu_clamped", "gate_layout": "interleaved"}
     return functools.partial(tm.moe, **keywords)
 
 
 def _formats(case: MoeCase) -> tuple[str, ...]:
-    return ("dense",) if case.trains else tuple(_ERRORS)
+    return tuple(_ERRORS) if case.trains else ("dense", "fp8-block")
 
 
 def _in_fp8(experts: Arguments) -> Arguments:
-    return experts | {
-        name: tm.quantize(experts[name], "float8_e4m3fn", (128, 128)) for name in ("gate_up", "down")
-    }
+    return experts | {name: tm.quantize(experts[name], "float8_e4m3fn", (128, 128)) for name in _WEIGHTS}
 
 
 def fault_of(found: dict[str, Tensor], exact: dict[str, Tensor], error: float) -> str | None:
@@ -115,9 +117,12 @@ class Races:
             with suppress(*FAILURES):
                 experts = dense if format == "dense" or case.trains else fp8
                 arguments = moe_peers.random_tokens(case, device, 0) | experts[case.model]
-                moe_peers.run_layer(_ours(case, format), arguments, arguments["x"] if case.trains else None)
+                moe_peers.run_layer(
+                    _ours(case, format, arguments), arguments, arguments["x"] if case.trains else None
+                )
 
-        jobs = [(case, format) for case in cases for format in _formats(case)]
+        # "fp8-kept" has the multiplies of "fp8-block".
+        jobs = [(case, format) for case in cases for format in ("dense", "fp8-block")]
         importlib.import_module("tilemul.torch")  # Before the threads, which would all import it at once.
         with ThreadPoolExecutor(len(jobs)) as pool:
             list(pool.map(compile_one, *zip(*jobs, strict=True)))
@@ -138,7 +143,9 @@ class Races:
         compiled = moe_peers.compiled_layers(case) if self._with_peers else {}
         peers: dict[str, Any] = {name: (functools.partial(compiled.get, name), "dense") for name in compiled}
         if self._has_vllm and not case.trains:
-            peers |= {f"vLLM {each}": (lambda: moe_peers.vllm_layer(case.model), each) for each in _ERRORS}
+            peers |= {
+                f"vLLM {each}": (lambda: moe_peers.vllm_layer(case.model), each) for each in _formats(case)
+            }
         return peers
 
     def race(self, case: MoeCase) -> list[MoeTime]:
@@ -150,10 +157,12 @@ class Races:
         exact = moe_peers.exact_results(routings[0] | self._copies["dense"][0], out_gradient)
 
         def run(layer: Layer, format: str, copy: int) -> dict[str, Tensor]:
-            weights = self._copies["dense" if case.trains else format]
+            # Both passes sweep the caches by themselves.
+            weights = self._copies["dense"][:1] if case.trains else self._copies[format]
             return moe_peers.run_layer(layer, routings[copy] | weights[copy % len(weights)], out_gradient)
 
-        contenders = {each: functools.partial(run, _ours(case, each), each) for each in _formats(case)}
+        ours = {each: _ours(case, each, self._copies["dense"][0]) for each in _formats(case)}
+        contenders = {each: functools.partial(run, layer, each) for each, layer in ours.items()}
         for format, contender in contenders.items():
             if fault := fault_of(contender(0), exact, _ERRORS[format]):
                 raise RuntimeError(f"in {format}, {fault}")
@@ -198,5 +207,8 @@ class Races:
         )
         return max(
             weight_bytes / self._machine.bytes_per_second,
-            case.operations / self._machine.peak_operations_per_second(Variant(format=format)),
+            case.operations
+            / self._machine.peak_operations_per_second(
+                Variant(format="dense" if format == "dense" else "fp8-block")
+            ),
         )

@@ -20,7 +20,9 @@ from tilemul.torch import _precision
 from tilemul.torch._call import FLOATS, flatten, is_column_major, unflatten
 from tilemul.torch._operators import autograd_kernel, library, refuse_tangents
 
-Parameters = Mapping[str, str]  # By name, a type of PyTorch's schemas, or "Weight" for one in any format.
+# By name, a type of PyTorch's schemas; "Weight" for one in any format; or "Rounded" for None or what
+# round_weights() returns.
+Parameters = Mapping[str, str]
 Function = Callable[..., Any]
 
 _WEIGHT_FIELDS = {
@@ -29,9 +31,12 @@ _WEIGHT_FIELDS = {
     "_layout": "SymInt[]?",
     **dict.fromkeys(("_scale", "_zeros", "_row_scale", "_order", "_positions"), "Tensor?"),
 }
+_ROUNDED_FIELDS = dict.fromkeys(("_data", "_transposed", "_scale"), "Tensor?")
+_FIELDS = {"Weight": _WEIGHT_FIELDS, "Rounded": _ROUNDED_FIELDS}
 # The dispatcher's own errors show a whole schema, and it takes None for False.
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "Weight": ((Tensor, Operand), "a tensor, or an operand that holds tensors"),
+    "Rounded": ((tuple, type(None)), "the three tensors that round_weights() returns"),
     "Tensor": ((Tensor,), "a tensor"),
     "Tensor?": ((Tensor, type(None)), "a tensor"),
     "str": ((str,), "a name, as a string"),
@@ -52,6 +57,13 @@ def _precision_of(arguments: dict[str, Any], first: Tensor) -> Iterator[None]:
     scope = config.cuda if first.is_cuda else config.cpu
     with scope.patch(tf32=precision["tf32"], fast_accum=precision["fast_accum"]):
         yield
+
+
+def _argument(name: str, kind: str, fields: SimpleNamespace) -> Any:
+    if kind == "Rounded":
+        parts = tuple(getattr(fields, name + suffix) for suffix in _ROUNDED_FIELDS)
+        return None if parts[0] is None else parts
+    return unflatten(name, fields) if kind == "Weight" else getattr(fields, name)
 
 
 class Operator:
@@ -77,7 +89,7 @@ class Operator:
         schema = {
             parameter + suffix: field
             for parameter, kind in parameters.items()
-            for suffix, field in (_WEIGHT_FIELDS if kind == "Weight" else {"": kind}).items()
+            for suffix, field in _FIELDS.get(kind, {"": kind}).items()
         }
         self.fields = tuple(schema)
         self._first = next(parameter for parameter, kind in parameters.items() if kind == "Tensor")
@@ -104,17 +116,17 @@ class Operator:
     def flat(self, arguments: Mapping[str, Any]) -> list[Any]:
         """In the schema's order."""
         fields: dict[str, Any] = {}
-        for name in self._parameters:
-            fields.update(flatten(name, arguments[name]))
+        for name, kind in self._parameters.items():
+            if kind != "Rounded":
+                fields.update(flatten(name, arguments[name]))
+            elif arguments[name] is not None:
+                fields.update(zip([name + each for each in _ROUNDED_FIELDS], arguments[name], strict=True))
         return [fields.get(field) for field in self.fields]
 
     def named(self, flat: Sequence[Any]) -> dict[str, Any]:
         """The inverse of flat()."""
         fields = SimpleNamespace(**dict(zip(self.fields, flat, strict=True)))
-        return {
-            name: unflatten(name, fields) if kind == "Weight" else getattr(fields, name)
-            for name, kind in self._parameters.items()
-        }
+        return {name: _argument(name, kind, fields) for name, kind in self._parameters.items()}
 
     def _run(self, run: Function, *flat: Any) -> Any:
         arguments = self.named(flat)

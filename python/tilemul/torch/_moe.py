@@ -1,4 +1,4 @@
-"""The operators tilemul::route and tilemul::moe, and their gradients."""
+"""The operators tilemul::route, moe and round_weights, and their gradients."""
 
 from typing import Any
 
@@ -24,6 +24,9 @@ MOE_DEFAULTS: dict[str, Any] = {
     "down_bias": None,
     "quantize_input": False,
     "reduction": None,
+    "fp8_training": False,
+    "rounded_gate_up": None,
+    "rounded_down": None,
 }
 
 
@@ -82,6 +85,18 @@ route = Operator(
 )
 
 
+def _fake_round_weights(w: Tensor) -> tuple[Tensor, ...]:
+    require_axes("w", w, ("experts", "rows", "columns"))
+    experts, rows, columns = w.shape
+    codes = (w.new_empty(shape, dtype=torch.float8_e4m3fn) for shape in (w.shape, w.mT.shape))
+    return *codes, w.new_empty(experts, (rows + 127) // 128, (columns + 127) // 128, dtype=torch.float32)
+
+
+round_weights = Operator(
+    "round_weights", {"w": "Tensor"}, "(Tensor, Tensor, Tensor)", _native.round_weights, _fake_round_weights
+)
+
+
 def _kept(x: Tensor, gate_up: Any, ids: Tensor, **_: Any) -> dict[str, Any]:
     require_axes("gate_up", gate_up, ("experts", "width of the pre-activation", "columns of x"))
     return {"pre_activation": ((ids.numel(), gate_up.shape[1]), x.dtype)}
@@ -101,6 +116,9 @@ moe = Layer(
         "down_bias": "Tensor?",
         "quantize_input": "bool",
         "reduction": "str?",
+        "fp8_training": "bool",
+        "rounded_gate_up": "Rounded",
+        "rounded_down": "Rounded",
     },
     result=lambda x, **_: x.new_empty(x.shape),
     kept=_kept,

@@ -175,6 +175,10 @@ def moe(x: Tensor, gate_up: Any, down: Any, ids: Tensor, weights: Tensor, **keyw
     return _moe.moe(x=x, gate_up=gate_up, down=down, ids=ids, weights=weights, **keywords)
 
 
+def round_weights(w: Tensor) -> Any:
+    return _moe.round_weights(w=w.detach())
+
+
 def mlp(x: Tensor, gate_up: Any, down: Any, *, reduction: Any, **keywords: Any) -> Any:
     return _mlp.mlp(x=x, gate_up=gate_up, down=down, reduction=_to_reduction(reduction), **keywords)
 
