@@ -371,6 +371,7 @@ def test_the_mlp_and_the_loss_are_timed_against_their_plain_forms():
         each["entrant"]: each for each in bench("--device cpu --suite layers --sample-ms 0.1")["layer"]
     }
     assert records["tm.mlp"]["peer"] in ("one weight", "two weights")
+    assert records['backend="tilemul"']["peer"] == "two weights"
     assert records["tm.linear_cross_entropy"]["peer"] == "whole logits"
     for record in records.values():
         assert record["remarks"] == []

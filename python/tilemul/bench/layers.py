@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import tilemul as tm
+import tilemul.torch  # Registers the back end where the package is not installed.
 from tilemul.bench.cases import Variant
 from tilemul.bench.layer_cases import LayerCase, LayerTime
 from tilemul.bench.machines import Machine
@@ -72,6 +73,7 @@ def _entrants(case: LayerCase, arguments: Arguments) -> dict[str, _Entrant]:
     apart = {"x": arguments["x"], "gate": gate, "up": up, "down": arguments["down"]}
     return {
         "tm.mlp": _Entrant(tm.mlp, arguments, ("one weight", "two weights")),
+        'backend="tilemul"': _Entrant(compiled(two_weights, backend="tilemul"), apart, ("two weights",)),
         "one weight": _Entrant(compiled(one_weight), arguments),
         "two weights": _Entrant(compiled(two_weights), apart),
     }

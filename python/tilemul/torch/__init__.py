@@ -5,6 +5,7 @@ Importing this registers the operators under torch.ops.tilemul. It reroutes noth
 
 from tilemul.torch import (  # noqa: F401  They register.
     _autograd,
+    _compiler,
     _loss,
     _mlp,
     _moe,

@@ -26,13 +26,20 @@ _UNTIMED = "the product is large, and tilemul's kernels have not been timed on t
 
 @dataclass
 class Report:
-    """Counts of calls: those that tilemul ran by operator, and the others by (operator, reason)."""
+    """Counts of calls: those that tilemul ran by operator, and the others by (operator, reason).
+
+    The back end of torch.compile also counts the multiplies that it folded, and the lists that it made.
+    """
 
     rerouted: Counter[str] = field(default_factory=Counter)
     fallbacks: Counter[tuple[str, str]] = field(default_factory=Counter)
+    folded: Counter[str] = field(default_factory=Counter)
+    listed: Counter[str] = field(default_factory=Counter)
 
     def __str__(self) -> str:
         lines = [f"{calls:8}  {operator} ran on tilemul" for operator, calls in self.rerouted.most_common()]
+        lines += [f"{calls:8}  folded into {what}" for what, calls in self.folded.most_common()]
+        lines += [f"{calls:8}  one list of {what}" for what, calls in self.listed.most_common()]
         lines += [
             f"{calls:8}  {operator} was left to PyTorch: {reason}"
             for (operator, reason), calls in self.fallbacks.most_common()

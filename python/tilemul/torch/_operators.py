@@ -154,13 +154,13 @@ def _check_fake(call: Call, *others: Any) -> None:
     )
 
 
-def _fake_matmul(*arguments: Any) -> Tensor:
+def fake_matmul(*arguments: Any) -> Tensor:
     call = Call(*arguments)
     _check_fake(call)
     return call.a.new_empty(call.result_shape, dtype=call.result_dtype)
 
 
-def _fake_matmul_epilogue(key: str, arrays: list[Any], numbers: list[float], *arguments: Any) -> list[Tensor]:
+def fake_matmul_epilogue(key: str, arrays: list[Any], numbers: list[float], *arguments: Any) -> list[Tensor]:
     call, program = Call(*arguments), from_key(key)
     _check_fake(call, *arrays)
     shapes = call.result_shapes(program.handle)
@@ -175,7 +175,7 @@ def _fake_matmul_epilogue(key: str, arrays: list[Any], numbers: list[float], *ar
 
 
 def _fake_matmul_keeping(*arguments: Any) -> tuple[Tensor, Tensor]:
-    result, kept = _fake_matmul_epilogue(arguments[-1], [], [], *arguments[:-1])
+    result, kept = fake_matmul_epilogue(arguments[-1], [], [], *arguments[:-1])
     return result, kept
 
 
@@ -249,7 +249,7 @@ for _key in ("CPU", "CUDA"):
         _kernel = functools.partial(_autocast, _operator, _first, _key.lower(), _autocast_key)
         library.impl(_operator, _kernel, f"Autocast{_key}")
 torch.library.register_fake(matmul_keeping, _fake_matmul_keeping, lib=library)
-torch.library.register_fake(matmul_epilogue, _fake_matmul_epilogue, lib=library)
-torch.library.register_fake(matmul, _fake_matmul, lib=library)
+torch.library.register_fake(matmul_epilogue, fake_matmul_epilogue, lib=library)
+torch.library.register_fake(matmul, fake_matmul, lib=library)
 torch.library.register_fake(quantize, _fake_quantize, lib=library)
 torch.library.register_fake(to_dense, _fake_to_dense, lib=library)

@@ -86,11 +86,11 @@ def disable() -> contextlib.AbstractContextManager[object]:
 
 
 def report(*, reset: bool = False) -> Report:
-    """What has been rerouted, and what was left to PyTorch and why. `reset` starts the counts again."""
-    copy = Report(counts.rerouted.copy(), counts.fallbacks.copy())
-    if reset:
-        counts.rerouted.clear()
-        counts.fallbacks.clear()
+    """What has been rerouted or folded, and what was left to PyTorch and why. `reset` clears the counts."""
+    counters = vars(counts)
+    copy = Report(**{name: each.copy() for name, each in counters.items()})
+    for each in counters.values() if reset else ():
+        each.clear()
     return copy
 
 
