@@ -56,7 +56,7 @@ class LayerCall : public Arrays {
   template <class Work>
   nb::object run(const View& tokens, const nb::dict& kept, const Work& work) {
     nb::object result = run(tokens.device, [&](Stream stream) { work(stream, FirstTokens{}); });
-    if (is_recording.load(std::memory_order_relaxed) && kept.size() == 0) {
+    if (is_recording.load(std::memory_order_relaxed) && nb::len(kept) == 0) {
       record({tokens.shape[0], [work](std::int64_t count) { work(Stream{}, FirstTokens{count}); },
               current_settings(DeviceKind::cuda)});
     }

@@ -13,6 +13,8 @@ namespace tilemul {
 namespace layers {
 namespace {
 
+thread_local DryRun* current_run = nullptr;
+
 struct Size {
   const SampleLayer* layer;
   std::int64_t tokens;
@@ -20,19 +22,20 @@ struct Size {
 
 // Returns the keys.
 std::vector<std::int64_t> run_dry(const Size& size, bool builds) {
-  DryRun run{*size.layer->settings, builds};
-  const std::unique_ptr<DryRun, void (*)(DryRun*)> scope(DryRun::of_this_thread() = &run,
-                                                         [](DryRun*) { DryRun::of_this_thread() = nullptr; });
+  DryRun run(*size.layer->settings, builds);
   size.layer->call(size.tokens);
-  return run.keys;
+  return std::move(run.keys);
 }
 
 }  // namespace
 
-DryRun*& DryRun::of_this_thread() {
-  thread_local DryRun* run = nullptr;
-  return run;
+DryRun::DryRun(const Settings& own_settings, bool is_building) : settings(own_settings), builds(is_building) {
+  current_run = this;
 }
+
+DryRun::~DryRun() { current_run = nullptr; }
+
+DryRun* DryRun::of_this_thread() { return current_run; }
 
 void prepare(std::span<const SampleLayer> layers) {
   std::vector<std::pair<std::vector<std::int64_t>, Settings>> seen;

@@ -20,11 +20,16 @@ void prepare(std::span<const SampleLayer> layers);
 
 // While a thread has one, its calls of layers run nothing, and keep no plan.
 struct DryRun {
+  DryRun(const Settings& own_settings, bool is_building);
+  DryRun(const DryRun&) = delete;
+  DryRun& operator=(const DryRun&) = delete;
+  ~DryRun();
+
+  [[nodiscard]] static DryRun* of_this_thread();
+
   const Settings& settings;
   bool builds;
   std::vector<std::int64_t> keys{};  // Of the calls so far, end to end.
-
-  [[nodiscard]] static DryRun*& of_this_thread();
 };
 
 }  // namespace tilemul::layers

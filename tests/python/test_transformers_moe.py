@@ -162,9 +162,9 @@ def test_experts_on_disk(tmp_path):
     assert torch.equal(logits(model), logits(Causal.from_pretrained(folder, quantization_config=config)))
 
 
-@pytest.mark.parametrize("recipe", [None, "int4"])
-def test_a_model_compiles_whole(recipe):
-    model = tiny("gpt_oss")
+@pytest.mark.parametrize(("name", "recipe"), [("mixtral", None), ("gpt_oss", None), ("gpt_oss", "int4")])
+def test_a_model_compiles_whole(name, recipe):
+    model = tiny(name)
     model.set_experts_implementation("tilemul")
     model = tm.torch.convert(model, recipe) if recipe else model
     assert torch.equal(logits(torch.compile(model, fullgraph=True, backend="aot_eager")), logits(model))

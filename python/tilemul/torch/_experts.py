@@ -43,9 +43,14 @@ def dense_weight(module: nn.Module, name: str) -> Tensor:
     return getattr(module, name).mT if module.is_transposed else getattr(module, name)
 
 
+@torch.compiler.assume_constant_result  # PyTorch 2.11 cannot trace a function's name.
+def _gate_name(kind: Any) -> str:
+    return str(kind._apply_gate.__qualname__)
+
+
 def activation_of(module: nn.Module) -> dict[str, Any]:
     """As keywords of tm.moe. Raises NotImplementedError if that would not compute what the module does."""
-    gate, function = type(module)._apply_gate.__qualname__, getattr(module, "act_fn", None)
+    gate, function = _gate_name(type(module)), getattr(module, "act_fn", None)
     plain, gated = _ACTIVATIONS.get(
         "SiLU" if function is nn.functional.silu else type(function).__name__, (None, None)
     )
