@@ -76,7 +76,7 @@ def inspect(ocloc: list[str], source: Path, device: str) -> tuple[str, list[str]
         )
         (binary,) = folder.glob("*.bin")
         output_of(*ocloc, "disasm", "-file", binary, "-device", device, "-dump", "dump", folder=folder)
-        assembly = (folder / "dump/.text.multiply.asm").read_text()
+        assembly = "".join(each.read_text() for each in folder.glob("dump/.text.*.asm"))
         facts = (folder / "dump/.ze_info").read_text()
     counts = {word: len(re.findall(rf"\b{word}\b", assembly)) for word in ("dpas", "load_block2d")}
     needs_engine = source.stem.startswith("xe_")

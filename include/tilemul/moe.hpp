@@ -89,7 +89,7 @@ struct MoeOptions {
 //
 // An id of -1 is skipped, and its weight is not used. Any other id outside the experts is an error. The CPU
 // raises it at once, as does a GPU under the setting `check_indices`. Otherwise a GPU makes that token's row
-// of `out` NaN, and a later call raises the error.
+// of `out` NaN, and on an NVIDIA GPU a later call raises the error.
 //
 // For training, give `pre_activation`, and pass it to moe_backward() with the same arguments. Without it,
 // long inputs run in chunks of tokens, which bounds the scratch memory.

@@ -65,7 +65,6 @@ Experts::Experts(Call& call, const View& given_x, const Operand& given_gate_up, 
 }
 
 void Experts::check(Builder& builder) const {
-  check_routing_device(builder.device());
   FeedForward::check(true);
   check_expert_count("gate_up", gate_up.shape(), count());
   check_choices(ids, weights, x.shape[0]);

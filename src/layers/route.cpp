@@ -30,7 +30,6 @@ void check_groups(const RouteOptions& options, std::int64_t experts, std::int64_
 
 void build(layers::Builder& builder, const View& logits, const View& ids, const View& weights,
            const RouteOptions& options) {
-  layers::check_routing_device(builder.device());
   layers::require_axes("logits", logits.shape, 2, "[tokens, experts]");
   require_dtype("logits", logits.dtype, floats);
   const std::int64_t experts = logits.shape[1];

@@ -10,7 +10,8 @@ using routing::Pass;
 
 [[noreturn]] void refuse(Device device) {
   fail(ErrorCode::unsupported, "the arrays are on ", name(device),
-       ", but route() and moe() need the cpu, or an NVIDIA GPU of compute capability 8.0 or later; move "
+       ", but route() and moe() need the cpu, an Intel GPU, or an NVIDIA GPU of compute capability 8.0 or "
+       "later; move "
        "them, or build the layer from grouped_linear()");
 }
 
@@ -31,10 +32,6 @@ routing::Array routing_array(const View& view) {
   const void* const data = describe_view("a buffer", view, {view.device, ""}, {.batch_axes = 1}, layout);
   return {const_cast<void*>(data), layout.row_stride, layout.column_stride, view.dtype,
           layout.batch_strides[0]};
-}
-
-void check_routing_device(Device device) {
-  if (device.kind == DeviceKind::xpu) refuse(device);
 }
 
 void add_pass(Builder& builder, Pass pass, const routing::Params& params) {

@@ -11,9 +11,6 @@ namespace tilemul::layers {
 // For a view with one, two or three axes.
 [[nodiscard]] routing::Array routing_array(const View& view);
 
-// Refuses a kind of device that has no passes, before any multiply is compiled for it.
-void check_routing_device(Device device);
-
 // A device that has no such pass is an error.
 void add_pass(Builder& builder, routing::Pass pass, const routing::Params& params);
 

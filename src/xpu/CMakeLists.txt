@@ -13,4 +13,5 @@ target_sources(
           opencl.cpp
           planner.cpp
           program.cpp
+          routing.cpp
           shape.cpp)

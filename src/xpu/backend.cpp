@@ -41,7 +41,7 @@ class XpuBackend final : public Backend {
                           tiling.uses_engine ? std::optional(launch(tiling, fit.inputs)) : std::nullopt);
   }
 
-  // The one conversion is that of an epilogue's quantised results, whose jobs have places and no addresses.
+  // The only conversions are those of an epilogue or a layer, whose jobs have places and no addresses.
   Step convert(const formats::Job& job) override {
     if (std::holds_alternative<std::monostate>(job.places.dense)) return nullptr;
     const Program program = quantizing_program(hardware(job.device));
@@ -50,6 +50,12 @@ class XpuBackend final : public Backend {
   }
 
   Step quantize_in_one_pass(const formats::Job& job) override { return convert(job); }
+
+  Step route(const routing::Job& job, const Settings& settings) override {
+    if (job.pass == routing::Pass::sort_and_quantize) return nullptr;
+    return routing_step(context_of(job.device), job,
+                        store_.get(job.device, routing_program(hardware(job.device)), settings));
+  }
 
   void* allocate(Device device, std::size_t bytes, Stream /*stream*/) override {
     return xpu::allocate(context_of(device), bytes);

@@ -1,6 +1,7 @@
 // Launches the kernels of device/, which all take a Shape, a Call, and then a buffer for each array.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "core/nested_steps.hpp"
@@ -13,6 +14,11 @@ struct Launch {
   std::size_t work_groups;
   std::size_t work_items;  // In each.
 };
+
+// The kernels loop over what is left.
+[[nodiscard]] inline std::size_t at_most_enough(std::int64_t work_groups) {
+  return static_cast<std::size_t>(std::clamp<std::int64_t>(work_groups, 1, 1 << 16));
+}
 
 // What a kernel is given for one of its arrays. An input that is no array is a number: that of its place, or
 // else this one.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "tilemul/moe.hpp"
 #include "xpu/epilogue.hpp"
 #include "xpu/shape.hpp"
 
@@ -53,6 +54,13 @@ const char* addressing_option(const Hardware& hardware) {
   return hardware.is_intel_gpu ? " -cl-intel-greater-than-4GB-buffer-required" : "";
 }
 
+Program program_with_scales(const Hardware& hardware, int work_items, std::size_t arrays,
+                            const std::string& kernels) {
+  return {concat(define("WORK_ITEMS", work_items), define("INPUT_COUNT", 0), common_text(arrays),
+                 text_of("scales.cl"), kernels),
+          concat("-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt", addressing_option(hardware))};
+}
+
 // The engine has no FP8, and bfloat16 holds both kinds exactly.
 std::string engine_constants(const Tiling& tiling, const EngineInputs& inputs) {
   const DType engine = is_float8(inputs.a) ? DType::bfloat16 : inputs.a;
@@ -96,9 +104,14 @@ Program program_for(const Hardware& hardware, const Tiling& tiling, Sums sums,
 }
 
 Program quantizing_program(const Hardware& hardware) {
-  return {concat(define("WORK_ITEMS", quantizing_work_items), define("INPUT_COUNT", 0),
-                 common_text(device::array_scale + 1), text_of("quantize.cl")),
-          concat("-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt", addressing_option(hardware))};
+  return program_with_scales(hardware, quantizing_work_items, device::array_scale + 1,
+                             text_of("quantize.cl"));
+}
+
+Program routing_program(const Hardware& hardware) {
+  return program_with_scales(hardware, routing_work_items, device::moe_array_count,
+                             concat(define("MAX_EXPERTS", max_experts), text_of("routing.cl"),
+                                    text_of("choose.cl"), text_of("tiles.cl")));
 }
 
 }  // namespace tilemul::xpu

@@ -65,4 +65,9 @@ inline constexpr int quantizing_work_items = 32;
 
 [[nodiscard]] Program quantizing_program(const Hardware& hardware);
 
+inline constexpr int routing_work_items = 128;
+
+// It has a kernel for each pass of a mixture of experts.
+[[nodiscard]] Program routing_program(const Hardware& hardware);
+
 }  // namespace tilemul::xpu

@@ -139,7 +139,7 @@ Shape quantizing_shape(const formats::Job& job) {
   shape.batches = formats::items_of(job).batches;
   if (constants.pass == formats::Pass::fill) {
     shape.arrays[array_scale] = array_of(constants.dense, params.dense);
-    shape.blocks = {0, 0, params.matrix.rows, params.matrix.columns, 0};
+    shape.blocks = {0, 0, params.matrix.rows, params.matrix.columns, 0, params.fill_bits};
     return shape;
   }
   shape.m = params.matrix.rows;
@@ -147,8 +147,8 @@ Shape quantizing_shape(const formats::Job& job) {
   shape.arrays[array_values] = array_of(constants.dense, params.dense);
   shape.arrays[array_data] = array_of(constants.matrix.element, params.matrix.data);
   shape.arrays[array_scale] = array_of(constants.matrix.scale, params.matrix.scale);
-  shape.blocks = {params.row_cut.block, params.column_cut.block, params.row_cut.scales,
-                  params.column_cut.scales, constants.power_of_two ? 1 : 0};
+  shape.blocks = {params.row_cut.block,     params.column_cut.block,        params.row_cut.scales,
+                  params.column_cut.scales, constants.power_of_two ? 1 : 0, 0};
   return shape;
 }
 

@@ -12,7 +12,7 @@ namespace tilemul::xpu {
 // reductions, which steps.hpp adds.
 [[nodiscard]] device::Shape shape_of(const Problem& problem);
 
-// For quantize.cl. A fill is of the scales of blocks that have no elements.
+// For quantize.cl.
 [[nodiscard]] device::Shape quantizing_shape(const formats::Job& job);
 
 [[nodiscard]] constexpr int part_of(int side, Part part) { return side * part_count + part; }

@@ -13,11 +13,6 @@
 namespace tilemul::xpu {
 namespace {
 
-// The kernels loop over what is left.
-std::size_t at_most_enough(std::int64_t work_groups) {
-  return static_cast<std::size_t>(std::clamp<std::int64_t>(work_groups, 1, 1 << 16));
-}
-
 std::vector<Argument> arguments_of(const Problem& problem, const device::Shape& shape) {
   std::vector<Argument> arguments;
   const auto add = [&](int slot) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "formats/job.hpp"
+#include "routing/job.hpp"
 #include "xpu/launcher.hpp"
 
 namespace tilemul::xpu {
@@ -13,8 +14,10 @@ namespace tilemul::xpu {
 [[nodiscard]] Steps multiply_steps(const Context& context, const Problem& problem, device::Shape shape,
                                    int tile_rows, Launch plain, std::optional<Launch> engine);
 
-// For a job that an epilogue's quantised result has: to quantise float32 values in the workspace, or to fill
-// the scales of an empty product.
+// For a job of an epilogue's quantised result, or of a layer: to quantise a matrix, or to fill one.
 [[nodiscard]] Step quantizing_step(const Context& context, const formats::Job& job, Handle program);
+
+// For a pass of a mixture of experts, other than sort_and_quantize.
+[[nodiscard]] Step routing_step(const Context& context, const routing::Job& job, Handle program);
 
 }  // namespace tilemul::xpu

@@ -70,17 +70,6 @@ TEST(Moe, RefusesWhatDoesNotGoWithFp8Training) {
                  "rounded_down.transposed");
 }
 
-TEST(Moe, RefusesIntelGpus) {
-  const auto on_xpu = [](int region, const Axes& shape, DType dtype = DType::float32) {
-    return MutableView(address(region), dtype, shape, Device::xpu());
-  };
-  const MutableView ids = on_xpu(3, {7, 2}, DType::int32);
-  EXPECT_REFUSED(route(on_xpu(0, {7, 4}), ids, on_xpu(4, {7, 2})), unsupported, "on xpu", "NVIDIA");
-  EXPECT_REFUSED(moe(on_xpu(0, {7, 16}), on_xpu(1, {4, 12, 16}), on_xpu(2, {4, 16, 6}), ids,
-                     on_xpu(4, {7, 2}), on_xpu(5, {7, 16})),
-                 unsupported, "on xpu", "grouped_linear");
-}
-
 TEST(Moe, RefusesGradientsThatDoNotExist) {
   const Layer quantized{.down = Scaled{dense(2, {4, 16, 6}, DType::int8), dense(7, {4, 1, 1}), {}}};
   EXPECT_REFUSED(quantized.backward({.down = dense(8, {4, 16, 6})}), invalid_argument, "gradients.down",

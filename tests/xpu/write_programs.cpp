@@ -32,12 +32,13 @@ std::vector<EngineInputs> engine_inputs() {
 
 void write_programs(const std::string& folder) {
   const Hardware hardware{.is_intel_gpu = true, .has_engine = true};
+  const auto save = [&](const std::string& name, const Program& program) {
+    std::ofstream(concat(folder, '/', name, ".cl")) << program.source;
+    std::ofstream(concat(folder, '/', name, ".options")) << program.options;
+  };
   const auto write = [&](const std::string& name, const Tiling& tiling, Sums sums,
                          std::optional<EngineInputs> inputs, const EpilogueProgram* epilogue = nullptr) {
-    const Program program = program_for(hardware, tiling, sums, epilogue, inputs);
-    const std::string path = concat(folder, '/', tiling.name, '_', name);
-    std::ofstream(path + ".cl") << program.source;
-    std::ofstream(path + ".options") << program.options;
+    save(concat(tiling.name, '_', name), program_for(hardware, tiling, sums, epilogue, inputs));
   };
   const Epilogue epilogue([](const Expression& acc, const Expression& table, const Expression& index) {
     const auto [gate, up] = ops::split(acc, GateLayout::halves);
@@ -48,6 +49,8 @@ void write_programs(const std::string& folder) {
   write("float32", plain_tiling, Sums::float32, {});
   write("float64", plain_tiling, Sums::float64, {});
   write("int64", plain_tiling, Sums::int64, {});
+  save("quantize", quantizing_program(hardware));
+  save("routing", routing_program(hardware));
   for (const Tiling& tiling : tilings) {
     if (!tiling.uses_engine) continue;
     write("program", tiling, Sums::float32, engine_inputs().front(), epilogue.program().get());

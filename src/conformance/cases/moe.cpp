@@ -62,6 +62,23 @@ void check_mlps(TestContext& context, std::vector<MoeCase> cases) {
   check_all(context, cases);
 }
 
+// Each epilogue program takes an OpenCL driver seconds to compile, so these cases share two.
+void small_moe_in_opencl(TestContext& context) {
+  const MoeCase trained{
+      .name = "all gradients", .tokens = 110, .columns = 136, .has_biases = true, .wanted = of_all};
+  std::vector<MoeCase> cases(4, trained);
+  cases[1].name = "FP8";
+  cases[1].fp8_training = true;
+  cases[2].name = "FP8, rounded first";
+  cases[2].fp8_training = cases[2].rounds_first = true;
+  cases[2].storage = scattered;
+  cases[3].name = "no tokens";
+  cases[3].tokens = 0;
+  cases.push_back({.name = "one token", .tokens = 1});
+  cases.push_back({.name = "all skipped", .ids = Ids::skipped, .id_dtype = int64});
+  check_all(context, cases);
+}
+
 // The call fails at once, or else it poisons the one token and the next call fails.
 void small_moe_bad_ids(TestContext& context) {
   const MoeCase spec{.name = "bad ids", .id_dtype = int64};
@@ -81,12 +98,14 @@ void small_moe_bad_ids(TestContext& context) {
       run_bad();
     });
     if (!error.starts_with("ids[20, 1] is ")) throw Violation(concat("a bad id, checked, gave: ", error));
-    if (!context.on_cpu()) {
-      run_bad();
+    if (!context.on_cpu()) run_bad();
+    if (context.target().device.kind == DeviceKind::cuda) {
       static_cast<void>(out.read());
       error = error_of(run_good);
       if (error.find("ids[20]") == std::string::npos)
         throw Violation(concat("the call after a bad id gave: ", error));
+    }
+    if (!context.on_cpu()) {
       MoeReference::Result expected = trial.reference().forward().out;
       std::fill_n(expected.begin() + token * spec.columns, spec.columns, Noisy{std::nan("")});
       trial.judge("out", out, expected);
@@ -250,6 +269,12 @@ std::vector<Test> small_moe_tests() {
           {"small_moe_in_fp8", small_moe_in_fp8},
           {"small_route", small_route},
           {"small_mlp", small_mlp}};
+}
+
+std::vector<Test> opencl_moe_tests() {
+  return {{"small_moe_in_opencl", small_moe_in_opencl},
+          {"small_moe_bad_ids", small_moe_bad_ids},
+          {"small_route", small_route}};
 }
 
 std::vector<Test> moe_tests() {

@@ -40,6 +40,7 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> vendor_tests();
 [[nodiscard]] std::vector<Test> xe_tests();
 [[nodiscard]] std::vector<Test> small_moe_tests();
+[[nodiscard]] std::vector<Test> opencl_moe_tests();
 [[nodiscard]] std::vector<Test> moe_tests();
 [[nodiscard]] std::vector<Test> small_loss_tests();
 [[nodiscard]] std::vector<Test> loss_tests();

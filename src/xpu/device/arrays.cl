@@ -54,6 +54,12 @@ static inline Element element_at(Job job, int array, long row, long column) {
   return element;
 }
 
+static inline Element element_in(Job job, int array, long batch, long row, long column) {
+  Element element = element_at(job, array, row, column);
+  element.address += batch_offset_bytes(job.shape, array, batch);
+  return element;
+}
+
 static inline Element half_at(Job job, int array, long row, long column, int half_of_pair) {
   Element element = element_at(job, array, row, column);
   element.address += half_of_pair * job.shape->arrays[array].up_offset * element.bytes;

@@ -29,6 +29,27 @@ enum {
 // The arrays of quantize.cl.
 enum { array_values, array_data, array_scale };
 
+// The arrays of the passes of a mixture of experts, named as in routing/params.hpp.
+enum {
+  moe_tokens,
+  moe_bias,
+  moe_ids,
+  moe_weights,
+  moe_choices,
+  moe_offsets,
+  moe_rows,
+  moe_row_weights,
+  moe_narrow_weights,
+  moe_sorted,
+  moe_quantized,
+  moe_scales,
+  moe_padded_offsets,
+  moe_row_blocks,
+  moe_transposed,
+  moe_transposed_scales,
+  moe_array_count,
+};
+
 // What a work-item reduces: this many columns of a row, or at most this many rows of a column.
 enum { segment_length = 32 };
 
@@ -92,6 +113,25 @@ struct Blocks {
   long down;
   long across;
   long power_of_two;
+  long fill_bits;  // For the scales, where the blocks have no rows.
+};
+
+// The numbers of routing::Params.
+struct Routing {
+  int token_count;
+  int top_k;
+  int experts;
+  int columns;
+  int is_weighted;
+  int is_softmax;
+  int normalizes;
+  int sums_two;
+  int groups;
+  int top_groups;
+  float scale;
+  int matrices;
+  int row_blocks;
+  int scales_lines;
 };
 
 // All that is the same for every run of a plan.
@@ -100,6 +140,7 @@ struct Shape {
   struct Table tables[input_limit];
   struct Output outputs[2 * output_limit];
   struct Blocks blocks;
+  struct Routing routing;
   struct Operand operands[2];
   long m;
   long n;        // Columns of b, or its pairs of columns.
