@@ -29,7 +29,8 @@ TEST(Moe, RefusesShapesThatDisagree) {
   EXPECT_REFUSED(Layer{.x = dense(0, {1, 7, 16})}.forward(), invalid_argument, "x has shape", "2 axes");
   EXPECT_REFUSED(Layer{.gate_up = dense(1, {4, 16, 12})}.forward(), invalid_argument, "gate_up", "transpose");
   EXPECT_REFUSED(Layer{.gate_up = dense(1, {4, 13, 16})}.forward(), invalid_argument, "gate_up", "even");
-  EXPECT_REFUSED(Layer{.gate_up = dense(1, {4097, 12, 16})}.forward(), invalid_argument, "from 1 to 4096");
+  const Layer too_many{.gate_up = dense(1, {4097, 12, 16}), .down = dense(2, {4097, 16, 6})};
+  EXPECT_REFUSED(too_many.forward(), invalid_argument, "from 1 to 4096");
   EXPECT_REFUSED(Layer{.down = dense(2, {3, 16, 6})}.forward(), invalid_argument, "down has shape");
   EXPECT_REFUSED(Layer{.options = {.activation = Activation::relu}}.forward(), invalid_argument, "down",
                  "relu");
