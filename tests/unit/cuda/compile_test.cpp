@@ -105,7 +105,19 @@ std::vector<Variant> format_variants() {
              scale_by_blocks(problem);
              gather_and_gate(problem);
            }},
-          {"gradient", DType::bfloat16, [](Problem& problem) { group(problem, Grouping::Form::ragged_k); }}};
+          {"gradient", DType::bfloat16, [](Problem& problem) { group(problem, Grouping::Form::ragged_k); }},
+          {"gathered_gradient", DType::bfloat16,
+           [](Problem& problem) {
+             group(problem, Grouping::Form::ragged_k);
+             problem.grouping->rows.emplace();
+             std::swap(problem.a.row_stride, problem.a.column_stride);
+             std::swap(problem.b.row_stride, problem.b.column_stride);
+           }},
+          {"fp8_compact_gradient", float8, [](Problem& problem) {
+             group(problem, Grouping::Form::ragged_k);
+             scale_by_blocks(problem);
+             problem.grouping->skips_blocks = {true, true};
+           }}};
 }
 
 std::vector<Variant> variants() {
