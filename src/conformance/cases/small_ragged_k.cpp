@@ -40,6 +40,7 @@ void small_gathers_along_k(TestContext& context) {
            gathering({.out = column_major}),
            gathering({.n = 200, .kernel = "sm90_cooperative_128x192x64_cluster1x2_stages3"},
                      {int64, scattered}),
+           gathering({.m = 200, .kernel = "sm90_pingpong_128x192x64_cluster2x1_swapped"}),
            gathering({.kernel = "sm90_pingpong_64x16x128_stages2_swapped"}),
            gathering({.dtype = float16, .kernel = "sm80_32x32x64_stages3"}, {int64}),
            // These are copied first.

@@ -229,6 +229,17 @@ std::vector<TileShapeSet> grouped_shapes() {
   };
 }
 
+// A line costs the loaders more than it costs TMA, so these further tiles are long on the side that TMA
+// loads.
+std::vector<TileShapeSet> gathering_k_shapes() {
+  std::vector<TileShapeSet> sets = grouped_shapes();
+  sets.push_back(
+      {.schedule = pingpong, .tile_m = 128, .swapped = true, .alone = {192}, .cluster_2x1 = {192}});
+  sets.push_back({.schedule = pingpong, .tile_m = 192, .alone = {128}, .cluster_1x2 = {128}});
+  sets.push_back({.tile_m = 128, .swapped = true, .alone = {256}, .cluster_2x1 = {256}});
+  return sets;
+}
+
 std::vector<CandidateConfig> items_of(const std::vector<TileShapeSet>& sets) {
   std::vector<CandidateConfig> items;
   for (const TileShapeSet& set : sets) {
@@ -268,8 +279,10 @@ std::span<const CandidateConfig> candidates(const Task& task) {
   static const std::vector<CandidateConfig> decoding = items_of(decoding_shapes());
   static const std::vector<CandidateConfig> sparse = items_of(sparse_shapes());
   static const std::vector<CandidateConfig> grouped = items_of(grouped_shapes());
+  static const std::vector<CandidateConfig> gathering_k = items_of(gathering_k_shapes());
   if (task.a.is_decoded() || task.b.is_decoded()) return decoding;
   if (task.a.positions || task.b.positions) return sparse;
+  if (task.b.gathers_rows) return gathering_k;
   if (task.grouping || task.is_in_list) return grouped;
   return task.promotion_depth > 0 ? promoting : dense;
 }
