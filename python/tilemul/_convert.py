@@ -35,7 +35,9 @@ def quantize(
     """
     if ragged_axis is not None and (offsets is None or ragged_axis not in (-1, -2)):
         raise ValueError(f"ragged_axis is {ragged_axis!r}; pass -1 or -2 together with offsets, or neither")
-    data, scale = _native.quantize(x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis or -1, compact_scales)
+    data, scale = _native.quantize(
+        x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis or -1, compact_scales
+    )
     return Scaled(data, scale, block)
 
 

@@ -156,6 +156,7 @@ LEFT = {
     "a sum over part of the rows": lambda p, m, c, r: p.sum(1),
     "a table of positions": lambda p, m, c, r: p + m[0],
     "a value for each sequence": lambda p, m, c, r: p * m[:, :1],
+    "quarters": lambda p, m, c, r: p[..., ::2][..., ::2].tanh(),
     "a transposed product": lambda p, m, c, r: p.mT.contiguous().relu(),
     "heads": lambda p, m, c, r: p.unflatten(-1, (4, -1)) * c[: WIDTH // 4],
     "a comparison of tensors": lambda p, m, c, r: torch.where(p > 100 + m, c, 2 * c),

@@ -163,11 +163,51 @@ def check_modules(mesh):
             torch.testing.assert_close({recipe: result}, {recipe: results[0]}, rtol=1e-4, atol=1e-4)
 
 
+class Block(torch.nn.Module):
+    """A plain MLP, and then tilemul's MLP and loss."""
+
+    def __init__(self):
+        super().__init__()
+        self.gate, self.up, self.down, self.head = (torch.nn.Linear(64, 64, bias=False) for _ in range(4))
+        self.first, self.second = (torch.nn.Parameter(torch.randn(rows, 64) / 8) for rows in (128, 64))
+
+    def forward(self, x, labels):
+        x = self.down(torch.nn.functional.silu(self.gate(x)) * self.up(x))
+        return tm.linear_cross_entropy(tm.mlp(x, self.first, self.second), self.head.weight, labels)
+
+
+def check_layers_and_the_back_end(mesh):
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+    def tensor_parallel(model):
+        styles = {"gate": ColwiseParallel(), "up": ColwiseParallel(), "down": RowwiseParallel()}
+        parallelize_module(model, mesh, styles).compile(backend="tilemul")
+
+    def data_parallel(model):
+        model.forward = torch.compile(model.forward, backend="tilemul")
+        fully_shard(model, mesh=mesh)
+
+    results = []
+    for spread in (None, tensor_parallel, data_parallel):
+        torch.manual_seed(0)
+        model, x, labels = Block(), torch.randn(10, 64), torch.randint(64, (10,))
+        if spread:
+            spread(model)
+        tm.torch.report(reset=True)
+        (loss := model(x, labels)).backward()
+        assert len(tm.torch.report().folded) == (2 if spread else 0), tm.torch.report()
+        gradients = [each.grad for each in model.parameters()]
+        results.append([loss, *(getattr(each, "full_tensor", each.clone)() for each in gradients)])
+    torch.testing.assert_close(results[1:], results[:1] * 2)
+
+
 if __name__ == "__main__":
     torch.distributed.init_process_group("gloo", sys.argv[1], rank=int(os.environ["RANK"]), world_size=2)
     two_ranks = torch.distributed.init_device_mesh("cpu", (2,))
     check_operator_rules(two_ranks)
     check_modules(two_ranks)
+    check_layers_and_the_back_end(two_ranks)
     torch.distributed.destroy_process_group()
     # DTensor keeps the group alive even so, and gloo's threads may abort an interpreter that is finalizing.
     os._exit(0)

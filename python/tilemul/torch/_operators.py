@@ -221,7 +221,9 @@ def _fake_quantize(
 ) -> tuple[Tensor, Tensor]:
     """Compiled code counts on the strides, which are those that the extension gives its arrays."""
     groups = None if offsets is None else offsets.shape
-    strides, *scale = _native.quantized_layout(x.shape, block, scale_dtype, groups, ragged_axis or -1, compact_scales)
+    strides, *scale = _native.quantized_layout(
+        x.shape, block, scale_dtype, groups, ragged_axis or -1, compact_scales
+    )
     return x.new_empty_strided(x.shape, strides, dtype=dtype), x.new_empty_strided(*scale, dtype=scale_dtype)
 
 

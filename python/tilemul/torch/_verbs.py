@@ -162,7 +162,9 @@ def quantize(
 ) -> Scaled:
     dtype, scale_dtype = _to_dtype(dtype, "dtype"), _to_dtype(scale_dtype, "scale_dtype")
     _operators.refuse_tangents({"x": x})
-    data, scale = _operators.quantize(x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales)
+    data, scale = _operators.quantize(
+        x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales
+    )
     return Scaled(data, scale, block)
 
 

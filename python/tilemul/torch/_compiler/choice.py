@@ -143,22 +143,16 @@ def _folds(region: Region) -> Iterator[Fold]:
         if not stored or stored == [region.anchor]:
             continue
         trace = Trace(region, stored)
+        if (program := trace.program) is None:
+            continue
         gone |= _unused_without(gone, [*trace.arguments, *region.anchor.all_input_nodes])
         inputs = list(filter(region.is_matrix, trace.arguments))
         if max(len(inputs), sum(reduction(each) is None for each in stored)) > _MOST_MATRICES:
             continue
         gain = _traffic_gain(region, stored, inputs, gone)
-        if gain <= 0 or any(needs_exact_bits(each) for each in stored if each is not region.anchor):
-            continue
-        if (program := trace.lower()) is not None:
-            yield Fold(
-                gain - _arithmetic_cost(region, program),
-                stored,
-                trace.arguments,
-                sorted(gone),
-                program,
-                trace.names,
-            )
+        gain -= _arithmetic_cost(region, program)
+        if gain > 0 and not any(needs_exact_bits(each) for each in stored if each is not region.anchor):
+            yield Fold(gain, stored, trace.arguments, sorted(gone), program, trace.names)
 
 
 def best_fold(region: Region) -> Fold | None:

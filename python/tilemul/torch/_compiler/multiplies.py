@@ -69,8 +69,8 @@ def _runs_well(multiply: Multiply) -> bool:
         return True
     if (
         not call.a.is_cuda
-        or not _gpus.has_kernels(call.a.get_device())
-        or _gpus.is_untimed(call.a.get_device())
+        or not _gpus.has_kernels(call.a.device.index)
+        or _gpus.is_untimed(call.a.device.index)
     ):
         return False
     is_wide = multiply.follows_switches and call.input_dtype == torch.float32

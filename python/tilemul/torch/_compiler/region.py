@@ -8,6 +8,7 @@ import heapq
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -167,15 +168,11 @@ class Trace:
         self.arguments: list[Node] = []
         self.names: list[str] = []
         self._values: dict[Node, Expression] = {}  # Of every node that it computes or reads.
-        self._results = [self._result(each) for each in stored]
-
-    def lower(self) -> Program | None:
-        """None if it is beyond a program's limits."""
-        names = [f"argument {index}" for index in range(len(self.arguments))]
-        try:
-            return Program(programs.lower([each.handle for each in self._results], names))
-        except ValueError:
-            return None
+        self.program: Program | None = None  # It stays so where it would pass a limit of programs.
+        with suppress(ValueError):
+            results = [self._result(each).handle for each in stored]
+            names = [f"argument {index}" for index in range(len(self.arguments))]
+            self.program = Program(programs.lower(results, names))
 
     def _result(self, node: Node) -> Result:
         if (reduced := reduction(node)) is None:
