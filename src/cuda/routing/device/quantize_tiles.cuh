@@ -3,9 +3,7 @@
 // transposed codes pass through shared memory, in runs of 8 bytes.
 #pragma once
 
-#include "cuda/common/device/element.cuh"
-#include "cuda/routing/device/shared_words.cuh"
-#include "cuda/routing/device/tiles_interface.cuh"
+#include "cuda/routing/device/patch.cuh"
 
 namespace tilemul::device::moe {
 
@@ -31,7 +29,7 @@ class Tile {
   // All the block's threads must call it.
   __forceinline__ void quantize() {
     if (block_.rows == 0) return;
-    load();
+    patch_.load(job_, matrix_, block_, first_column());
     if constexpr (constants.scales_lines) {
       choose_line_scales();
     } else {
@@ -46,67 +44,9 @@ class Tile {
  private:
   using Floats = formats::Floats;
   using Codes = Vector<uint32, 2>;
-  using Element = BitsOf<constants.source>;
   static constexpr int side = routing::tile_side;
-  static constexpr int word_elements = 4 / size_of(constants.source);
-  using Words = Vector<uint32, patch_side / word_elements>;
 
-  static __forceinline__ int32 patch_row() { return static_cast<int32>(ptx::thread_index() / side_patches); }
-  static __forceinline__ int32 patch_column() {
-    return static_cast<int32>(ptx::thread_index() % side_patches);
-  }
-  static __forceinline__ int32 row_of(int i) { return patch_row() * patch_side + i; }
   __forceinline__ int32 first_column() const { return across_ * side + patch_column() * patch_side; }
-
-  // What lies outside the matrix is zero.
-  __forceinline__ void load() {
-    const routing::Array source = routing::matrix_at(job_.tokens, constants.source, matrix_);
-    int32 rows[patch_side];
-#pragma unroll
-    for (int i = 0; i < patch_side; ++i) {
-      rows[i] = block_.first_row + least(row_of(i), block_.rows - 1);
-      if constexpr (constants.gathers)
-        rows[i] = ptx::load_global(static_cast<const int32*>(job_.rows.data) + rows[i]);
-    }
-#pragma unroll
-    for (int i = 0; i < patch_side; ++i) {
-      if (row_of(i) >= block_.rows || first_column() >= job_.columns) continue;
-      if constexpr (constants.is_aligned) {
-        patch_[i] =
-            Gpu::load<Words>(source.at(constants.source, rows[i], 0) + first_column() * sizeof(Element));
-      } else {
-#pragma unroll
-        for (int j = 0; j < patch_side; ++j) {
-          if (first_column() + j >= job_.columns) continue;
-          const uint32 bits = Gpu::load<Element>(source.at(constants.source, rows[i], first_column() + j));
-          patch_[i].values[j / word_elements] |= bits << j % word_elements * 16;
-        }
-      }
-    }
-  }
-
-  __forceinline__ float element(int i, int j) const {
-    const uint32 word = patch_[i].values[j / word_elements];
-    if constexpr (constants.source == DType::bfloat16) {
-      return ptx::float_from_bits(j % 2 == 0 ? word << 16 : word & 0xffff0000);
-    } else {
-      return widen<constants.source, float>(static_cast<Element>(word >> j % word_elements * 16));
-    }
-  }
-
-  // Otherwise the compiler would keep the widened elements, in twice the registers.
-  __forceinline__ void forget_elements() {
-#pragma unroll
-    for (Words& words : patch_) {
-#pragma unroll
-      for (uint32& word : words.values) word = ptx::opaque(word);
-    }
-  }
-
-  // Of row or column `line` of the patch.
-  __forceinline__ Floats line_of(bool is_row, int line) const {
-    return Floats::of([&](int i) { return is_row ? element(line, i) : element(i, line); });
-  }
 
   static __forceinline__ float largest_of(const Floats& values) {
     float largest = ptx::absolute(values[0]);
@@ -121,7 +61,7 @@ class Tile {
 
   __forceinline__ void choose_one_scale() {
     static_assert(tile_threads / warp_threads == patch_side);
-    float largest = largest_of(Floats::of([&](int i) { return largest_of(line_of(true, i)); }));
+    float largest = largest_of(Floats::of([&](int i) { return largest_of(patch_.line_of(true, i)); }));
 #pragma unroll
     for (uint32 distance = 1; distance < warp_threads; distance *= 2) {
       const uint32 other = ptx::shuffle(ptx::bits_of(largest), static_cast<int>(lane() ^ distance));
@@ -154,7 +94,7 @@ class Tile {
     for (int first = 0; first < patch_side; first += 4) {
       Vector<float, 4> maxima;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) maxima.values[i] = largest_of(line_of(of_rows, first + i));
+      for (int i = 0; i < 4; ++i) maxima.values[i] = largest_of(patch_.line_of(of_rows, first + i));
       ptx::store_shared(address + 4 * first, maxima);
     }
   }
@@ -162,7 +102,7 @@ class Tile {
   // A thread finishes one column, or one row.
   __forceinline__ void choose_line_scales() {
     if constexpr (constants.stores_straight) share_maxima(true);
-    if constexpr (constants.stores_straight && constants.stores_transposed) forget_elements();
+    if constexpr (constants.stores_straight && constants.stores_transposed) patch_.forget_elements();
     if constexpr (constants.stores_transposed) share_maxima(false);
     ptx::sync_block();
     const bool is_row = ptx::thread_index() >= side;
@@ -186,27 +126,27 @@ class Tile {
   // Calls store(line, codes) for each row or column of the patch.
   template <class Store>
   __forceinline__ void encode(bool by_rows, Store store) {
-    forget_elements();
+    patch_.forget_elements();
     const Floats scales = constants.scales_lines ? load_floats(tile_scales_offset + line_offset(by_rows))
                                                  : Floats::of([&](int) { return scale_; });
 #pragma unroll
     for (int line = 0; line < patch_side; ++line) {
       const Gpu::Divisor divisor(scales[line]);
-      const Floats values = line_of(by_rows, line);
+      const Floats values = patch_.line_of(by_rows, line);
       const formats::Run run =
           Gpu::narrow(routing::tile_element, Floats::of([&](int i) { return divisor.divide(values[i]); }));
       store(line, Codes{{run.words[0], run.words[1]}});
     }
   }
 
-  // Those that lie before column `end`.
-  static __forceinline__ void store_codes(const routing::Array& out, int32 row, int32 column, int32 end,
+  // Up to `count` of them, which is at least 1.
+  static __forceinline__ void store_codes(const routing::Array& out, int64 row, int32 column, int32 count,
                                           Codes codes) {
     if constexpr (constants.is_aligned) {
-      if (column < end) Gpu::store(out.at(routing::tile_element, row, 0) + column, codes);
+      Gpu::store(out.at(routing::tile_element, row, 0) + column, codes);
     } else {
 #pragma unroll 1
-      for (int i = 0; i < least(end - column, int32{patch_side}); ++i) {
+      for (int i = 0; i < least(count, int32{patch_side}); ++i) {
         Gpu::store(out.at(routing::tile_element, row, column + i),
                    static_cast<uint8>((i < 4 ? codes.values[0] : codes.values[1]) >> i % 4 * 8));
       }
@@ -215,9 +155,10 @@ class Tile {
 
   __forceinline__ void store_straight() {
     const routing::Array out = routing::matrix_at(job_.quantized, routing::tile_element, matrix_);
+    const int32 count = job_.columns - first_column();
+    const int32 rows = count > 0 ? block_.rows - row_of(0) : 0;
     encode(true, [&](int i, Codes codes) {
-      if (row_of(i) < block_.rows)
-        store_codes(out, block_.first_row + row_of(i), first_column(), job_.columns, codes);
+      if (i < rows) store_codes(out, block_.first_row + row_of(0) + int64{i}, first_column(), count, codes);
     });
   }
 
@@ -226,19 +167,27 @@ class Tile {
     return ptx::shared_base() + (patch * patch_side + line) * side + (run ^ patch) * sizeof(Codes);
   }
 
+  // The repeated rows become the padding's zeros.
   __forceinline__ void stage_transposed() {
-    encode(false,
-           [](int j, Codes codes) { ptx::store_shared(staged(patch_column(), j, patch_row()), codes); });
+    const int32 rows = greatest(block_.rows - row_of(0), 0);
+    const uint64 kept = constants.is_padded && rows < patch_side ? (uint64{1} << 8 * rows) - 1 : ~uint64{0};
+    encode(false, [&](int j, Codes codes) {
+      codes.values[0] &= static_cast<uint32>(kept);
+      codes.values[1] &= static_cast<uint32>(kept >> 32);
+      ptx::store_shared(staged(patch_column(), j, patch_row()), codes);
+    });
   }
 
   __forceinline__ void store_transposed() const {
     const routing::Array out = routing::matrix_at(job_.transposed, routing::tile_element, matrix_);
-    const int32 end = down_ * side + (constants.is_padded ? side : block_.rows);
+    const int32 first_line = across_ * side + row_of(0);
+    const int32 count = (constants.is_padded ? side : block_.rows) - patch_column() * patch_side;
+    if (first_line >= job_.columns || count <= 0) return;
 #pragma unroll
     for (int i = 0; i < patch_side; ++i) {
-      const Codes codes = ptx::load_shared<Codes>(staged(patch_row(), i, patch_column()));
-      if (const int32 line = across_ * side + row_of(i); line < job_.columns)
-        store_codes(out, line, down_ * side + patch_column() * patch_side, end, codes);
+      if (!constants.is_aligned && first_line + i >= job_.columns) break;
+      store_codes(out, first_line + int64{i}, down_ * side + patch_column() * patch_side, count,
+                  ptx::load_shared<Codes>(staged(patch_row(), i, patch_column())));
     }
   }
 
@@ -248,7 +197,7 @@ class Tile {
   int32 across_ = 0;
   routing::RowBlock block_{};
   float scale_ = 1;
-  Words patch_[patch_side] = {};
+  Patch<constants> patch_;
 };
 
 template <TileConstants constants>
