@@ -145,7 +145,7 @@ def shapes_of_every_kind(x, w, batches, experts, ends, rows):
         "gathered": tm.grouped_linear(x, experts, ends, rows=rows),
         "ragged N": tm.grouped_matmul(experts, x.T, ends),
         "ragged K": tm.grouped_matmul(x.T, x, ends),
-        "gathered along K": tm.grouped_matmul(x.T, w, ends, rows=rows % w.shape[0]),
+        "gathered along K": tm.grouped_matmul(x.T, w, ends, rows=rows[5:]),
         "masked": tm.grouped_linear(x.expand(3, *x.shape), experts, counts=ends),
         # As a graph's output, this padded scale would have PyTorch guard on whether it is contiguous.
         "rounded rows": tm.linear(tm.quantize(batches, "int8", (1, 32)), tm.quantize(w, "int8", (1, 32))),
