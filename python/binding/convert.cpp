@@ -10,6 +10,8 @@
 #include "core/storage.hpp"
 #include "core/text.hpp"
 #include "formats/scale_layout.hpp"
+#include "layers/checks.hpp"
+#include "layers/with_transpose.hpp"
 #include "module.hpp"
 #include "scratch.hpp"
 #include "tilemul/convert.hpp"
@@ -114,6 +116,23 @@ nb::list quantize_array(nb::handle x, nb::handle dtype, nb::handle block, nb::ha
   return conversion.run([&](Stream stream) { quantize(matrix, quantization, data, scale, stream); });
 }
 
+// The data and the scale of x, and then those of its transpose.
+nb::list quantize_with_transpose(nb::handle x, nb::handle block, nb::handle transposed_block) {
+  Conversion conversion({"x", x});
+  const View& matrix = conversion.matrix();
+  layers::require_axes("x", matrix.shape, 2, "[rows, columns]");
+  const auto add = [&](const Axes& shape, Block own) {
+    return layers::QuantizedArrays{
+        own, conversion.add(shape, formats::data_strides(shape, -1), DType::float8_e4m3fn),
+        conversion.add(scale_array(shape, {.block = own}))};
+  };
+  const layers::QuantizedArrays straight = add(matrix.shape, to_block({"block", block}));
+  const layers::QuantizedArrays transposed =
+      add(swap_last_two(matrix.shape), to_block({"transposed_block", transposed_block}));
+  return conversion.run(
+      [&](Stream stream) { layers::quantize_with_transpose(matrix, straight, transposed, stream); });
+}
+
 // The group size that was used, then codes, scale, zeros and row_scale, with None for what the format lacks.
 nb::tuple pack_array(nb::handle w, nb::handle format, nb::handle group_size, nb::handle symmetric) {
   Conversion conversion({"w", w});
@@ -185,6 +204,8 @@ void define_conversions(nb::module_& module) {
   module.def("to_dense", expand, any("operand"), any("dtype"));
   module.def("quantize", quantize_array, any("x"), any("dtype"), any("block"), any("scale_dtype"),
              any("power_of_two"), any("offsets"), nb::arg("ragged_axis"), any("compact_scales"));
+  module.def("quantize_with_transpose", quantize_with_transpose, any("x"), any("block"),
+             any("transposed_block"));
   module.def("pack", pack_array, any("w"), any("format"), any("group_size"), any("symmetric"));
   module.def("pack_codes", pack_code_array, any("codes"), any("format"));
   module.def("unpack_codes", unpack_code_array, any("operand"));

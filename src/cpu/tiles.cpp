@@ -51,14 +51,19 @@ class Tile {
         of_columns[column] = std::max(of_columns[column], magnitude);
       }
     }
-    if (params_.quantized.data != nullptr) store_straight(scales_of(of_rows));
-    if (params_.transposed.data != nullptr) store_transposed(scales_of(of_columns));
+    if (params_.quantized.data != nullptr) store_straight(scales_of(of_rows, scales_rows()));
+    if (params_.transposed.data != nullptr) store_transposed(scales_of(of_columns, scales_columns()));
   }
 
  private:
   using Line = std::array<float, tile_side>;
 
   [[nodiscard]] bool is_padded() const { return params_.row_blocks.data != nullptr; }
+
+  [[nodiscard]] bool scales_rows() const { return params_.tiles.scales_lines; }
+  [[nodiscard]] bool scales_columns() const {
+    return scales_rows() && !params_.tiles.transposed_has_one_scale;
+  }
 
   [[nodiscard]] Line read(int32 row) const {
     Line values{};
@@ -72,8 +77,8 @@ class Tile {
     return values;
   }
 
-  [[nodiscard]] Line scales_of(std::array<uint32, tile_side> maxima) const {
-    if (!params_.tiles.scales_lines) maxima.fill(std::ranges::max(maxima));
+  [[nodiscard]] static Line scales_of(std::array<uint32, tile_side> maxima, bool by_lines) {
+    if (!by_lines) maxima.fill(std::ranges::max(maxima));
     Line scales{};
     std::ranges::transform(maxima, scales.begin(),
                            [](uint32 bits) { return tile_scale<Host>(formats::float_from_bits(bits)); });
@@ -81,12 +86,11 @@ class Tile {
   }
 
   // The tile has `lines` of the result's rows, from `first_line` on, and block `place` of its columns.
-  void store_scales(const Array& array, const Line& scales, int32 first_line, int32 lines,
+  void store_scales(const Array& array, const Line& scales, bool by_lines, int32 first_line, int32 lines,
                     int32 place) const {
     if (array.data == nullptr) return;
     const Array own = matrix_at(array, DType::float32, matrix_);
-    if (!params_.tiles.scales_lines)
-      return Host::store(own.at(DType::float32, first_line / tile_side, place), scales[0]);
+    if (!by_lines) return Host::store(own.at(DType::float32, first_line / tile_side, place), scales[0]);
     for (int32 line = 0; line < lines; ++line)
       Host::store(own.at(DType::float32, first_line + line, place), scales[line]);
   }
@@ -94,7 +98,7 @@ class Tile {
   static uint8 code_of(float quotient) { return static_cast<uint8>(formats::narrow(tile_element, quotient)); }
 
   void store_straight(const Line& scales) const {
-    store_scales(params_.scales, scales, block_.first_row, block_.rows, across_);
+    store_scales(params_.scales, scales, scales_rows(), block_.first_row, block_.rows, across_);
     const Array out = matrix_at(params_.quantized, tile_element, matrix_);
     for (int32 row = 0; row < block_.rows; ++row) {
       const Line values = read(row);
@@ -106,7 +110,8 @@ class Tile {
   }
 
   void store_transposed(const Line& scales) const {
-    store_scales(params_.transposed_scales, scales, across_ * tile_side, columns_, down_ + block_.expert);
+    store_scales(params_.transposed_scales, scales, scales_columns(), across_ * tile_side, columns_,
+                 down_ + block_.expert);
     const Array out = matrix_at(params_.transposed, tile_element, matrix_);
     // The result's lines may be a multiple of the page apart, so each is visited only once.
     std::array<std::array<uint8, tile_side>, tile_side> codes{};

@@ -15,6 +15,15 @@ using routing::Pass;
        "them, or build the layer from grouped_linear()");
 }
 
+}  // namespace
+
+routing::Array routing_array(const View& view) {
+  Layout layout;
+  const void* const data = describe_view("a buffer", view, {view.device, ""}, {.batch_axes = 1}, layout);
+  return {const_cast<void*>(data), layout.row_stride, layout.column_stride, view.dtype,
+          layout.batch_strides[0]};
+}
+
 bool try_pass(Builder& builder, Pass pass, const routing::Params& params) {
   routing::Job job{builder.device(), pass, params};
   Step step = builder.backend().route(job, builder.settings());
@@ -23,15 +32,6 @@ bool try_pass(Builder& builder, Pass pass, const routing::Params& params) {
   for (const routing::Array* array : routing::arrays_of(job.params)) addresses.push_back(array->data);
   builder.add(std::move(step), std::move(addresses));
   return true;
-}
-
-}  // namespace
-
-routing::Array routing_array(const View& view) {
-  Layout layout;
-  const void* const data = describe_view("a buffer", view, {view.device, ""}, {.batch_axes = 1}, layout);
-  return {const_cast<void*>(data), layout.row_stride, layout.column_stride, view.dtype,
-          layout.batch_strides[0]};
 }
 
 void add_pass(Builder& builder, Pass pass, const routing::Params& params) {

@@ -11,6 +11,9 @@ namespace tilemul::layers {
 // For a view with one, two or three axes.
 [[nodiscard]] routing::Array routing_array(const View& view);
 
+// Adds nothing, and returns false, if the device has no such pass.
+[[nodiscard]] bool try_pass(Builder& builder, routing::Pass pass, const routing::Params& params);
+
 // A device that has no such pass is an error.
 void add_pass(Builder& builder, routing::Pass pass, const routing::Params& params);
 

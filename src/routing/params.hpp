@@ -69,6 +69,7 @@ struct Tiles {
   int32 matrices = 1;
   int32 row_blocks = 0;       // In each matrix.
   bool scales_lines = false;  // Each row of a result has its own scale in a tile. Otherwise they share one.
+  bool transposed_has_one_scale = false;  // Under scales_lines, with both results. Not on an Intel GPU.
 };
 
 struct Params {

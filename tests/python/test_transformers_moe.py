@@ -134,6 +134,23 @@ def test_experts_train_in_fp8(name):
     assert not torch.allclose(logits(model), logits(expected), atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["mixtral", "gpt_oss"])
+def test_experts_are_rounded_once_for_each_change(name, monkeypatch):
+    model = tm.torch.convert(tiny(name), "fp8_training", skip=["*lm_head", "*attn*"])
+    round_weights, calls = tm.torch._experts.round_weights, []
+    monkeypatch.setattr(tm.torch._experts, "round_weights", lambda w: calls.append(w) or round_weights(w))
+    before = logits(model)
+    with tm.torch.reuse_rounded_weights():
+        assert torch.equal(logits(model), before)
+        count = len(calls)
+        gradients(model)
+        assert len(calls) == count == 2 * model.config.num_hidden_layers
+        torch.optim.AdamW(experts(model).parameters(), 0.1, fused=True).step()
+        after = logits(model)
+    assert not torch.equal(after, before)
+    assert torch.equal(after, logits(model))
+
+
 def test_state_dicts_casts_and_dequantising(tmp_path):
     folder = saved(tiny("gpt_oss"), tmp_path)
     model = Causal.from_pretrained(folder, quantization_config=TilemulConfig("int4"))

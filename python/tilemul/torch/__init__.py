@@ -24,6 +24,7 @@ from tilemul.torch._kernels import Report
 from tilemul.torch._models import convert, from_checkpoint
 from tilemul.torch._modules import Float8Linear, QuantizedLinear
 from tilemul.torch._rerouting import disable, enable, offer_to_inductor, report
+from tilemul.torch._reuse import reuse_rounded_weights
 from tilemul.torch._sharding import shard
 
 _process_group.release_default_group()
@@ -40,6 +41,7 @@ __all__ = [
     "mixed_dtypes_linear",
     "offer_to_inductor",
     "report",
+    "reuse_rounded_weights",
     "shard",
     "sparse_semi_structured_addmm",
     "sparse_semi_structured_linear",

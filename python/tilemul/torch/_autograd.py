@@ -153,6 +153,7 @@ for _operator, _recorder in (
         "Autograd",
         with_keyset=True,
     )
-torch.library.register_autograd(
-    _operators.quantize, lambda ctx, *gradients: None, setup_context=_refuse_quantize, lib=_operators.library
-)
+for _operator in (_operators.quantize, _operators.quantize_with_transpose):
+    torch.library.register_autograd(
+        _operator, lambda ctx, *gradients: None, setup_context=_refuse_quantize, lib=_operators.library
+    )

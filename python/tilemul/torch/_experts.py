@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from tilemul import _storage
-from tilemul._dispatch import moe
+from tilemul._dispatch import moe, round_weights
 from tilemul._operands import Operand, Scaled, Sparse
-from tilemul.torch import _state_dict
+from tilemul.torch import _reuse, _state_dict
 from tilemul.torch._call import FLOATS
 from tilemul.torch._modules import keeping_dtypes
+from tilemul.torch._products import result_dtype
 from tilemul.torch._replacement import is_offloaded, rebind_forward
 
 _FLAGS = ("has_gate", "has_bias", "has_post_expert_norm", "is_transposed", "is_concatenated")
@@ -154,7 +155,22 @@ class Experts(nn.Module):
             weights = [
                 each.map(_state_dict.aligned) if isinstance(each, Operand) else each for each in weights
             ]
-        return run_experts(self, weights, hidden_states, top_k_index, top_k_weights, **self._keywords)
+        keywords = self._keywords
+        if keywords.get("fp8_training") and not torch.compiler.is_compiling():
+            keywords = keywords | self._kept_roundings()
+        return run_experts(self, weights, hidden_states, top_k_index, top_k_weights, **keywords)
+
+    def _kept_roundings(self) -> dict[str, Any]:
+        """As keywords of tm.moe. Under autocast, they are of the weights as that converts them."""
+        if _reuse.is_gathered_for_each_pass(self):
+            return {}
+
+        def kept(name: str) -> Any:
+            dense = dense_weight(self, name).detach()
+            dtype = result_dtype(dense)
+            return _reuse.of_weight(getattr(self, name), dtype, lambda: round_weights(dense.to(dtype)))
+
+        return dict(zip(("rounded_gate_up", "rounded_down"), map(kept, weight_names(self)), strict=True))
 
     def extra_repr(self) -> str:
         weights = [each if isinstance(each, Operand) else list(each.shape) for each in self.operands]

@@ -32,7 +32,7 @@ ENCODERS: dict[str, Encoder] = {
     "nvfp4": functools.partial(pack, format="nvfp4"),
     "2:4": compress,
 }
-_TRAINING_RECIPE = "fp8_training"
+_TRAINING_RECIPES = ("fp8_training", "fp8_training_fast")
 # They serve to round activations or the attention cache, which these modules do not do.
 UNUSED_TENSOR = re.compile(
     r"\.((input|output|prob_output)_(global_)?(scale|zero_point)|(activation|prob|q|k|v|kv)_scale"
@@ -65,7 +65,7 @@ def is_convertible_experts(module: nn.Module) -> bool:
 
 def _converted_experts(module: nn.Module, recipe: str | Encoder) -> nn.Module:
     experts = Experts._adopt(module)
-    if recipe == _TRAINING_RECIPE:
+    if recipe in _TRAINING_RECIPES:
         experts._keywords["fp8_training"] = True
         return experts
     for name in weight_names(experts):
@@ -87,10 +87,11 @@ def _quantized(layer: nn.Module, weight: Any, bias: Tensor | None, quantize_inpu
 def _converted(layer: nn.Module, recipe: str | Encoder) -> nn.Module:
     if is_experts(layer):
         return _converted_experts(layer, recipe)
-    if recipe == _TRAINING_RECIPE:
+    if recipe in _TRAINING_RECIPES:
         trainable = Float8Linear.__new__(Float8Linear)
         nn.Module.__init__(trainable)
         _replacement.carry_over(layer, trainable)
+        trainable.fast = recipe == "fp8_training_fast"
         return trainable
     _replacement.remove_reparametrizations(layer)
     encode = ENCODERS[recipe] if isinstance(recipe, str) else recipe
@@ -98,7 +99,7 @@ def _converted(layer: nn.Module, recipe: str | Encoder) -> nn.Module:
 
 
 def _check_layer(name: str, layer: nn.Module, weight: Tensor, recipe: str | Encoder) -> None:
-    if weight.dtype not in FLOATS or (weight.is_meta and recipe != _TRAINING_RECIPE):
+    if weight.dtype not in FLOATS or (weight.is_meta and recipe not in _TRAINING_RECIPES):
         raise TypeError(
             f"{name} has a weight of {weight.dtype} on {weight.device}; give it values in "
             "float32, float16 or bfloat16, or name it in skip"
@@ -124,7 +125,9 @@ def _layers_to_convert(model: nn.Module, recipe: str | Encoder, skip: list[str])
     names_of_layer: dict[int, list[str]] = {}
     adapters = _replacement.adapter_ids(model)
     for name, module in model.named_modules(remove_duplicate=False):
-        is_linear = type(module) is nn.Linear if recipe == _TRAINING_RECIPE else weight_of(module) is not None
+        is_linear = (
+            type(module) is nn.Linear if recipe in _TRAINING_RECIPES else weight_of(module) is not None
+        )
         names = name, _replacement.name_before_wrapping(name)
         is_skipped = any(fnmatch.fnmatchcase(each, pattern) for each in names for pattern in skip)
         if (is_linear or is_convertible_experts(module)) and not is_skipped and id(module) not in adapters:
@@ -174,13 +177,14 @@ def convert(model: nn.Module, recipe: str | Encoder, *, skip: Iterable[str] = ("
     The experts of a Transformers model are converted too. A warning names any that stay dense.
 
     recipe: "int4", "int8", "fp8", "fp8_weights", "mxfp4" or "nvfp4" for inference; "2:4" for layers that are
-        pruned already; "fp8_training"; or a function from a weight [N, K] to a Scaled, Packed or Sparse.
+        pruned already; "fp8_training" or "fp8_training_fast"; or a function from a weight [N, K] to a
+        Scaled, Packed or Sparse.
     skip: shell-style patterns for the names of layers to leave alone, as peft's adapters always are.
 
     Each new layer has the old one's hooks. Each dense weight is released as soon as its layer is replaced.
     """
-    if not callable(recipe) and recipe not in (*ENCODERS, _TRAINING_RECIPE):
-        known = ", ".join(map(repr, (*ENCODERS, _TRAINING_RECIPE)))
+    if not callable(recipe) and recipe not in (*ENCODERS, *_TRAINING_RECIPES):
+        known = ", ".join(map(repr, (*ENCODERS, *_TRAINING_RECIPES)))
         raise ValueError(f"recipe is {recipe!r}; pass one of {known}, or a function")
     patterns = [skip] if isinstance(skip, str) else list(skip)
     names_of_layer = _layers_to_convert(model, recipe, patterns)

@@ -15,8 +15,10 @@ from tilemul._dispatch import linear
 from tilemul._operands import Operand, Packed, Scaled, Sparse
 from tilemul.torch import _operators, _state_dict
 from tilemul.torch._call import FLOATS, flatten
-from tilemul.torch._products import eight_bit_linear, float8_linear, result_dtype
+from tilemul.torch._float8 import float8_linear
+from tilemul.torch._products import eight_bit_linear, result_dtype
 from tilemul.torch._replacement import is_offloaded, rebind_forward
+from tilemul.torch._reuse import is_gathered_for_each_pass
 from tilemul.torch._sharding import from_first_rank, gathered, is_dtensor
 from tilemul.torch._weight import QuantizedWeight
 
@@ -206,9 +208,18 @@ class QuantizedLinear(nn.Linear):
 class Float8Linear(nn.Linear):
     """An nn.Linear, with the same parameters, whose forward and backward products all run in FP8.
 
-    Each call rounds to float8_e4m3fn anew: the weight in blocks of 128 x 128, and inputs and gradients in
-    runs of 128 along the axis that is summed.
+    By default a scale covers 128 values along the axis that is summed, and sums are promoted to float32.
+    fast: a scale covers all of that axis, and sums stay in the tensor cores' short accumulator.
     """
 
+    fast = False
+
+    def __init__(self, *arguments: Any, fast: bool = False, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.fast = fast
+
     def forward(self, input: Tensor) -> Tensor:
-        return float8_linear(input, self.weight, self.bias)
+        return float8_linear(input, self.weight, self.bias, self.fast, is_gathered_for_each_pass(self))
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + (", fast=True" if self.fast else "")

@@ -31,6 +31,12 @@ library.define(
     "Tensor? offsets, int? ragged_axis, bool compact_scales=False) -> (Tensor, Tensor)",
     tags=torch.Tag.pt2_compliant_tag,
 )
+# The blocks are not lists, because DTensor's cache of shardings would not tell those apart.
+library.define(
+    "quantize_with_transpose(Tensor x, int rows, int columns, int transposed_rows, int transposed_columns) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    tags=torch.Tag.pt2_compliant_tag,
+)
 library.define(
     "to_dense(Tensor b, ScalarType dtype, str b_format, SymInt[] b_layout, Tensor? b_scale=None, "
     "Tensor? b_zeros=None, Tensor? b_row_scale=None, Tensor? b_order=None, Tensor? b_positions=None) "
@@ -41,6 +47,7 @@ matmul = torch.ops.tilemul.matmul.default
 matmul_keeping = torch.ops.tilemul.matmul_keeping.default
 matmul_epilogue = torch.ops.tilemul.matmul_epilogue.default
 quantize = torch.ops.tilemul.quantize.default
+quantize_with_transpose = torch.ops.tilemul.quantize_with_transpose.default
 to_dense = torch.ops.tilemul.to_dense.default
 
 
@@ -227,6 +234,19 @@ def _fake_quantize(
     return x.new_empty_strided(x.shape, strides, dtype=dtype), x.new_empty_strided(*scale, dtype=scale_dtype)
 
 
+def _run_with_transpose(x: Tensor, *blocks: int) -> tuple[Tensor, ...]:
+    """The data and the scale of a matrix in float8_e4m3fn, and then those of its transpose."""
+    return tuple(_native.quantize_with_transpose(x, blocks[:2], blocks[2:]))
+
+
+def _fake_with_transpose(x: Tensor, *blocks: int) -> tuple[Tensor, ...]:
+    return tuple(
+        array
+        for matrix, block in ((x, blocks[:2]), (x.mT, blocks[2:]))
+        for array in _fake_quantize(matrix, torch.float8_e4m3fn, block, torch.float32, False, None, None)
+    )
+
+
 def _stored_operand(elements: Tensor, *others: Any) -> Any:
     names = Call._fields[Call._fields.index("b_format") :]
     return Call(elements, elements, **dict(zip(names, others, strict=False))).operand("b")
@@ -245,6 +265,7 @@ for _key in ("CPU", "CUDA"):
     library.impl("matmul_keeping", _run_matmul_keeping, _key)
     library.impl("matmul_epilogue", _run_matmul_epilogue, _key)
     library.impl("quantize", _run_quantize, _key)
+    library.impl("quantize_with_transpose", _run_with_transpose, _key)
     library.impl("to_dense", _run_to_dense, _key)
     _autocast_key = getattr(torch._C.DispatchKey, f"Autocast{_key}")
     for _operator, _first in ((matmul, 0), (matmul_epilogue, 3)):
@@ -254,4 +275,5 @@ torch.library.register_fake(matmul_keeping, _fake_matmul_keeping, lib=library)
 torch.library.register_fake(matmul_epilogue, fake_matmul_epilogue, lib=library)
 torch.library.register_fake(matmul, fake_matmul, lib=library)
 torch.library.register_fake(quantize, _fake_quantize, lib=library)
+torch.library.register_fake(quantize_with_transpose, _fake_with_transpose, lib=library)
 torch.library.register_fake(to_dense, _fake_to_dense, lib=library)

@@ -1,4 +1,4 @@
-"""The layers' products that round their inputs to 8 bits, and so need derivatives of their own."""
+"""The product of a frozen layer that rounds its input to 8 bits, and what it shares with _float8.py."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +8,9 @@ from torch import Tensor
 
 from tilemul import _native
 from tilemul._dispatch import linear, quantize
-from tilemul._operands import Block, Scaled
+from tilemul._operands import Scaled
 from tilemul.torch import _operators, _precision, _verbs
 from tilemul.torch._call import reshape_result
-
-_TOKEN_BLOCK, _WEIGHT_BLOCK = (1, 128), (128, 128)
 
 
 def result_dtype(x: Tensor) -> torch.dtype:
@@ -22,16 +20,16 @@ def result_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(x.device.type) if is_autocast else x.dtype
 
 
-def _as_matrix(x: Tensor) -> Tensor:
+def as_matrix(x: Tensor) -> Tensor:
     return x.unsqueeze(0) if x.ndim == 1 else x.flatten(0, -2)
 
 
-def _with_rows_of(x: Tensor, matrix: Tensor) -> Tensor:
-    """The inverse of _as_matrix(x), for a matrix with any number of columns."""
+def with_rows_of(x: Tensor, matrix: Tensor) -> Tensor:
+    """The inverse of as_matrix(x), for a matrix with any number of columns."""
     return matrix if x.ndim == 2 else reshape_result(matrix, (*x.shape[:-1], matrix.shape[-1]))
 
 
-def _training_linear(x: Any, w: Scaled, bias: Tensor | None = None, **keywords: Any) -> Tensor:
+def training_linear(x: Any, w: Scaled, bias: Tensor | None = None, **keywords: Any) -> Tensor:
     """linear(), with the forward pass's settings in a backward pass. The operator has that, at more cost."""
     if _native.needs_dispatcher((x, w, bias), keywords):
         return _verbs.linear(x, w, bias, **keywords)
@@ -44,59 +42,25 @@ def _eight_bit_linear(verb: Callable[..., Tensor], x: Tensor, weight: Scaled, bi
     return verb(rounded, weight, bias, out_dtype=result_dtype(x))
 
 
-# Dynamo leaves the insides of these two functions to AOTAutograd, since it fails on their block sizes.
+# Dynamo leaves the insides of this function to AOTAutograd, since it fails on the block sizes.
 @torch.compiler.allow_in_graph
 class _EightBitProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, bias: Tensor | None, data: Tensor, scale: Tensor, *block: int) -> Tensor:
         ctx.weight = weight = Scaled(data, scale, (block[0], block[1]))
-        return _eight_bit_linear(_training_linear, x, weight, bias)
+        return _eight_bit_linear(training_linear, x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         needs_x, needs_bias, *others = ctx.needs_input_grad
-        x_gradient = _training_linear(gradient, ctx.weight.mT, tf32=True) if needs_x else None
+        x_gradient = training_linear(gradient, ctx.weight.mT, tf32=True) if needs_x else None
         return x_gradient, gradient.sum(0) if needs_bias else None, *[None] * len(others)
-
-
-def _float8_linear(
-    x: Tensor, w: Tensor, block: Block, dtype: torch.dtype, bias: Tensor | None = None
-) -> Tensor:
-    e4m3 = torch.float8_e4m3fn
-    return _training_linear(quantize(x, e4m3, _TOKEN_BLOCK), quantize(w, e4m3, block), bias, out_dtype=dtype)
-
-
-@torch.compiler.allow_in_graph
-class _Float8Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return _float8_linear(x, weight, _WEIGHT_BLOCK, result_dtype(x), bias)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        needs_x, needs_weight, needs_bias = ctx.needs_input_grad
-        return (
-            _float8_linear(gradient, weight.mT, _WEIGHT_BLOCK, x.dtype) if needs_x else None,
-            _float8_linear(gradient.mT, x.mT, _TOKEN_BLOCK, weight.dtype) if needs_weight else None,
-            gradient.sum(0) if needs_bias else None,
-        )
 
 
 def eight_bit_linear(x: Tensor, weight: Scaled, bias: Tensor | None) -> Tensor:
     """Rounds x to the weight's dtype. Gradients are those of the weight-only product."""
-    matrix = _as_matrix(x)
+    matrix = as_matrix(x)
     if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in (x, bias)):
         _operators.refuse_tangents({"input": x, "bias": bias})
-        return _with_rows_of(
-            x, _EightBitProduct.apply(matrix, bias, weight.data, weight.scale, *weight.block)
-        )
-    return _with_rows_of(x, _eight_bit_linear(linear, matrix, weight, bias))
-
-
-def float8_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Rounds both operands, and in the backward pass the gradient too."""
-    _operators.refuse_tangents({"input": x, "weight": weight, "bias": bias})
-    return _with_rows_of(x, _Float8Product.apply(_as_matrix(x), weight, bias))
+        return with_rows_of(x, _EightBitProduct.apply(matrix, bias, weight.data, weight.scale, *weight.block))
+    return with_rows_of(x, _eight_bit_linear(linear, matrix, weight, bias))

@@ -139,6 +139,10 @@ class _Described:
         self.shape, self.ndim, self.dtype = spec.shape, spec.ndim, spec.tensor_meta.dtype
 
 
+def _keeps_blocks_whole(spec: Any, dim: int, extent: int) -> bool:
+    return bool(extent == 1 or (extent > 1 and spec.shape[dim] % (extent * spec.mesh.size()) == 0))
+
+
 def _register_rules() -> None:
     from torch.distributed.tensor import Partial, Replicate, Shard
     from torch.distributed.tensor.experimental import register_sharding
@@ -174,8 +178,15 @@ def _register_rules() -> None:
         has_offsets = any(hasattr(each, "placements") for each in others)
         rules = [([Replicate()] * 2, [Replicate()] * (1 + has_offsets))]
         for dim, extent in enumerate(() if has_offsets else [1] * (x.ndim - 2) + list(block)):
-            if extent == 1 or (extent > 1 and x.shape[dim] % (extent * x.mesh.size()) == 0):
+            if _keeps_blocks_whole(x, dim, extent):
                 rules.append(([Shard(dim)] * 2, [Shard(dim)]))
+        return rules
+
+    def with_transpose_rule(x: Any, *blocks: int) -> list[tuple[list[Any], list[Any]]]:
+        rules = [([Replicate()] * 4, [Replicate()])]
+        for dim in range(2):
+            if all(_keeps_blocks_whole(x, dim, extent) for extent in (blocks[dim], blocks[3 - dim])):
+                rules.append(([Shard(dim)] * 2 + [Shard(1 - dim)] * 2, [Shard(dim)]))
         return rules
 
     def to_dense_rule(*arguments: Any) -> list[tuple[list[Any], list[Any]]]:
@@ -185,6 +196,7 @@ def _register_rules() -> None:
     register_sharding(_operators.matmul)(matmul_rule)
     register_sharding(_operators.matmul_keeping)(keeping_rule)
     register_sharding(_operators.quantize)(quantize_rule)
+    register_sharding(_operators.quantize_with_transpose)(with_transpose_rule)
 
 
 if torch.distributed.is_available():

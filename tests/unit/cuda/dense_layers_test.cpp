@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "layer_launches.hpp"
+#include "layers/with_transpose.hpp"
 
 namespace tilemul::test {
 namespace {
@@ -40,6 +41,22 @@ TEST_P(DenseLaunches, AnMlpIsSixMultipliesAndNothingElse) {
   mlp_backward(array(3, x.shape), x, gate_up, down, kept,
                {array(5, x.shape), array(6, gate_up.shape), array(7, down.shape)});
   EXPECT_EQ(launches(), Names(6, "multiply"));
+}
+
+TEST_P(DenseLaunches, BothOrientationsTakeOnePassThatCompilesWithoutComplaint) {
+  const auto arrays = [](int region, const Axes& shape, std::int64_t block_rows) {
+    return layers::QuantizedArrays{{block_rows, 128},
+                                   array(region, shape, float8_e4m3fn),
+                                   array(region + 1, {shape[0] / block_rows, shape[1] / 128}, float32)};
+  };
+  for (const DType dtype : {bfloat16, float32}) {
+    for (const auto& [rows, transposed_rows] : {std::pair(1, 128), std::pair(1, 1), std::pair(128, 128)}) {
+      layers::quantize_with_transpose(array(0, {width, columns}, dtype), arrays(1, {width, columns}, rows),
+                                      arrays(3, {columns, width}, transposed_rows));
+    }
+  }
+  EXPECT_EQ(launches(), Names(6, "moe_quantize_tiles"));
+  EXPECT_EQ(compile_all("tilemul_moe_"), 6);
 }
 
 TEST_P(DenseLaunches, TheLossMakesEachLogitOnce) {

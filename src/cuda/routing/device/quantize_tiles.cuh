@@ -30,11 +30,9 @@ class Tile {
   __forceinline__ void quantize() {
     if (block_.rows == 0) return;
     patch_.load(job_, matrix_, block_, first_column());
-    if constexpr (constants.scales_lines) {
-      choose_line_scales();
-    } else {
-      choose_one_scale();
-    }
+    if constexpr (constants.scales_lines) choose_line_scales();
+    if constexpr (constants.transposed_has_one_scale) patch_.forget_elements();
+    if constexpr (!constants.scales_lines || constants.transposed_has_one_scale) choose_one_scale();
     if constexpr (constants.stores_straight) store_straight();
     if constexpr (constants.stores_transposed) stage_transposed();
     ptx::sync_block();
@@ -45,6 +43,9 @@ class Tile {
   using Floats = formats::Floats;
   using Codes = Vector<uint32, 2>;
   static constexpr int side = routing::tile_side;
+  static constexpr bool scales_rows = constants.scales_lines && constants.stores_straight;
+  static constexpr bool scales_columns =
+      constants.scales_lines && constants.stores_transposed && !constants.transposed_has_one_scale;
 
   __forceinline__ int32 first_column() const { return across_ * side + patch_column() * patch_side; }
 
@@ -59,6 +60,7 @@ class Tile {
     Gpu::store(routing::matrix_at(scales, DType::float32, matrix_).at(DType::float32, row, column), scale);
   }
 
+  // The warps' maxima take the place of the columns' scales.
   __forceinline__ void choose_one_scale() {
     static_assert(tile_threads / warp_threads == patch_side);
     float largest = largest_of(Floats::of([&](int i) { return largest_of(patch_.line_of(true, i)); }));
@@ -71,7 +73,7 @@ class Tile {
     ptx::sync_block();
     scale_ = routing::tile_scale<Gpu>(largest_of(load_floats(tile_scales_offset)));
     if (ptx::thread_index() != 0) return;
-    if (job_.scales.data != nullptr) store_scale(job_.scales, down_, across_, scale_);
+    if (!scales_rows && job_.scales.data != nullptr) store_scale(job_.scales, down_, across_, scale_);
     if (job_.transposed_scales.data != nullptr)
       store_scale(job_.transposed_scales, across_, down_ + block_.expert, scale_);
   }
@@ -101,12 +103,12 @@ class Tile {
 
   // A thread finishes one column, or one row.
   __forceinline__ void choose_line_scales() {
-    if constexpr (constants.stores_straight) share_maxima(true);
-    if constexpr (constants.stores_straight && constants.stores_transposed) patch_.forget_elements();
-    if constexpr (constants.stores_transposed) share_maxima(false);
+    if constexpr (scales_rows) share_maxima(true);
+    if constexpr (scales_rows && scales_columns) patch_.forget_elements();
+    if constexpr (scales_columns) share_maxima(false);
     ptx::sync_block();
     const bool is_row = ptx::thread_index() >= side;
-    if (is_row ? constants.stores_straight : constants.stores_transposed) {
+    if (is_row ? scales_rows : scales_columns) {
       const uint32 own = ptx::shared_base() + 4 * ptx::thread_index();
       float largest = 0;
 #pragma unroll
@@ -127,8 +129,9 @@ class Tile {
   template <class Store>
   __forceinline__ void encode(bool by_rows, Store store) {
     patch_.forget_elements();
-    const Floats scales = constants.scales_lines ? load_floats(tile_scales_offset + line_offset(by_rows))
-                                                 : Floats::of([&](int) { return scale_; });
+    const Floats scales = (by_rows ? scales_rows : scales_columns)
+                              ? load_floats(tile_scales_offset + line_offset(by_rows))
+                              : Floats::of([&](int) { return scale_; });
 #pragma unroll
     for (int line = 0; line < patch_side; ++line) {
       const Gpu::Divisor divisor(scales[line]);

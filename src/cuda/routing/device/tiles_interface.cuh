@@ -11,6 +11,7 @@ struct TileConstants {
   bool gathers = false;
   bool is_padded = false;
   bool scales_lines = false;
+  bool transposed_has_one_scale = false;
   bool stores_straight = false;
   bool stores_transposed = false;
   bool is_aligned = false;  // Every run of eight elements is whole, contiguous and aligned.

@@ -8,8 +8,8 @@
 
 namespace tilemul::cuda {
 
-TILEMUL_PRINT_MEMBERS(device::moe::TileConstants, source, gathers, is_padded, scales_lines, stores_straight,
-                      stores_transposed, is_aligned)
+TILEMUL_PRINT_MEMBERS(device::moe::TileConstants, source, gathers, is_padded, scales_lines,
+                      transposed_has_one_scale, stores_straight, stores_transposed, is_aligned)
 
 namespace {
 
@@ -30,6 +30,7 @@ moe::TileConstants constants_of(const routing::Params& job) {
           .gathers = job.rows.data != nullptr,
           .is_padded = is_padded,
           .scales_lines = job.tiles.scales_lines,
+          .transposed_has_one_scale = job.tiles.transposed_has_one_scale,
           .stores_straight = job.quantized.data != nullptr,
           .stores_transposed = job.transposed.data != nullptr,
           .is_aligned = has_aligned_runs(job.tokens, job.columns) &&
