@@ -38,7 +38,8 @@ def random_experts(model: Model, device: str) -> Arguments:
 
 def random_tokens(case: MoeCase, device: str, seed: int) -> Arguments:
     """The experts' popularity is a draw from Dirichlet(2), and each seed has its own."""
-    model, generator = case.model, torch.Generator(device).manual_seed(seed)
+    # The weights come from seed 0, and tokens from the same stream would repeat their rows.
+    model, generator = case.model, torch.Generator(device).manual_seed(seed + 1)
 
     def exponential(*shape: int) -> Tensor:
         return torch.empty(shape, device=device).exponential_(generator=generator)

@@ -29,7 +29,7 @@ __forceinline__ void expand(const ExpandParams& params) {
           matrix.data.data += source.first_k * matrix.data.column_stride * (bits_in(format.element) / 8);
           matrix.columns = least(source.at.end_column - source.first_k, params.longest_group);
           first -= source.first_k;
-          if constexpr (expansion.skips_blocks && format.scale != no_dtype) {
+          if constexpr (expansion.skips_blocks && expansion.format.scale != no_dtype) {
             matrix.scale.data +=
                 source.first_k / matrix.block_columns * matrix.scale.column_stride * size_of(format.scale);
           }

@@ -5,8 +5,7 @@
 // earlier kernel has left. Only counts are added atomically, so the order does not depend on timing.
 #pragma once
 
-#include "cuda/common/device/index_groups.cuh"
-#include "cuda/routing/device/shared_words.cuh"
+#include "cuda/routing/device/few_choices.cuh"
 
 namespace tilemul::device::moe {
 
@@ -57,23 +56,16 @@ class Sorter {
   // The counters have a line for the earlier blocks, one for each ranking warp, and one for the later blocks.
   __forceinline__ uint32 last_line() const { return params_.ranking_warps + 1; }
 
-  __forceinline__ bool names_an_expert(int64 id) const { return static_cast<uint64>(id) < experts_; }
-
-  __forceinline__ int64 id_of(uint32 choice) const {
-    return routing::load_id<Gpu>(constants.ids, job_.ids, params_.top_k.quotient(choice),
-                                 params_.top_k.remainder(choice));
-  }
-
   template <class LineOf>
   __forceinline__ void count_ids(uint32 begin, uint32 end, LineOf line_of) const {
     for (uint32 first = begin + ptx::thread_index(); first < end; first += batch * sort_threads) {
       int64 ids[batch];
 #pragma unroll
-      for (uint32 i = 0; i < batch; ++i) ids[i] = id_of(least(first + i * sort_threads, end - 1));
+      for (uint32 i = 0; i < batch; ++i) ids[i] = id_of<constants>(params_, least(first + i * sort_threads, end - 1));
 #pragma unroll
       for (uint32 i = 0; i < batch; ++i) {
         const uint32 choice = first + i * sort_threads;
-        if (choice < end && names_an_expert(ids[i]))
+        if (choice < end && names_an_expert(params_, ids[i]))
           counters_.add(line_of(choice) * experts_ + static_cast<uint32>(ids[i]), 1);
       }
     }
@@ -112,10 +104,7 @@ class Sorter {
     uint32 ends[sort_sums];
 #pragma unroll
     for (int sum = 0; sum < sort_sums; ++sum) {
-      if (sum > 0 && lists_strips(sum - 1)) {
-        const auto length = static_cast<uint32>(job_.strips[sum - 1].length);
-        counts[sum] = (counts[0] + length - 1) / length;
-      }
+      if (sum > 0 && lists_strips(sum - 1)) counts[sum] = count_strips(job_.strips[sum - 1], counts[0]);
       ends[sum] = sum_up_to_lane(counts[sum], lane(), ~0U);
       if (lane() == warp_threads - 1) warp_sums_.set(sum * sort_warps + warp(), ends[sum]);
     }
@@ -154,14 +143,8 @@ class Sorter {
     if (ptx::block_index() == 0) Gpu::store(job_.offsets.at(DType::int32, 0, expert), span.end);
 #pragma unroll
     for (int table = 0; table < routing::strip_tables; ++table) {
-      if (!lists_strips(table)) continue;
-      const routing::Strips& strips = job_.strips[table];
-      auto* const header = static_cast<StripHeader*>(strips.table.data);
-      const uint32 end = ends[1 + table];
-      if (expert == experts_ - 1)
-        ptx::store_global(header, StripHeader{.strip_count = end, .tile_counter = 0, .has_bad_indices = {}});
-      store_strips(reinterpret_cast<Strip*>(header + 1), end - counts[1 + table], end,
-                   static_cast<int32>(expert), span, strips.length, strips.raster_width);
+      if (lists_strips(table))
+        list_expert(job_.strips[table], expert, span, counts[1 + table], ends[1 + table], expert == experts_ - 1);
     }
   }
 
@@ -184,29 +167,16 @@ class Sorter {
     for (uint32 first = begin; first < end; first += warp_threads) {
       const bool exists = first + lane() < end;
       const uint32 index = least(first + lane(), end - 1);
-      const uint32 token = params_.top_k.quotient(index);
-      const int64 id = id_of(index);
-      const float weight =
-          routing::load_number<Gpu>(job_.weights.dtype, job_.weights, token, params_.top_k.remainder(index));
-      const bool is_routed = exists && names_an_expert(id);
+      const int64 id = id_of<constants>(params_, index);
+      const float weight = weight_of(params_, index);
+      const bool is_routed = exists && names_an_expert(params_, id);
       const auto expert = static_cast<uint32>(is_routed ? id : 0);
       const uint32 alike = lanes_alike(is_routed, expert);
       const uint32 row = next_rows[expert] + ptx::count_bits(alike & ((1U << lane()) - 1));
       ptx::sync_warp();
       if (is_routed && alike >> lane() == 1) next_rows.set(expert, row + 1);
       ptx::sync_warp();
-      if (!exists) continue;
-
-      routing::Choice choice{routing::no_row, 0};
-      if (is_routed) {
-        choice = {static_cast<int32>(row), weight};
-        routing::store_row<Gpu>(job_, static_cast<int32>(token), choice);
-      } else if (id != routing::skipped_id) {
-        choice.weight = ptx::float_from_bits(formats::poison_bits(DType::float32));
-        ptx::store_global(params_.error_word,
-                          formats::error_word(IndexError::expert, job_.first_token + token));
-      }
-      ptx::store_global(static_cast<routing::Choice*>(job_.choices.data) + index, choice);
+      if (exists) store_choice(params_, index, id, row, weight);
     }
   }
 
@@ -227,7 +197,12 @@ __forceinline__ void count_choices(const KernelParams& params) {
 
 template <Constants constants>
 __forceinline__ void sort_choices(const KernelParams& params) {
-  Sorter<constants>(params).sort();
+  const auto choices = static_cast<uint32>(params.job.token_count * params.job.top_k);
+  if (choices <= warp_threads) {
+    rank_few_choices<constants>(params, choices);
+  } else {
+    Sorter<constants>(params).sort();
+  }
 }
 
 }  // namespace tilemul::device::moe
