@@ -6,8 +6,6 @@
 //
 // So the experts' outputs are not needed, and p never leaves the multiply that makes it. The sort is
 // repeated, since it is stable and this pass needs strips of its own.
-#include <cstdlib>
-
 #include "layers/experts.hpp"
 #include "layers/padded_rows.hpp"
 
@@ -15,8 +13,9 @@ namespace tilemul {
 namespace layers {
 namespace {
 
-// For timing the two forms against each other.
-bool sorts_copies() { return std::getenv("MOE_SORTED_COPIES") != nullptr; }  // NOLINT(concurrency-mt-unsafe)
+// Gathering along K slows a multiply by about a tenth, while a sorted copy of x or dy takes the same time at
+// any width. On Hopper the two were level at a width of 768, and copies won at 2048.
+constexpr std::int64_t least_width_for_copies = 1024;
 
 class Backward {
  public:
@@ -27,10 +26,11 @@ class Backward {
         wanted_(wanted),
         options_{.reduction = experts.options.reduction},
         choices_(builder, experts.x.shape[0], experts.ids.shape[1], experts.count(), experts.x.dtype),
-        copies_(sorts_copies() && !experts.fp8_training && wanted.down && wanted.gate_up),
+        copies_(experts.width() >= least_width_for_copies && !experts.fp8_training && wanted.down &&
+                wanted.gate_up),
         sorted_(rows_if(copies_ || wanted.x, experts.x.shape[1])),
         of_pre_activation_(rows_if(wanted.x || wanted.gate_up, experts.gate_up.shape()[1])),
-        weighted_activation_(rows_if(wanted.down.has_value(), experts.width())),
+        weighted_activation_(room_for_activation()),
         of_row_weights_(builder.buffer(DType::float32, {rows()})) {
     choices_.select(experts.ids, experts.weights);
     if (!experts.fp8_training) return;
@@ -90,6 +90,13 @@ class Backward {
     return builder_.buffer(experts_.x.dtype, {is_needed ? rows() : 0, columns});
   }
 
+  // Its last reader comes before the multiply that writes the rows of dx.
+  [[nodiscard]] MutableView room_for_activation() const {
+    const bool shares = wanted_.down && wanted_.x && !copies_ && experts_.width() <= sorted_.shape[1];
+    return shares ? slice(sorted_, 1, 0, experts_.width())
+                  : rows_if(wanted_.down.has_value(), experts_.width());
+  }
+
   [[nodiscard]] static Operand as_input(const View& values, const std::optional<QuantizedInput>& rounded) {
     return rounded ? Operand(rounded->operand()) : Operand(values);
   }
@@ -132,7 +139,7 @@ class Backward {
   Options options_;
   SortedChoices choices_;
   bool copies_;
-  MutableView sorted_;  // The rows of dx, before they are summed.
+  MutableView sorted_;  // Any copies of dy and then x, and last the rows of dx.
   MutableView of_pre_activation_;
   MutableView weighted_activation_;
   MutableView of_row_weights_;

@@ -23,7 +23,8 @@ __forceinline__ float weight_of(const KernelParams& params, uint32 choice) {
 }
 
 // `row` and `weight` count only if the id names an expert.
-__forceinline__ void store_choice(const KernelParams& params, uint32 index, int64 id, uint32 row, float weight) {
+__forceinline__ void store_choice(const KernelParams& params, uint32 index, int64 id, uint32 row,
+                                  float weight) {
   const routing::Params& job = params.job;
   const uint32 token = params.top_k.quotient(index);
   routing::Choice choice{routing::no_row, 0};
@@ -46,7 +47,8 @@ __forceinline__ uint32 count_strips(const routing::Strips& strips, uint32 rows) 
 __forceinline__ void list_expert(const routing::Strips& strips, uint32 expert, Span span, uint32 count,
                                  uint32 end, bool is_last) {
   auto* const header = static_cast<StripHeader*>(strips.table.data);
-  if (is_last) ptx::store_global(header, StripHeader{.strip_count = end, .tile_counter = 0, .has_bad_indices = {}});
+  if (is_last)
+    ptx::store_global(header, StripHeader{.strip_count = end, .tile_counter = 0, .has_bad_indices = {}});
   store_strips(reinterpret_cast<Strip*>(header + 1), end - count, end, static_cast<int32>(expert), span,
                strips.length, strips.raster_width);
 }

@@ -1,4 +1,5 @@
-// Takes the place of the counting sort where each lane of a warp can hold one choice, and gives the same rows.
+// Takes the place of the counting sort where each lane of a warp can hold one choice, and gives the same
+// rows.
 //
 // The time is all latency then. So every warp compares the ids for itself, with no barrier, and each writes
 // another of the results.
@@ -53,8 +54,8 @@ __forceinline__ void rank_few_choices(const KernelParams& params, uint32 choices
   if (strips.table.data == nullptr) return;
   const uint32 rows = own < experts && earlier == 0 ? ptx::count_bits(alike) : 0;
   const uint32 count = count_strips(strips, rows);
-  list_expert(strips, own, {.start = static_cast<int32>(start), .end = static_cast<int32>(start + rows)}, count,
-              sum_up_to_lane(count, lane(), ~0U), lane() == warp_threads - 1);
+  list_expert(strips, own, {.start = static_cast<int32>(start), .end = static_cast<int32>(start + rows)},
+              count, sum_up_to_lane(count, lane(), ~0U), lane() == warp_threads - 1);
 }
 
 }  // namespace tilemul::device::moe

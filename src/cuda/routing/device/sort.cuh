@@ -61,7 +61,8 @@ class Sorter {
     for (uint32 first = begin + ptx::thread_index(); first < end; first += batch * sort_threads) {
       int64 ids[batch];
 #pragma unroll
-      for (uint32 i = 0; i < batch; ++i) ids[i] = id_of<constants>(params_, least(first + i * sort_threads, end - 1));
+      for (uint32 i = 0; i < batch; ++i)
+        ids[i] = id_of<constants>(params_, least(first + i * sort_threads, end - 1));
 #pragma unroll
       for (uint32 i = 0; i < batch; ++i) {
         const uint32 choice = first + i * sort_threads;
@@ -144,7 +145,8 @@ class Sorter {
 #pragma unroll
     for (int table = 0; table < routing::strip_tables; ++table) {
       if (lists_strips(table))
-        list_expert(job_.strips[table], expert, span, counts[1 + table], ends[1 + table], expert == experts_ - 1);
+        list_expert(job_.strips[table], expert, span, counts[1 + table], ends[1 + table],
+                    expert == experts_ - 1);
     }
   }
 

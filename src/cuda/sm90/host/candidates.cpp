@@ -229,6 +229,12 @@ std::vector<TileShapeSet> grouped_shapes() {
   };
 }
 
+std::vector<TileShapeSet> ragged_k_shapes() {
+  std::vector<TileShapeSet> sets = grouped_shapes();
+  sets.push_back({.schedule = pingpong, .tile_m = 128, .alone = {192}});
+  return sets;
+}
+
 // A line costs the loaders more than it costs TMA, so these further tiles are long on the side that TMA
 // loads.
 std::vector<TileShapeSet> gathering_k_shapes() {
@@ -279,10 +285,12 @@ std::span<const CandidateConfig> candidates(const Task& task) {
   static const std::vector<CandidateConfig> decoding = items_of(decoding_shapes());
   static const std::vector<CandidateConfig> sparse = items_of(sparse_shapes());
   static const std::vector<CandidateConfig> grouped = items_of(grouped_shapes());
+  static const std::vector<CandidateConfig> ragged_k = items_of(ragged_k_shapes());
   static const std::vector<CandidateConfig> gathering_k = items_of(gathering_k_shapes());
   if (task.a.is_decoded() || task.b.is_decoded()) return decoding;
   if (task.a.positions || task.b.positions) return sparse;
   if (task.b.gathers_rows) return gathering_k;
+  if (task.has_ragged_k()) return ragged_k;
   if (task.grouping || task.is_in_list) return grouped;
   return task.promotion_depth > 0 ? promoting : dense;
 }

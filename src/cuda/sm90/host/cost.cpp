@@ -70,8 +70,9 @@ double sm_ns(const Workload& work, const CostConstants& constants, double cycle)
   if (!work.pingpong) return loops + stores;
   const double effort =
       earlier_tiles * work.tile.values * work.tile.activations * constants.per_activation * cycle;
-  const double lost_share =
-      constants.interference + (work.multicasts ? 0 : constants.unclustered_interference);
+  const double lost_share = constants.interference +
+                            (work.multicasts ? 0 : constants.unclustered_interference) +
+                            (work.has_strips ? constants.strip_interference : 0);
   return std::max(loops + effort * lost_share, (loops + stores) / 2);
 }
 

@@ -42,6 +42,7 @@ struct CostConstants {
   // Of the time of an epilogue's effort, what the other ping-pong consumer's mainloop loses.
   double interference = 0.2;
   double unclustered_interference = 0.2;  // More without a multicast.
+  double strip_interference = 0.45;       // More for groups, whose tiles take unequal times.
 
   // Nanoseconds from a stage's release until it is full again, and for a loader to fetch scales.
   double load_latency = 1074;

@@ -157,7 +157,11 @@ int epilogue_registers(const Task& task, const Constants& kernel) {
 }
 
 double epilogue_effort(const Task& task, const Constants& kernel) {
-  return task.code.activations + input_effort(task, kernel) + result_effort(kernel);
+  const double effort = task.code.activations + input_effort(task, kernel) + result_effort(kernel);
+  // The epilogue is unrolled, and past so much for one thread it overflows the instruction cache.
+  constexpr double cached_effort = 1000;
+  const int thread_values = kernel.result_blocks() * kernel.tiling().tile_n / 2;
+  return effort * thread_values > cached_effort ? 1.6 * effort : effort;
 }
 
 }  // namespace tilemul::cuda::sm90
