@@ -385,6 +385,51 @@ def test_a_wrong_mlp_or_loss_is_not_timed(monkeypatch):
     assert bench("--device cpu --suite layers --sample-ms 0.1", status=1)["layer"] == []
 
 
+@pytest.fixture
+def small_fp8_layers(small_layers, monkeypatch):
+    layers = [layer_cases.LayerCase(layer, "tiny", 32, 128, 96) for layer in ("fp8-mlp", "fp8-block")]
+    monkeypatch.setattr(layer_cases, "CPU_CASES", layers)
+
+
+@pytest.mark.usefixtures("small_fp8_layers")
+def test_each_fp8_recipe_is_timed_against_each_peer(torch, monkeypatch):
+    def scaled_mm(a, b, a_scale, b_scale, out_dtype, use_fast_accum):
+        """Some releases have no row scales on the CPU."""
+        assert all(each.is_contiguous() for each in (a, b.T, a_scale, b_scale))
+        return (a.float() @ b.float() * a_scale * b_scale).to(out_dtype)
+
+    monkeypatch.setattr(torch, "_scaled_mm", scaled_mm)
+    records = bench("--device cpu --suite layers --layer fp8-block")["layer"]
+    assert [(each["layer"], each["entrant"], each["peer"], each["remarks"]) for each in records] == [
+        ("fp8-block", recipe, peer, [])
+        for recipe in ("fp8_training", "fp8_training_fast")
+        for peer in ("bfloat16", "row scales", "row scales, all fast_accum")
+    ]
+
+
+@pytest.mark.usefixtures("small_fp8_layers")
+def test_a_failing_peer_is_a_remark_and_a_wrong_recipe_is_not_timed(torch, monkeypatch):
+    def forward(layer, x):
+        return torch.nn.functional.linear(x, layer.weight) * (2 if layer.fast else 1)
+
+    monkeypatch.setattr(torch, "_scaled_mm", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(tm.torch.Float8Linear, "forward", forward)
+    (record,) = bench("--device cpu --suite layers --layer fp8-mlp", status=1)["layer"]
+    assert (record["entrant"], record["peer"]) == ("fp8_training", "bfloat16")
+    assert record["remarks"][0].startswith("row scales failed: ZeroDivisionError")
+
+
+@pytest.mark.usefixtures("torch")
+def test_an_entrant_whose_process_ends_costs_only_itself():
+    from tilemul.bench import workers
+
+    faulty = functools.partial(workers.Step, int, reset=int)  # Its fault is the device's name.
+    outcomes = workers.race({}, {"faulty": faulty, "peer": sys.exit}, "cpu", 2, in_processes=True)
+    assert outcomes["faulty"].seconds > 0
+    assert outcomes["faulty"].remark == "misses the error bound: cpu"
+    assert outcomes["peer"] == workers.Outcome(remark="failed: RuntimeError: its process ended with status 1")
+
+
 @pytest.mark.usefixtures("torch")
 def test_conversions_count_the_bytes_that_they_move(monkeypatch):
     monkeypatch.setattr(conversions, "_CPU_SIDE", 256)

@@ -1,8 +1,10 @@
 """The whole-model benchmark, on a model small enough for the CPU."""
 
 import pytest
+from typer.testing import CliRunner
 
 import tilemul as tm
+from tilemul.cli import app
 
 SHAPE = {
     "hidden_size": 64,
@@ -33,3 +35,38 @@ def test_each_decoded_token_goes_into_the_cache(monkeypatch):
     monkeypatch.setattr(model.transformers, "StaticCache", lambda *_: cache)
     model._decoder(llama, [], as_graph=False).run(3)
     assert cache.get_seq_length() == 3
+
+
+@pytest.fixture
+def bench_model(monkeypatch):
+    """Runs the command on tiny models, with torch.compile left out."""
+    pytest.importorskip("transformers")
+    from tilemul.bench import compiled_model
+
+    models = compiled_model.MODELS
+    monkeypatch.setitem(models, "dense", models["dense"] | SHAPE)
+    experts = {"moe_intermediate_size": 64, "num_experts": 4, "num_experts_per_tok": 4, "head_dim": 32}
+    monkeypatch.setitem(models, "moe", models["moe"] | SHAPE | experts)
+    monkeypatch.setattr(compiled_model.torch, "compile", lambda function, **_: function)
+    common = ["bench-model", "--device", "cpu", "--layers", "1", "--tokens", "16"]
+    return lambda *options: CliRunner().invoke(app, [*common, *options], catch_exceptions=False)
+
+
+def test_each_model_step_and_format_is_timed_against_its_peer(bench_model):
+    result = bench_model()
+    lines = result.stdout.splitlines()[1:]
+    assert result.exit_code == 0, result.output
+    parts = ["decode bf16", "decode fp8", "decode int4", "train bf16", "train fp8"]
+    assert [line.partition(":")[0].split() for line in lines] == [
+        [model, *part.split()] for model in ("dense", "moe") for part in parts
+    ]
+    assert all("speedup" in line for line in lines)
+
+
+def test_a_wrong_model_is_not_timed(bench_model, monkeypatch):
+    forward = tm.torch.QuantizedLinear.forward
+    monkeypatch.setattr(tm.torch.QuantizedLinear, "forward", lambda layer, x: 3 * forward(layer, x))
+    result = bench_model("--model", "dense", "--format", "int4")
+    assert result.exit_code == 1
+    assert result.stdout.splitlines()[1].startswith("dense decode int4: FAILED: it misses the error bound")
+    assert bench_model("--step", "train", "--format", "int4").exit_code == 2

@@ -218,11 +218,12 @@ class Report:
             self._say(f"{what:>60}: {statistics.geometric_mean(each):.3f} ({min(each):.3f})", "bold")
 
     def layer(self, time: LayerTime) -> None:
-        speedup = time.peer_seconds / time.seconds
+        speedup = time.peer_seconds and time.peer_seconds / time.seconds
         text = (
-            f"{time.case!s:>31}, {time.entrant:>23}: {time.seconds * 1e6:8.1f} us, "
-            f"roofline {time.roofline_seconds / time.seconds:4.0%}, speedup {speedup:.3f} ({time.peer})"
+            f"{time.case!s:>35}, {time.entrant:>23}: {time.seconds * 1e6:8.1f} us, "
+            f"roofline {time.roofline_seconds / time.seconds:4.0%}"
         )
+        text += f", speedup {speedup:.3f} ({time.peer})" if speedup else ""
         peaks = [f"{each / 2**20:.0f}" for each in (time.peak_bytes, time.peer_peak_bytes) if each]
         self._say(f"{text}, {' to '.join(peaks)} MiB" if peaks else text)
         for remark in time.remarks:

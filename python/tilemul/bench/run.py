@@ -93,9 +93,16 @@ def run_moe(
 
 
 def run_layers(machine: Machine, cases: Sequence[LayerCase], rounds: int, report: Report) -> None:
-    from tilemul.bench import layers  # It needs PyTorch.
+    from tilemul.bench import fp8_layers, layers  # They need PyTorch.
 
     for case in cases:
+        if case.layer.startswith("fp8"):  # Its workers have a time limit of their own.
+            times, failures = fp8_layers.race(machine, case, rounds)
+            for time in times:
+                report.layer(time)
+            for name, reason in failures.items():
+                report.failure(str(case), f"{name} {reason}")
+            continue
         with watchdog_for(machine, case, 10 * rounds * machine.sample_seconds):
             try:
                 for time in layers.race(machine, case, rounds):

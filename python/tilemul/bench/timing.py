@@ -57,7 +57,7 @@ def _side_stream(gpu_index: int) -> Any:
     return torch.cuda.Stream(gpu_index)
 
 
-def _capture(calls: Sequence[Callable[[], object]]) -> Any:
+def capture(calls: Sequence[Callable[[], object]]) -> Any:
     """Unlike torch.cuda.graph(), this leaves the allocator's cache alone, which is slow to refill."""
     import torch
 
@@ -71,7 +71,7 @@ def _capture(calls: Sequence[Callable[[], object]]) -> Any:
     return graph
 
 
-def _time_in_turn(steps: Sequence[Callable[[], object]]) -> list[float]:
+def time_in_turn(steps: Sequence[Callable[[], object]]) -> list[float]:
     """Queue all the steps with no pause between them, and return the GPU's seconds for each."""
     import torch
 
@@ -105,18 +105,18 @@ def time_on_gpu(
     with torch.cuda.stream(_side_stream(torch.cuda.current_device())):
         for contender in contenders:
             contender(0)  # Compiles, and lets cuBLAS set itself up outside the capture.
-        rough_seconds = min(_time_in_turn([partial(contender, 0) for contender in contenders]))
+        rough_seconds = min(time_in_turn([partial(contender, 0) for contender in contenders]))
         calls = copies * math.ceil(min(_GRAPH_CALLS, sample_seconds / rough_seconds) / copies)
-        graphs = [_capture([partial(each, call % copies) for call in range(calls)]) for each in contenders]
+        graphs = [capture([partial(each, call % copies) for call in range(calls)]) for each in contenders]
 
         # A graph's first replay also uploads it, so the second one sizes the samples.
-        replay_seconds = _time_in_turn([graph.replay for graph in graphs] * 2)[len(graphs) :]
+        replay_seconds = time_in_turn([graph.replay for graph in graphs] * 2)[len(graphs) :]
         replays = [max(1, round(sample_seconds / seconds)) for seconds in replay_seconds]
         samples = [repeated(graph.replay, times) for graph, times in zip(graphs, replays, strict=True)]
 
         # One unrecorded round brings the clocks to where they settle, and lets the host get ahead.
         turns = list(_turns(len(contenders), rounds))
-        seconds = _time_in_turn(samples + [samples[index] for index in turns])[len(samples) :]
+        seconds = time_in_turn(samples + [samples[index] for index in turns])[len(samples) :]
     return [median / (times * calls) for median, times in zip(_medians(seconds, turns), replays, strict=True)]
 
 
@@ -148,11 +148,11 @@ def time_many_on_gpu(
     repeats = min(_GRAPH_CALLS // 2, math.ceil(_SHORT_SAMPLE_SECONDS / rough_seconds))
     torch.cuda.synchronize()
     with torch.cuda.stream(_side_stream(torch.cuda.current_device())):
-        graphs = [_capture([call] * repeats) for call in calls]
+        graphs = [capture([call] * repeats) for call in calls]
         # The first round uploads the graphs, and is not recorded.
         turns = [turn for _ in range(rounds) for turn in generator.sample(range(len(calls)), len(calls))]
         steps = [graph.replay for graph in graphs] + [graphs[turn].replay for turn in turns]
-        seconds = _time_in_turn(steps)[len(calls) :]
+        seconds = time_in_turn(steps)[len(calls) :]
     return [median / repeats for median in steady_medians(seconds, turns)]
 
 

@@ -10,7 +10,7 @@ from tilemul._native import activations
 from tilemul._recipes import DTYPES, FORMATS, REDUCTIONS, Precision
 from tilemul.bench import cases, export, timing
 from tilemul.bench.fit_suite import fit_groups
-from tilemul.bench.layer_cases import layer_cases
+from tilemul.bench.layer_cases import LayerName, layer_cases
 from tilemul.bench.moe_cases import moe_cases
 from tilemul.bench.suites import CLAIMS, DRAWN_SUITES, SUITE_FAMILIES, SUITES, claimed_groups, shapes_of
 from tilemul.cli.options import choice
@@ -40,6 +40,7 @@ def bench(
             "What to race; may be repeated.",
         ),
     ] = None,
+    layers: Annotated[Names, choice("--layer", get_args(LayerName), "Only these of --suite layers.")] = None,
     shapes: ShapeOption = None,
     listing: ListOption = None,
     model: ModelOption = None,
@@ -108,6 +109,8 @@ def bench(
     options = {key: value for key, value in given.items() if value}
     if (options or dtypes or formats or layouts) and not named_shapes:
         raise typer.BadParameter(f"{', '.join(suites)}: these choose their own options", param_hint="--suite")
+    if layers and "layers" not in suites:
+        raise typer.BadParameter("it chooses among --suite layers; add that", param_hint="--layer")
     if seed is not None and not {*DRAWN_SUITES, "serving", "all", "fit"} & set(suites):
         raise typer.BadParameter("none of these suites draws its shapes", param_hint="--seed")
     race_only = (kernel, baseline, between, table, plot, sample_ms, rounds != timing.ROUNDS)
@@ -159,7 +162,7 @@ def bench(
                 report.epilogue(time)
             report.epilogue_summary()
         if "layers" in suites or ("all" in suites and on_gpu and not sweep):
-            run_layers(machine, layer_cases(on_gpu), rounds, report)
+            run_layers(machine, layer_cases(on_gpu, layers), rounds, report)
         if "moe" in suites or ("all" in suites and on_gpu and not sweep):
             run_moe(machine, moe_cases(on_gpu), rounds, report)
     except (ValueError, RuntimeError, ImportError) as error:

@@ -58,6 +58,11 @@ def _rounded(x: Tensor, blocks: Sequence[Block], straight: bool, transposed: boo
     return ()
 
 
+def _operand(arrays: Arrays, block: Block) -> Scaled:
+    data, scale = arrays
+    return Scaled(data, scale, block)
+
+
 def _reused(ctx: Any, weight: Tensor) -> Arrays:
     """Both orientations, or nothing outside reuse_rounded_weights()."""
     blocks = ctx.recipe.weight
@@ -98,7 +103,7 @@ class _Product(torch.autograd.Function):
         of_weight = _reused(ctx, weight) or _rounded(weight, recipe.weight, True, saves_transpose)
         for_x = of_weight[2:] if saves_transpose else [weight] if needs_x else []
         ctx.save_for_backward(*(of_x[2:] or (None, None)), *for_x)
-        operands = Scaled(*of_x[:2], recipe.x[0]), Scaled(*of_weight[:2], recipe.weight[0])
+        operands = _operand(of_x[:2], recipe.x[0]), _operand(of_weight[:2], recipe.weight[0])
         return training_linear(*operands, bias, out_dtype=result_dtype(x), **recipe.keywords)
 
     @staticmethod
@@ -112,10 +117,10 @@ class _Product(torch.autograd.Function):
             weight = saved[2:]
             if len(weight) == 1:
                 weight = _reused(ctx, weight[0])[2:] or _rounded(weight[0], recipe.weight, False, True)
-            operands = Scaled(*rounded[:2], recipe.gradient[0]), Scaled(*weight, recipe.weight[1])
+            operands = _operand(rounded[:2], recipe.gradient[0]), _operand(weight, recipe.weight[1])
             of_x = training_linear(*operands, out_dtype=ctx.dtypes[0], **recipe.keywords)
         if needs_weight:
-            operands = Scaled(*rounded[-2:], recipe.gradient[1]), Scaled(*saved[:2], recipe.x[1])
+            operands = _operand(rounded[-2:], recipe.gradient[1]), _operand(saved[:2], recipe.x[1])
             of_weight = training_linear(*operands, out_dtype=ctx.dtypes[1], **recipe.keywords)
         return of_x, of_weight, gradient.sum(0) if needs_bias else None, *[None] * len(others)
 

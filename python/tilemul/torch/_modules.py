@@ -222,4 +222,4 @@ class Float8Linear(nn.Linear):
         return float8_linear(input, self.weight, self.bias, self.fast, is_gathered_for_each_pass(self))
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + (", fast=True" if self.fast else "")
+        return f"{super().extra_repr()}, fast={self.fast}"
