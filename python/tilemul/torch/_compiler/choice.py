@@ -19,7 +19,7 @@ from tilemul.torch._compiler.region import Region, Trace
 
 # From `tilemul bench --suite epilogues` on an H100. An epilogue's further bytes hide behind the mainloop of
 # the next tile, unless that is short. K counts 16-bit elements.
-_BYTE_COST_BY_DEPTH = ((2048, 1.2), (4096, 0.55))
+_BYTE_COST_BY_DEPTH = ((2048, 0.6), (4096, 0.55))
 _REDUCTION_COST = 0.7  # These are for each element.
 _SPECIAL_FUNCTION_COST = 0.4
 _ARITHMETIC_COST = 0.03
