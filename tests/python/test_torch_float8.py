@@ -10,6 +10,7 @@ import pytest
 
 import tilemul as tm
 from support import on
+from test_torch_backend import without_code_generation
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -84,6 +85,7 @@ def test_each_product_is_that_of_the_quantised_operands(xp, recipe, tokens):
 def test_each_matrix_is_rounded_once_and_saved_in_fp8(xp, roundings, backend):
     model, x = gated(xp.device)
     expected = both_passes(model, x)
+    backend = without_code_generation if (backend, xp.device) == ("tilemul", "cpu") else backend
     run = torch.compile(model, backend=backend, fullgraph=True) if backend else model
     both_passes(run, x)
     roundings.clear()

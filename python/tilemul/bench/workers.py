@@ -61,7 +61,7 @@ class _Sampler:
     def __init__(self, entrant: Entrant, device: str) -> None:
         self._on_gpu, self._repeats = device != "cpu", 1
         if self._on_gpu:
-            torch.cuda.set_device(device)
+            torch.cuda.set_device(torch.device(device).index or 0)
             torch.cuda.set_stream(torch.cuda.Stream())  # The default one cannot be captured.
         self._step = entrant(device)
         self._run, self.is_wrong = self._step.run, self._step.fault is not None

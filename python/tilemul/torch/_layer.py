@@ -19,6 +19,7 @@ from tilemul._operands import Operand, Sparse
 from tilemul.torch import _precision
 from tilemul.torch._call import FLOATS, flatten, is_column_major, unflatten
 from tilemul.torch._operators import autograd_kernel, library, refuse_tangents
+from tilemul.torch._sharding import is_dtensor
 
 # By name, a type of PyTorch's schemas; "Weight" for one in any format; or "Rounded" for None or what
 # round_weights() returns.
@@ -111,7 +112,14 @@ class Operator:
             if kind in _TYPES and not isinstance(arguments[name], _TYPES[kind][0]):
                 raise TypeError(f"{name} has type {type(arguments[name]).__name__}; pass {_TYPES[kind][1]}")
         refuse_tangents(arguments)
-        return self._operator(*self.flat(arguments))
+        flat = self.flat(arguments)
+        for field, value in zip(self.fields, flat, strict=True):
+            if is_dtensor(value):
+                raise TypeError(
+                    f"{field} holds a DTensor, which {self._name}() does not take; call it on local tensors, "
+                    "from to_local() or full_tensor()"
+                )
+        return self._operator(*flat)
 
     def flat(self, arguments: Mapping[str, Any]) -> list[Any]:
         """In the schema's order."""

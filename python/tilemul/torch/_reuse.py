@@ -30,7 +30,8 @@ def _state_of(tensor: Tensor) -> tuple[Any, ...] | None:
 
 def is_gathered_for_each_pass(module: nn.Module) -> bool:
     """By FSDP or ZeRO-3. To keep the whole of its rounded weights would undo their sharding."""
-    return getattr(module, "_is_fsdp_managed_module", False) or hasattr(module, "ds_grads_remaining")
+    is_deepspeeds = any(hasattr(each, "ds_id") for each in module._parameters.values())
+    return is_deepspeeds or getattr(module, "_is_fsdp_managed_module", False)
 
 
 class _Weights:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tilemul._frameworks import dtype_name
 from tilemul._operands import Block, Operand, Scaled
-from tilemul.torch import _epilogues, _loss, _mlp, _moe, _operators
+from tilemul.torch import _epilogues, _loss, _mlp, _moe, _operators, _parallel_layers
 from tilemul.torch._call import reshape_result
 
 _GROUP_KEYWORDS = ("offsets", "counts", "rows", "row_weights")
@@ -181,13 +181,22 @@ def round_weights(w: Tensor) -> Any:
     return _moe.round_weights(w=w.detach())
 
 
-def mlp(x: Tensor, gate_up: Any, down: Any, *, reduction: Any, **keywords: Any) -> Any:
-    return _mlp.mlp(x=x, gate_up=gate_up, down=down, reduction=_to_reduction(reduction), **keywords)
+def _dense_layer(layer: Any, on_dtensors: Any, *, reduction: Any, **given: Any) -> Any:
+    arguments = {**given, "reduction": _to_reduction(reduction)}
+    return on_dtensors(layer, arguments) if _parallel_layers.has_dtensor(arguments) else layer(**arguments)
 
 
-def linear_cross_entropy(x: Tensor, w: Any, labels: Tensor, *, reduction: Any, **keywords: Any) -> Any:
-    return _loss.linear_cross_entropy(x=x, w=w, labels=labels, reduction=_to_reduction(reduction), **keywords)
+def mlp(x: Tensor, gate_up: Any, down: Any, **keywords: Any) -> Any:
+    return _dense_layer(_mlp.mlp, _parallel_layers.mlp, x=x, gate_up=gate_up, down=down, **keywords)
 
 
-def linear_logprobs(x: Tensor, w: Any, labels: Tensor, *, reduction: Any, **keywords: Any) -> Any:
-    return _loss.linear_logprobs(x=x, w=w, labels=labels, reduction=_to_reduction(reduction), **keywords)
+def linear_cross_entropy(x: Tensor, w: Any, labels: Tensor, **keywords: Any) -> Any:
+    return _dense_layer(
+        _loss.linear_cross_entropy, _parallel_layers.linear_cross_entropy, x=x, w=w, labels=labels, **keywords
+    )
+
+
+def linear_logprobs(x: Tensor, w: Any, labels: Tensor, **keywords: Any) -> Any:
+    return _dense_layer(
+        _loss.linear_logprobs, _parallel_layers.linear_logprobs, x=x, w=w, labels=labels, **keywords
+    )

@@ -1,0 +1,129 @@
+"""The MLP and the loss on DTensors. Each rank runs them on plain tensors. torch.compile traces this file.
+
+Each axis of the mesh divides the tokens, or the activation's width, or nothing. An array that is whole along
+an axis that divides the work gets only a part of its gradient from each rank.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilemul._native import gated_activations
+from tilemul.torch._sharding import is_dtensor
+
+if torch.distributed.is_available():
+    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+
+Layer = Callable[..., Tensor]
+
+
+def has_dtensor(arguments: dict[str, Any]) -> bool:
+    return any(is_dtensor(each) for each in arguments.values())
+
+
+def _mesh_of(arguments: dict[str, Any], names: Sequence[str]) -> Any:
+    first = [name for name, each in arguments.items() if is_dtensor(each)][0]  # noqa: RUF015  For Dynamo.
+    mesh = arguments[first].device_mesh
+    for name in names:
+        if arguments[name] is not None and not (
+            is_dtensor(arguments[name]) and arguments[name].device_mesh == mesh
+        ):
+            raise TypeError(
+                f"{first} is a DTensor, but {name} is not a dense one on the same mesh; make it one, or "
+                "call the layer on local tensors"
+            )
+    return mesh
+
+
+def _local(array: Any, placements: Sequence[Any], divides: Sequence[bool]) -> Any:
+    if array is None:
+        return None
+    of_gradient = [
+        Partial() if is_divided and each.is_replicate() else each
+        for each, is_divided in zip(placements, divides, strict=True)
+    ]
+    return array.redistribute(placements=placements).to_local(grad_placements=of_gradient)
+
+
+def _chosen(flags: Sequence[bool], placement: Any, others: Sequence[Any]) -> list[Any]:
+    return [placement if flag else other for flag, other in zip(flags, others, strict=True)]
+
+
+def _divides_width(arguments: dict[str, Any], mesh: Any) -> list[bool]:
+    gate_up, down = arguments["gate_up"], arguments["down"]
+    flags, pieces = [], 1
+    for axis, (first, second) in enumerate(zip(gate_up.placements, down.placements, strict=True)):
+        flags.append(first == Shard(0) and second == Shard(1))
+        pieces *= mesh.size(axis) if flags[-1] else 1
+        if not flags[-1] and not (first.is_replicate() and second.is_replicate()):
+            raise ValueError(
+                f"gate_up is placed as {gate_up.placements} and down as {down.placements}; along each axis "
+                "of the mesh they must be Shard(0) and Shard(1), or both Replicate()"
+            )
+    if pieces > 1 and arguments["activation"] in gated_activations:
+        if arguments["gate_layout"] != "interleaved":
+            raise ValueError(
+                "gate_up is sharded by rows, which parts each gate from its up when they are halves; "
+                'interleave them, and pass gate_layout="interleaved"'
+            )
+        if down.shape[1] % pieces != 0:
+            raise ValueError(
+                f"down has {down.shape[1]} columns, which {pieces} ranks cannot share equally; pad it"
+            )
+    return flags
+
+
+def mlp(layer: Layer, arguments: dict[str, Any]) -> Tensor:
+    """Where the width is divided, the result is Partial, as that of a linear layer sharded along K is."""
+    mesh = _mesh_of(arguments, ("x", "gate_up", "down", "gate_up_bias", "down_bias"))
+    x, whole = arguments["x"], [Replicate()] * mesh.ndim
+    by_width = _divides_width(arguments, mesh)
+    by_tokens = [each == Shard(0) and not flag for each, flag in zip(x.placements, by_width, strict=True)]
+    divides = [first or second for first, second in zip(by_width, by_tokens, strict=True)]
+    of_x, of_rows = _chosen(by_tokens, Shard(0), whole), _chosen(by_width, Shard(0), whole)
+    placements = {"x": of_x, "gate_up": of_rows, "gate_up_bias": of_rows, "down_bias": whole}
+    placements["down"] = _chosen(by_width, Shard(1), whole)
+    local = {name: _local(arguments[name], each, divides) for name, each in placements.items()}
+    for axis, flag in enumerate(by_width):
+        if flag and local["down_bias"] is not None:  # It must count once in the sum over ranks.
+            local["down_bias"] = local["down_bias"] / mesh.size(axis)
+    out = layer(**{**arguments, **local})
+    return DTensor.from_local(
+        out, mesh, _chosen(by_width, Partial(), of_x), shape=x.shape, stride=(x.shape[1], 1)
+    )
+
+
+def _by_tokens(layer: Layer, arguments: dict[str, Any]) -> tuple[Tensor, Tensor, Any, list[bool]]:
+    """This rank's result and labels, the mesh, and which of its axes divide the tokens.
+
+    A softmax needs all of a token's logits. So a sharded w is gathered, and its ranks share the tokens.
+    """
+    mesh = _mesh_of(arguments, ("x", "w", "labels", "bias"))
+    pairs = zip(arguments["x"].placements, arguments["w"].placements, strict=True)
+    divides = [not (of_x.is_replicate() and of_w.is_replicate()) for of_x, of_w in pairs]
+    whole = [Replicate()] * mesh.ndim
+    of_tokens = _chosen(divides, Shard(0), whole)
+    placements = {"x": of_tokens, "labels": of_tokens, "w": whole, "bias": whole}
+    local = {name: _local(arguments[name], each, divides) for name, each in placements.items()}
+    return layer(**{**arguments, **local}), local["labels"], mesh, divides
+
+
+def linear_logprobs(layer: Layer, arguments: dict[str, Any]) -> Tensor:
+    out, _, mesh, divides = _by_tokens(layer, arguments)
+    placements = _chosen(divides, Shard(0), [Replicate()] * mesh.ndim)
+    return DTensor.from_local(out, mesh, placements, shape=arguments["labels"].shape, stride=(1,))
+
+
+def linear_cross_entropy(layer: Layer, arguments: dict[str, Any]) -> Tensor:
+    """Each rank's mean is weighted by its count of labels. The result is the same on every rank."""
+    mean, labels, mesh, divides = _by_tokens(layer, arguments)
+    count, whole = (labels != arguments["ignore_index"]).sum(), [Replicate()] * mesh.ndim
+    parts = torch.stack([torch.where(count > 0, mean, 0).double() * count, count.double()])
+    sums = (
+        DTensor.from_local(parts, mesh, _chosen(divides, Partial(), whole))
+        .redistribute(placements=whole)
+        .to_local()
+    )
+    return DTensor.from_local((sums[0] / sums[1]).float(), mesh, whole)
