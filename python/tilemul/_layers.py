@@ -38,6 +38,15 @@ def _tokens_and_labels(x: Any, labels: Any) -> tuple[Any, Any]:
     return _as_matrix(x), labels.reshape(math.prod(labels.shape))
 
 
+def _refuse_reduction_over_tokens(reduction: Any) -> None:
+    """PyTorch's losses have a keyword of the same name, and the core would suggest a mode in its place."""
+    if isinstance(reduction, str) and reduction in ("mean", "sum", "none"):
+        raise ValueError(
+            f"reduction is '{reduction}', but here it says how a multiply forms its sums; leave it out. "
+            "linear_cross_entropy() gives the mean, and -linear_logprobs() gives each token's loss"
+        )
+
+
 def mlp(
     x: Any,
     gate_up: Any,
@@ -94,6 +103,7 @@ def linear_cross_entropy(
     max_scratch_bytes: the tokens run in chunks that fit in this much.
     reduction: as for linear(). It says how sums over H are formed, and the loss is a mean under each.
     """
+    _refuse_reduction_over_tokens(reduction)
     tokens, flat_labels = _tokens_and_labels(x, labels)
     return _dispatch.linear_cross_entropy(
         tokens,
@@ -123,6 +133,7 @@ def linear_logprobs(
     The arguments are those of linear_cross_entropy(). Under reduction="batch_invariant", a token's bits do
     not depend on the other tokens, nor on whether gradients are wanted.
     """
+    _refuse_reduction_over_tokens(reduction)
     tokens, flat_labels = _tokens_and_labels(x, labels)
     out = _dispatch.linear_logprobs(
         tokens,

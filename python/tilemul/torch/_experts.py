@@ -82,9 +82,8 @@ def run_experts(
     # A Sparse goes only with its own dtype, which stays as it is when the model is cast.
     given = x.to(weights[0].values.dtype) if isinstance(weights[0], Sparse) else x
     result = moe(given, weights[0], weights[1], ids, shares, **keywords)
-    return (
-        result if result.dtype == x.dtype else result.to(x.dtype)
-    )  # Transformers' own do so under autocast.
+    # Transformers' own experts keep x's dtype under autocast.
+    return result if result.dtype == x.dtype else result.to(x.dtype)
 
 
 class Experts(nn.Module):

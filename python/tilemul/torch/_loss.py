@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from tilemul import _native
-from tilemul.torch._layer import Layer, Operator, empty_gradient, require_axes
+from tilemul.torch._layer import Layer, empty_gradient, require_axes
+from tilemul.torch._layer_operator import Operator
 
 _PARAMETERS = {
     "x": "Tensor",

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from tilemul import _native
-from tilemul.torch._layer import Layer, Operator, require_axes
+from tilemul.torch._layer import Layer, require_axes
+from tilemul.torch._layer_operator import Operator
 
 ROUTE_DEFAULTS: dict[str, Any] = {
     "scoring": "softmax",
@@ -65,6 +66,12 @@ class _Route(torch.autograd.Function):
         return found.to(logits.dtype), None
 
 
+def _record_route(logits: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+    """Models scale the weights in place, and the backward pass needs them as they were."""
+    ids, weights = _Route.apply(logits, options)
+    return ids, weights.clone()
+
+
 route = Operator(
     "route",
     {
@@ -81,7 +88,7 @@ route = Operator(
     "(Tensor, Tensor)",
     _native.route,
     _fake_route,
-    record=lambda logits, **options: _Route.apply(logits, options),
+    record=_record_route,
 )
 
 

@@ -56,7 +56,7 @@ def reuse_rounded_weights() -> Iterator[None]:
 
     That pays where a step has several micro-batches, and takes two bytes for each weight. The step of any
     torch.optim.Optimizer counts as a change, as does whatever autograd sees. Make no other write inside the
-    block: none through `.data` outside such a step, and none by replaying a CUDA graph.
+    block: none through `.data` or by a collective outside such a step, and none by replaying a CUDA graph.
     """
     weights = _Weights()
     with (
