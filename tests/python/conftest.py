@@ -9,7 +9,7 @@ import tilemul as tm
 
 # Without this JAX would take most of the GPU's memory from the other frameworks.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "torch_support")
 
 
 def pytest_addoption(parser):
@@ -50,3 +50,14 @@ def xp(request):
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def fresh_torch():
+    """Inductor's cache of graphs does not know when an operator's schema or derivative has changed."""
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    tm.torch.report(reset=True)
+    with torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1):
+        yield
+    torch.compiler.reset()

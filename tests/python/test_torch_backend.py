@@ -4,6 +4,7 @@ Inductor's code generation takes seconds for each graph. So most tests run the g
 """
 
 import copy
+import functools
 import os
 import tomllib
 from pathlib import Path
@@ -12,35 +13,14 @@ import pytest
 
 import tilemul as tm
 from support import on, run_python
-from test_torch_moe import _fresh_start, leaf, on_torch  # noqa: F401  A fixture.
+from torch_support import leaf, on_torch, without_code_generation
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("tilemul.torch")
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 functional = torch.nn.functional
 
 BATCH, TOKENS, DEPTH, WIDTH = 3, 11, 4096, 48
-
-
-def without_code_generation(graph, inputs):
-    from torch._inductor.compile_fx import compile_fx
-    from torch._inductor.fx_passes.post_grad import view_to_reshape
-
-    from tilemul.torch._compiler.rewriting import rewrite
-
-    def inner(module, *_, **__):
-        view_to_reshape(module)
-        rewrite(module.graph)
-        module.graph.lint()
-        module.recompile()
-
-        def run(arguments):
-            return module(*arguments)
-
-        run._boxed_call = True
-        return run
-
-    with torch._functorch.config.patch(enable_autograd_cache=False):
-        return compile_fx(graph, inputs, inner_compile=inner)
 
 
 def tensors_in(value):
@@ -315,7 +295,7 @@ def test_inductors_cuda_graphs(xp):
         assert_as_accurate([compiled(*arguments)], [swiglu(*arguments)], [swiglu(*map(widened, arguments))])
 
 
-def test_the_entry_point_needs_no_import_and_a_cached_graph_runs_in_another_process(tmp_path):
+def test_the_entry_point_needs_no_import_and_a_cached_graph_runs_in_another_process(tmp_path, monkeypatch):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     target = project["entry-points"]["torch_dynamo_backends"]["tilemul"]
     (installed := tmp_path / "tilemul-0.dist-info").mkdir()
@@ -329,9 +309,12 @@ def test_the_entry_point_needs_no_import_and_a_cached_graph_runs_in_another_proc
         hits = torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
         print(sys.modules["tilemul"].torch.report(), hits)
     """
-    for hits in (0, 1):
-        printed = run_python(code, TORCHINDUCTOR_CACHE_DIR=str(tmp_path), TORCHINDUCTOR_COMPILE_THREADS="1")
-        assert printed == f"1  folded into K = 16, N = 16: sub, relu {hits}"
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    # With an empty cache, Inductor would compile and run a program for each of the CPU's vector extensions.
+    with torch._inductor.config.patch({"fx_graph_cache": True, "cpp.vec_isa_ok": True}):
+        torch.compile(lambda x: (x @ x - 3).relu(), backend="tilemul")(torch.ones(16, 16))
+    printed = run_python(code, TORCHINDUCTOR_VEC_ISA_OK="1", TORCHINDUCTOR_COMPILE_THREADS="1")
+    assert printed == "1  folded into K = 16, N = 16: sub, relu 1"
 
 
 SIZES = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1, "num_attention_heads": 4}
@@ -354,20 +337,32 @@ def language_model(xp, name):
     return transformers.AutoModelForCausalLM.from_config(config).to(xp.device, torch.bfloat16)
 
 
-def check_model(xp, model, exact_model, backend):
+def logits(model, tokens):
+    return model(tokens).logits
+
+
+def linear_layers(model, tokens):
+    """All the layers of a Llama that convert() replaces. Most of the time to trace it goes to the rest."""
+    x, (layer,) = model.model.embed_tokens(tokens), model.model.layers
+    attention = layer.self_attn
+    q, k, v = attention.q_proj(x), attention.k_proj(x), attention.v_proj(x)
+    return k, v, layer.mlp(x + attention.o_proj(q))
+
+
+def check_model(xp, model, exact_model, function=logits):
     """One graph serves two shapes. Returns the report of the second."""
-    compiled = torch.compile(model, backend=backend, dynamic=True)
+    compiled = torch.compile(function, backend=MODEL_BACKEND, dynamic=True)
     for shape in ((3, 10), (2, 17)):
         tokens = torch.randint(2, SIZES["vocab_size"], shape, device=xp.device)
 
-        def run(each):
-            return results_and_gradients(lambda given: each(given).logits, [tokens], each.parameters())  # noqa: B023
+        def run(each, given, tokens=tokens):
+            return results_and_gradients(functools.partial(each, given), [tokens], given.parameters())
 
         tm.torch.report(reset=True)
         with torch._dynamo.config.patch(error_on_recompile=True):
-            found = run(compiled)
+            found = run(compiled, model)
         report = tm.torch.report()
-        assert_as_accurate(found, run(model), run(exact_model))
+        assert_as_accurate(found, run(function, model), run(function, exact_model))
     assert not report.fallbacks
     return report
 
@@ -376,7 +371,7 @@ def check_model(xp, model, exact_model, backend):
 @pytest.mark.parametrize("name", MODELS if ALL_MODELS else ["llama", "gpt2"])
 def test_unmodified_models_train_with_dynamic_shapes(xp, name):
     model = language_model(xp, name)
-    report = check_model(xp, model, copy.deepcopy(model).float(), MODEL_BACKEND)
+    report = check_model(xp, model, copy.deepcopy(model).float())
     assert report.folded
     assert report.listed or name in ("phi3", "gpt2")
 
@@ -385,9 +380,11 @@ def test_unmodified_models_train_with_dynamic_shapes(xp, name):
 @pytest.mark.parametrize("recipe", ["int4", "fp8", "fp8_training"])
 def test_converted_models(xp, recipe):
     model = language_model(xp, "llama")
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(ALL_MODELS or not ("norm" in name or "lm_head" in name))
     exact_model = copy.deepcopy(model).float()
     for each in (model, exact_model):
         tm.torch.convert(each, recipe)
-    report = check_model(xp, model, exact_model, MODEL_BACKEND)
+    report = check_model(xp, model, exact_model, logits if ALL_MODELS else linear_layers)
     assert any("N = 256: sigmoid" in what for what in report.folded)
     assert "K = 128, N = 128 + 64 + 64" in report.listed

@@ -9,16 +9,8 @@ import tilemul as tm
 from support import KINDS, integers, on
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 nn = torch.nn
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    """Inductor's cache of graphs does not know when an operator's schema or derivative has changed."""
-    torch.manual_seed(0)
-    with torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1):
-        yield
-    torch.compiler.reset()
 
 
 def check(function, inputs, leaves=(), compiled=None, **tolerance):

@@ -16,14 +16,7 @@ from tilemul import ops
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 pytest.importorskip("tilemul.torch")
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch.manual_seed(0)
-    with torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1):
-        yield
-    torch.compiler.reset()
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 
 
 def torch_ops(product):

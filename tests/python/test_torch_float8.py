@@ -10,19 +10,13 @@ import pytest
 
 import tilemul as tm
 from support import on
-from test_torch_backend import without_code_generation
+from torch_support import without_code_generation
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 nn = torch.nn
 LINE, SQUARE, ROW = (1, 128), (128, 128), (1, -1)
 each_recipe = pytest.mark.parametrize("recipe", ["fp8_training", "fp8_training_fast"])
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch.manual_seed(0)
-    yield
-    torch.compiler.reset()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import tilemul as tm
 from support import integers, on
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 switches = torch.backends.cuda.matmul
 RECIPES = ["int4", "int8", "fp8", "fp8_weights", "mxfp4", "nvfp4", "2:4", "fp8_training"]
 
@@ -37,14 +38,6 @@ WAYS = {
     "setting": setting,
 }
 each_way = pytest.mark.parametrize("invariance", WAYS.values(), ids=WAYS)
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch.manual_seed(0)
-    tm.torch.report(reset=True)
-    yield
-    torch.compiler.reset()
 
 
 @pytest.fixture

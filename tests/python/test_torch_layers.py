@@ -2,13 +2,15 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import tilemul as tm
 from support import KINDS, capture, on
-from test_torch_moe import _fresh_start, assert_near, both_passes, leaf, on_torch  # noqa: F401  A fixture.
+from torch_support import assert_near, both_passes, leaf, on_torch
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 functional = torch.nn.functional
 
 TOKENS, COLUMNS, WIDTH, CLASSES = 21, 128, 64, 200
@@ -180,6 +182,16 @@ def test_autocast(xp, layer):
     assert found["out"].dtype == (torch.float16 if layer is tm.mlp else torch.float32)
     assert found["x"].equal(found["x"].half().float())
     assert_near(found, both_passes(PLAIN[layer], arguments))
+
+
+@on("torch-cpu")
+@each_classifier
+def test_numpys_numbers_are_taken_and_pytorchs_reductions_are_explained(xp, layer):
+    arguments = arguments_of(layer, xp)
+    found = layer(**arguments, soft_cap=np.float32(4), ignore_index=np.int64(-100))
+    assert found.equal(layer(**arguments, soft_cap=4))
+    with pytest.raises(ValueError, match=r"reduction is 'sum'.*each token's loss"):
+        layer(**arguments, reduction="sum")
 
 
 def model(x, labels, gate_up, down, gate_up_bias, down_bias, w, bias):

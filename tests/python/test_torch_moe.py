@@ -6,23 +6,12 @@ import pytest
 
 import tilemul as tm
 from support import KINDS, capture, on
+from torch_support import assert_near, both_passes, leaf, on_torch
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 
 TOKENS, COLUMNS, WIDTH, EXPERTS, TOP_K = 21, 128, 64, 6, 2
-on_torch = on("torch-cpu", "torch-cuda")
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch.manual_seed(0)
-    with torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1):
-        yield
-    torch.compiler.reset()
-
-
-def leaf(xp, *shape, scale=1.0, dtype=torch.float16):
-    return (scale * torch.randn(shape)).to(xp.device, dtype).requires_grad_()
 
 
 def layer_arguments(xp, tokens=TOKENS, biases=False, dtype=torch.float16):
@@ -48,22 +37,6 @@ def plain_moe(x, gate_up, down, ids, weights, gate_up_bias=None, down_bias=None)
     outputs = torch.einsum("tei,ehi->teh", torch.nn.functional.silu(gate) * up, down.double())
     shares = (ids.unsqueeze(-1) == torch.arange(EXPERTS, device=x.device)) * weights.double().unsqueeze(-1)
     return torch.einsum("tke,teh->th", shares, outputs if down_bias is None else outputs + down_bias)
-
-
-def both_passes(function, arguments):
-    """The result and the gradients, by name."""
-    leaves = {name: each for name, each in arguments.items() if getattr(each, "requires_grad", False)}
-    out = function(**arguments)
-    seed = torch.arange(out.numel(), device=out.device).view_as(out) % 7 - 3
-    gradients = torch.autograd.grad(out, list(leaves.values()), seed.to(out.dtype))
-    return {"out": out.detach(), **dict(zip(leaves, gradients, strict=True))}
-
-
-def assert_near(found, expected, error=2**-8):
-    assert found.keys() == expected.keys()
-    for name, wanted in expected.items():
-        allowed = error * float(wanted.abs().max()) if wanted.numel() else 0
-        torch.testing.assert_close(found[name].double(), wanted.double(), rtol=0, atol=allowed, msg=name)
 
 
 @on_torch
@@ -156,6 +129,8 @@ def test_the_gradient_of_the_logits(xp, scoring, normalize):
 
     found = both_passes(lambda logits: tm.route(logits, 3, **options)[1], arguments)
     assert_near(found, both_passes(plain, arguments), 1e-5)
+    scaled_in_place = both_passes(lambda logits: tm.route(logits, 3, **options)[1].mul_(2), arguments)
+    assert_near(scaled_in_place, {name: 2 * each for name, each in found.items()}, 0)
 
 
 @on_torch
@@ -241,6 +216,11 @@ def test_refusals_under_autograd(xp):
         ({"down": scaled}, RuntimeError, "down requires a gradient"),
         ({"ids": [[0, 1]]}, TypeError, "ids has type list"),
         ({"quantize_input": None}, TypeError, "quantize_input has type NoneType"),
+        (
+            {"rounded_down": (arguments["down"],) * 2},
+            TypeError,
+            "rounded_down has type tuple; pass the three",
+        ),
         ({"bias": None}, TypeError, "bias is not a keyword of moe"),
         ({"gate_up": arguments["gate_up"][0, 0]}, ValueError, "gate_up has shape"),
         ({"ids": arguments["ids"].to("meta")}, ValueError, "one device"),
@@ -249,6 +229,16 @@ def test_refusals_under_autograd(xp):
             tm.moe(**arguments | changes)
     with pytest.raises(RuntimeError, match="differentiated only once"):
         torch.autograd.grad(tm.moe(**arguments).sum(), arguments["x"], create_graph=True)
+
+
+@on("torch-cpu")
+@pytest.mark.parametrize(
+    "given",
+    [{"scale": torch.ones((), requires_grad=True)}, {"scale": None}, {"top_k": 2.0}, {"groups": True}],
+)
+def test_a_number_is_refused_in_another_type(xp, given):
+    with pytest.raises(TypeError, match=f"{next(iter(given))} has type"):
+        tm.route(leaf(xp, TOKENS, EXPERTS), **{"top_k": TOP_K} | given)
 
 
 @on("torch-cuda")

@@ -11,6 +11,7 @@ from support import FRAMEWORKS, KINDS, integers, on, run_python
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 pytest.importorskip("tilemul.torch")
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 
 CPU = FRAMEWORKS["torch-cpu"]
 ACTIVATIONS = [None, "relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu", "swiglu_clamped"]
@@ -36,13 +37,6 @@ GROUPED = {
 
 def leaf(*shape, dtype=torch.float64, device="cpu"):
     return torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch.manual_seed(0)
-    yield
-    torch.compiler.reset()
 
 
 def check_gradients(function, *inputs):

@@ -11,8 +11,8 @@ import sys
 import pytest
 
 import tilemul as tm
-from test_torch_backend import without_code_generation
 from test_torch_distributed import run_on_two_ranks
+from torch_support import without_code_generation
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

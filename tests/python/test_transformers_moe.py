@@ -7,8 +7,8 @@ import re
 import pytest
 
 import tilemul as tm
-from support import on
 from test_transformers import RECIPES, TOKENS, Causal, TilemulConfig, from_pretrained, logits, rewrite, saved
+from torch_support import on_torch
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers", minversion="5.27")
@@ -23,7 +23,6 @@ SETTINGS = {
     "gpt_oss": {"num_local_experts": 4},
 }
 each_model = pytest.mark.parametrize("name", SETTINGS)
-on_torch = on("torch-cpu", "torch-cuda")
 
 
 def tiny(name, dtype=torch.float32, **changes):
