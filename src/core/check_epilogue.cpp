@@ -10,8 +10,7 @@ namespace {
 
 using Input = EpilogueProgram::Input;
 
-constexpr DTypeSet indices = {DType::int32, DType::int64};
-constexpr DTypeSet readable = floats | eight_bits | indices | DTypeSet{DType::float64, DType::uint8};
+constexpr DTypeSet readable = floats | eight_bits | index_types | DTypeSet{DType::float64, DType::uint8};
 
 // Up to here, float32 holds every whole number.
 constexpr std::int64_t max_counted = std::int64_t{1} << 24;
@@ -54,7 +53,7 @@ void check_epilogue(const Problem& problem, const DTypeSet& storable) {
     const Input& input = program.inputs[i];
     if (const auto& layout = layouts.inputs[i].layout) {
       require_dtype(program.names[input.argument].c_str(), layout->dtype,
-                    input.kind == Input::Kind::index ? indices : readable);
+                    input.kind == Input::Kind::index ? index_types : readable);
     }
   }
   const DType real = problem.a.dtype == DType::float64 ? DType::float64 : DType::float32;

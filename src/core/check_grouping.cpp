@@ -10,8 +10,6 @@ namespace {
 
 using Form = Grouping::Form;
 
-constexpr DTypeSet indices = {DType::int32, DType::int64};
-
 void check_storage(const char* subject, const Encoding& encoding, bool is_batched) {
   if (is_batched || encoding.storage == Storage::plain) return;
   fail(ErrorCode::invalid_type, subject, " is ", encoding.storage == Storage::packed ? "Packed" : "Sparse",
@@ -24,7 +22,7 @@ void check_rows(const Problem& problem) {
   const bool of_b = gathers_b(problem);
   require_well_formed((grouping.form == Form::ragged_m || of_b) && grouping.source_rows >= 0, "rows",
                       "needs a ragged M or K, and source_rows must not be negative");
-  require_dtype("rows", grouping.rows->dtype, indices);
+  require_dtype("rows", grouping.rows->dtype, index_types);
   if (const std::int64_t entries = ragged_extent(problem); grouping.source_rows == 0 && entries > 0) {
     fail(ErrorCode::invalid_argument, "rows has ", entries, " entries, but ", of_b ? 'b' : 'a',
          " has no row for them to name");
@@ -53,7 +51,7 @@ void check_grouping(const Problem& problem) {
   require_well_formed(grouping.form <= Form::masked && problem.batch_axes == 1 &&
                           std::ranges::min(grouping.scale_blocks) >= 1,
                       "a grouping", "needs a form, one batch axis and at least one block of scales");
-  require_dtype(grouping.form == Form::masked ? "counts" : "offsets", grouping.offsets.dtype, indices);
+  require_dtype(grouping.form == Form::masked ? "counts" : "offsets", grouping.offsets.dtype, index_types);
   const BatchedArrays batched = batched_arrays(grouping.form);
   check_storage("a", problem.a_encoding, batched.a);
   check_storage("b", problem.b_encoding, batched.b);

@@ -41,6 +41,7 @@ class DTypeSet {
 inline constexpr DTypeSet floats = {DType::float32, DType::float16, DType::bfloat16};
 inline constexpr DTypeSet float8s = {DType::float8_e4m3fn, DType::float8_e5m2};
 inline constexpr DTypeSet eight_bits = float8s | DTypeSet{DType::int8};
+inline constexpr DTypeSet index_types = {DType::int32, DType::int64};
 
 inline void require_dtype(ArrayName subject, DType dtype, DTypeSet allowed) {
   if (allowed.contains(dtype)) return;

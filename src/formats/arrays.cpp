@@ -37,7 +37,7 @@ ArraySpec aligned_rows(DType dtype, const Axes& matrix, std::int64_t length) {
 
 void check_ragged(const Axes& shape, const Quantization& quantization) {
   const View& offsets = *quantization.offsets;
-  require_dtype("offsets", offsets.dtype, {DType::int32, DType::int64});
+  require_dtype("offsets", offsets.dtype, index_types);
   if (offsets.shape.size() != 1 || offsets.shape[0] < 0 || shape.size() != 2) {
     fail(ErrorCode::invalid_argument, "offsets has shape ", axes_text(offsets.shape), " and x has shape ",
          axes_text(shape), ", but offsets must have one axis, and x must then have two");

@@ -84,7 +84,7 @@ void Classifier::check(Builder& builder, const LossGradients& wanted) const {
          " columns of x; pass weights that are stored the other way round as their transpose");
   }
   formats::require_shape("labels", labels.shape, {tokens()});
-  require_dtype("labels", labels.dtype, {DType::int32, DType::int64});
+  require_dtype("labels", labels.dtype, index_types);
   if (options.bias) require_floats("bias", *options.bias, {classes()});
   if (const auto cap = options.soft_cap; cap && !(*cap >= 0x1p-100 && *cap <= 0x1p100))
     fail(ErrorCode::invalid_argument, "soft_cap is ", *cap, ", but must be positive and finite, or left out");

@@ -43,7 +43,7 @@ void check_expert_count(const char* subject, const Axes& shape, std::int64_t exp
 void check_choices(const View& ids, const View& weights, std::int64_t tokens) {
   require_axes("ids", ids.shape, 2, "[tokens, top_k]");
   formats::require_shape("ids", ids.shape, {tokens, ids.shape[1]});
-  require_dtype("ids", ids.dtype, {DType::int32, DType::int64});
+  require_dtype("ids", ids.dtype, index_types);
   require_floats("weights", weights, ids.shape);
   if (ids.shape[1] > max_choices / std::max<std::int64_t>(tokens, 1)) {
     fail(ErrorCode::invalid_argument, "ids has shape ", axes_text(ids.shape), ", but may have at most ",
