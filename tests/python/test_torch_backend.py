@@ -204,6 +204,25 @@ def test_a_threshold_has_the_dtype_of_its_tensor(xp):
     assert found.all()
 
 
+@on("torch-cpu")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_value_is_compared_as_if_it_had_been_rounded(xp, dtype):
+    def masked(x, w):
+        def compared(y, limit):
+            return sum(torch.where(each(y, limit), 2**place, 0.0) for place, each in enumerate(orderings))
+
+        return compared((x @ w).clamp(max=0.3), 0.3), compared(x @ -w, -2), compared(x @ (2 * w), 4.03)
+
+    # The sums are exact in float32, and run in steps of an eighth of dtype's past each limit.
+    orderings = torch.lt, torch.le, torch.gt, torch.ge
+    steps = torch.arange(-256, 256) * torch.finfo(dtype).eps / 8
+    x = torch.stack([torch.full_like(steps, 2), steps], 1).to(dtype)
+    w = torch.ones(2, WIDTH, dtype=dtype)
+    found = torch.compile(masked, backend=without_code_generation)(x, w)
+    assert tm.torch.report().folded.total() == 3
+    torch.testing.assert_close(found, masked(x, w), rtol=0, atol=0)
+
+
 @on_torch
 def test_a_saved_mask_and_a_bias_gradient(xp):
     def mlp(x, first, bias, second):

@@ -5,6 +5,7 @@ would then be further off than rounding explains: no comparison of two tensors, 
 """
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -87,6 +88,24 @@ def _rounded(number: float, dtype: torch.dtype) -> float:
         return float(torch.tensor(float(number), dtype=torch.float64, device="cpu").to(dtype))
 
 
+def _next(number: float, towards: float, dtype: torch.dtype) -> float:
+    with unset_fake_temporarily():
+        return float(torch.nextafter(*torch.tensor([number, towards], dtype=dtype, device="cpu")))
+
+
+def _threshold(ordering: Any, number: float, dtype: torch.dtype) -> float:
+    """What a value that is not yet rounded to `dtype` compares with, as the rounded one does with `number`.
+
+    That is the last float32, on the side that the ordering parts, which rounds as the number does.
+    """
+    rounded = _rounded(number, dtype)
+    side = math.inf if ordering in (aten.gt.Scalar, aten.le.Scalar) else -math.inf
+    middle = (rounded + _next(rounded, side, dtype)) / 2
+    if dtype == torch.float32 or rounded == 0 or not math.isfinite(middle):
+        return rounded
+    return middle if _rounded(middle, dtype) == rounded else _next(middle, -side, torch.float32)
+
+
 def _argument_of(node: Any, target: Any, *others: Any) -> Any:
     """The first argument, if `node` calls `target` with these after it."""
     is_match = (
@@ -145,7 +164,7 @@ def elementwise(node: Node) -> Elementwise | None:
         rest = iter(values)
         arguments = [next(rest) if isinstance(each, Node) else each for each in node.args]
         if node.target in _ORDERINGS and value(node.args[0]).dtype in FLOATS:
-            arguments[1] = _rounded(node.args[1], value(node.args[0]).dtype)
+            arguments[1] = _threshold(node.target, node.args[1], value(node.args[0]).dtype)
         return to_expression(function(*arguments, **node.kwargs))
 
     name = "" if node.target is aten.clone.default else node.target.overloadpacket.__name__
