@@ -88,10 +88,7 @@ def test_each_matrix_is_rounded_once_and_saved_in_fp8(xp, roundings, backend):
         found = both_passes(run, x)
     # x; the activation, and the gradients of gate and up; dy; and the weights.
     shapes = {(144, 128): 1, (144, 256): 3, (144, 64): 1, (256, 128): 2, (64, 256): 1}
-    counts = {(*shape, "both"): count for shape, count in shapes.items()}
-    for shape in [(256, 128), (64, 256)] if backend else []:  # Each pass of a graph rounds the weights.
-        counts[*shape, "one"] = counts[*shape[::-1], "one"] = counts.pop((*shape, "both"))
-    assert roundings == counts
+    assert roundings == {(*shape, "both"): count for shape, count in shapes.items()}
     assert {each.dtype for each in saved if each.numel() == x.numel()} == {torch.float8_e4m3fn}
     for ours, eager in zip(found, expected, strict=True):
         assert (ours - eager).norm() <= 0.06 * eager.norm()

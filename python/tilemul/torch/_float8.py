@@ -98,8 +98,6 @@ class _Product(torch.autograd.Function):
         # The transpose takes the room that the weight's gradient will need later. A frozen or sharded weight
         # has no such room, and so is saved as it is.
         saves_transpose = needs_x and needs_weight and not is_gathered
-        # To list Q, K and V, the back end brings their weights' roundings forward, and moves only quantize().
-        saves_transpose = saves_transpose and source is not None
         of_weight = _reused(ctx, weight) or _rounded(weight, recipe.weight, True, saves_transpose)
         for_x = of_weight[2:] if saves_transpose else [weight] if needs_x else []
         ctx.save_for_backward(*(of_x[2:] or (None, None)), *for_x)

@@ -135,7 +135,7 @@ def is_in_memory(node: Node) -> bool:
 
 def _can_move(node: Node) -> bool:
     source = node.args[0] if node.target is operator.getitem else node
-    if node.op == "get_attr" or source.target is _operators.quantize:
+    if node.op == "get_attr" or source.target in (_operators.quantize, _operators.quantize_with_transpose):
         return True
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     return not (is_random or is_opaque(node) or is_mutation(node))
