@@ -382,7 +382,8 @@ def check_model(xp, model, exact_model, function=logits):
             found = run(compiled, model)
         report = tm.torch.report()
         assert_as_accurate(found, run(function, model), run(function, exact_model))
-    assert not report.fallbacks
+    # The rotary embedding's angles are a product in float32.
+    assert all("float32 without tf32" in reason for _, reason in report.fallbacks)
     return report
 
 

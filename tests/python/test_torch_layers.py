@@ -85,7 +85,7 @@ def test_one_gradient_alone(xp, layer):
 @pytest.mark.parametrize("kind", [*KINDS, "transposed"])
 def test_gradients_pass_through_any_weights(xp, layer, kind):
     arguments = arguments_of(layer, xp) | {
-        "x": leaf(xp, TOKENS, COLUMNS, scale=1 / 128 if kind in KINDS else 1)
+        "x": leaf(xp, TOKENS, COLUMNS, scale=1 / 2048 if kind in KINDS else 1)
     }
     for name in arguments.keys() & {"gate_up", "down", "w"}:
         w = arguments[name]

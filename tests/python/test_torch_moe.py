@@ -66,7 +66,7 @@ def test_transposed_weights_get_gradients_that_lie_as_they_do(xp):
 @on_torch
 @pytest.mark.parametrize("kind", KINDS)
 def test_gradients_pass_through_stored_weights(xp, kind):
-    arguments = layer_arguments(xp) | {"x": leaf(xp, TOKENS, COLUMNS, scale=1 / 128)}
+    arguments = layer_arguments(xp) | {"x": leaf(xp, TOKENS, COLUMNS, scale=1 / 2048)}
     arguments |= {name: xp.weight(kind, *arguments[name].shape)[0] for name in ("gate_up", "down")}
     assert_near(both_passes(tm.moe, arguments), both_passes(plain_moe, arguments))
 

@@ -25,6 +25,7 @@ def both_passes(function, arguments):
 def assert_near(found, expected, error=2**-8):
     assert found.keys() == expected.keys()
     for name, wanted in expected.items():
+        assert wanted.isfinite().all(), f"{name} overflows, and so any value would pass"
         allowed = error * float(wanted.abs().max()) if wanted.numel() else 0
         torch.testing.assert_close(found[name].double(), wanted.double(), rtol=0, atol=allowed, msg=name)
 

@@ -17,9 +17,8 @@ from tilemul.torch._compiler.elementwise import elementwise, reduction
 from tilemul.torch._compiler.nodes import aten, value
 from tilemul.torch._compiler.region import Region, Trace
 
-# From `tilemul bench --suite epilogues` on an H100. An epilogue's further bytes hide behind the mainloop of
-# the next tile, unless that is short. K counts 16-bit elements.
-_BYTE_COST_BY_DEPTH = ((2048, 0.6), (4096, 0.55))
+# From `tilemul bench --suite epilogues` on an H100.
+_BYTE_COST = 0.55  # An epilogue's further bytes partly hide behind the mainloop of the next tile.
 _REDUCTION_COST = 0.7  # These are for each element.
 _SPECIAL_FUNCTION_COST = 0.4
 _ARITHMETIC_COST = 0.03
@@ -39,16 +38,6 @@ class Fold(NamedTuple):
     replaced: list[Node]  # The nodes that the graph then does without.
     program: Program
     names: list[str]  # Of the operations, for report().
-
-
-def _byte_cost(region: Region) -> float:
-    (short, of_short), (long, of_long) = _BYTE_COST_BY_DEPTH
-    call, depth = region.multiply.call, region.multiply.depth
-    # A symbolic K is the tokens of a weight's gradient.
-    if call.a.is_cpu or not isinstance(depth, int):
-        return of_long
-    share = (depth * min(call.a.element_size(), 2) / 2 - short) / (long - short)
-    return float(of_short + (of_long - of_short) * min(max(share, 0), 1))
 
 
 def _bytes(node: Node) -> int:
@@ -121,7 +110,7 @@ def _traffic_gain(region: Region, stored: list[Node], inputs: list[Node], gone: 
         saved += _bytes(node) if node is not anchor and nodes.is_in_memory(node) else 0
         saved -= _bytes(node) if _is_read_again(node, gone) else 0
     further = sum(map(_bytes, (*inputs, *results))) - _bytes(anchor)
-    return saved - further * _byte_cost(region)
+    return saved - further * _BYTE_COST
 
 
 def _arithmetic_cost(region: Region, program: Program) -> float:
