@@ -85,12 +85,17 @@ def test_one_gradient_alone(xp, layer):
 @pytest.mark.parametrize("kind", [*KINDS, "transposed"])
 def test_gradients_pass_through_any_weights(xp, layer, kind):
     arguments = arguments_of(layer, xp) | {
-        "x": leaf(xp, TOKENS, COLUMNS, scale=1 / 2048 if kind in KINDS else 1)
+        "x": leaf(xp, TOKENS, COLUMNS, scale=1 / 128 if kind in KINDS else 1)
     }
     for name in arguments.keys() & {"gate_up", "down", "w"}:
         w = arguments[name]
         arguments[name] = w.mT.contiguous().mT if kind == "transposed" else xp.weight(kind, *w.shape)[0]
-    assert_near(both_passes(layer, arguments), both_passes(PLAIN[layer], arguments))
+
+    def damped(function):
+        """The weights are large enough for the gradient of x to overflow."""
+        return lambda **given: function(**given) / (64 if layer is tm.mlp else 1)
+
+    assert_near(both_passes(damped(layer), arguments), both_passes(damped(PLAIN[layer]), arguments))
 
 
 @on_torch
