@@ -257,6 +257,20 @@ def test_a_result_is_no_view(recipe, rows):
     assert [gradient.unique().tolist() for gradient in seen] == [[2]]
 
 
+@on("torch-cpu", "torch-cuda")
+@pytest.mark.parametrize("recipe", ["fp8", "int4"])
+@pytest.mark.parametrize("leading", [(), (0,), (3,), (2, 1), (2, 3)])
+def test_a_layer_gives_the_same_bits_without_gradients(xp, recipe, leading):
+    torch.manual_seed(0)
+    layer = tm.torch.convert(nn.Linear(256, 16, device=xp.device, dtype=torch.bfloat16), recipe)
+    x = torch.randn(256, *leading, device=xp.device, dtype=torch.bfloat16).movedim(0, -1)
+    with torch.no_grad():
+        y = layer(x)
+    assert layer(x).requires_grad
+    assert torch.equal(y, layer(x))
+    y += layer(x)  # PyTorch would refuse this for a view.
+
+
 class Tiny(nn.Module):
     def __init__(self):
         super().__init__()
