@@ -29,6 +29,7 @@ def tiny(name="llama", dtype=torch.float32, **changes):
     config = {
         "llama": lambda: transformers.LlamaConfig(**sizes, **shared),
         "qwen2": lambda: transformers.Qwen2Config(**sizes, **shared, tie_word_embeddings=True),
+        "starcoder2": lambda: transformers.Starcoder2Config(**sizes, **shared, tie_word_embeddings=False),
         "gpt2": lambda: transformers.GPT2Config(n_embd=72, n_head=2, n_layer=2, n_positions=32, **shared),
         "t5": lambda: transformers.T5Config(
             d_model=40, d_ff=72, d_kv=16, num_heads=2, num_layers=1, decoder_start_token_id=0, **shared
@@ -340,6 +341,46 @@ def test_the_models_that_other_tools_saved(folder):
     for model in (from_pretrained(folder, dtype=torch.float32), built):
         assert layers(model)
         torch.testing.assert_close(logits(model), logits(dense), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen2"])
+def test_a_quantised_embedding_is_decoded(tmp_path, name):
+    import packer
+
+    model, schemes = tiny(name), [packer.scheme("W4A16"), packer.scheme("W8A16")]
+    schemes[1].targets = ["re:.*embed_tokens"]
+    (saved(model, tmp_path) / "model.safetensors").unlink()
+    weights = packer.write_checkpoint(model, tmp_path, schemes, ["lm_head"])
+    dense = tiny(name)
+    dense.load_state_dict(weights, strict=False)
+    if name == "qwen2":  # Its output layer is tied.
+        rewrite(tmp_path, lambda each: each.pop("lm_head.weight"))
+    for load in (from_pretrained, lambda folder: tm.torch.from_checkpoint(lambda: tiny(name), folder)):
+        with pytest.warns(UserWarning, match=r"1 of the quantised weights, such as model\.embed_tokens"):
+            loaded = load(tmp_path)
+        assert torch.equal(loaded.model.embed_tokens.weight, weights["model.embed_tokens.weight"])
+        torch.testing.assert_close(logits(loaded), logits(dense), rtol=0, atol=1e-4)
+
+
+def test_awqs_scales_divide_the_activation(tmp_path):
+    dense, scales = publish(tmp_path, "W4A16", "starcoder2"), torch.rand(256) + 0.5
+    rewrite(tmp_path, lambda each: each.update({"model.layers.1.mlp.act.scales": scales}))
+    dense.model.layers[1].mlp.c_proj.weight.data /= scales
+    model = from_pretrained(tmp_path)
+    again = Causal.from_pretrained(saved(model, tmp_path / "ours"))
+    for each in (model, again, tm.torch.from_checkpoint(lambda: tiny("starcoder2"), tmp_path)):
+        torch.testing.assert_close(logits(each), logits(dense), rtol=0, atol=1e-4)
+
+
+def test_a_draft_layer_is_left_out(tmp_path):
+    publish(tmp_path, "W4A16")
+    expected = from_pretrained(tmp_path)
+    del expected.model.layers[1]
+    config = transformers.AutoConfig.from_pretrained(tmp_path, num_hidden_layers=1)
+    with pytest.raises(ValueError, match=r"model\.layers\.1\..*no place"):
+        from_pretrained(tmp_path, config=config)
+    config.num_nextn_predict_layers = 1
+    assert torch.equal(logits(from_pretrained(tmp_path, config=config)), logits(expected))
 
 
 def test_a_published_model_on_disk(tmp_path):

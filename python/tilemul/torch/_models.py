@@ -17,6 +17,7 @@ from tilemul._joining import stack
 from tilemul._operands import Operand, Scaled
 from tilemul._tensor_file import PathLike
 from tilemul.torch import _replacement
+from tilemul.torch._activations import add_activation_scales
 from tilemul.torch._call import FLOATS
 from tilemul.torch._experts import Experts, activation_of, dense_weight, is_experts, weight_names
 from tilemul.torch._modules import Float8Linear, QuantizedLinear, SavedTransposedLinear
@@ -227,18 +228,19 @@ def replace_by_quantized(
     return quantized
 
 
+def warn_of_decoded(names: list[str]) -> None:
+    if names:
+        warnings.warn(
+            f"{len(names)} of the quantised weights, such as {names[0]}, belong to modules that tilemul does "
+            "not run; they are decoded, and take the memory of dense ones",
+            stacklevel=3,
+        )
+
+
 def _install_operand(model: nn.Module, name: str, weight: Any, has_bias: bool, quantize_input: bool) -> None:
     layer_name = name.removesuffix(".weight")
-    try:
-        layer = model.get_submodule(layer_name)
-    except AttributeError:
-        layer = None
+    layer = model.get_submodule(layer_name)
     dense = weight_of(layer)
-    if dense is None:
-        raise NotImplementedError(
-            f"{name} is quantised, but the model has no nn.Linear called {layer_name}; "
-            "tilemul.checkpoints.load() gives its operand"
-        )
     # Some tools store a bias for every layer.
     bias = dense.new_empty(dense.shape[0]) if has_bias and layer.bias is None else layer.bias
     replace_by_quantized(model, layer_name, weight, bias, quantize_input)
@@ -247,20 +249,35 @@ def _install_operand(model: nn.Module, name: str, weight: Any, has_bias: bool, q
 def from_checkpoint(
     build: Callable[[], nn.Module], folder: PathLike, *, device: Any = "cpu", quantize_input: bool = False
 ) -> nn.Module:
-    """Make a model with build(), and fill it from a checkpoint's folder. No dense copy is ever made.
+    """Make a model with build(), and fill it from a checkpoint's folder.
 
-    Quantised linear layers become QuantizedLinear. Other tensors take the dtypes that build() gives them.
+    Quantised linear layers become QuantizedLinear, with no dense copy. Other tensors, such as embeddings, are
+    decoded if they are quantised, and take the dtypes that build() gives them.
     quantize_input: multiplies FP8 and int8 layers in 8 bits, where they would otherwise be weight-only.
     """
     checkpoint = checkpoints.load(folder, framework="torch", device=device)
     model = _build_without_weights(build)
+    add_activation_scales(model, checkpoint)
+    modules = model.named_modules(remove_duplicate=False)
+    linear = {f"{name}.weight" for name, module in modules if weight_of(module) is not None}
+    dtypes = {name: each.dtype for name, each in model.named_parameters(remove_duplicate=False)}
+    for name in sorted(set(checkpoint.operand_names) - linear - dtypes.keys()):
+        raise NotImplementedError(
+            f"{name} is quantised, but the model has no parameter of that name; "
+            "tilemul.checkpoints.load() gives its operand"
+        )
     tensors = {}
     for name, value in checkpoint.items():
-        if isinstance(value, Operand):
+        if not isinstance(value, Operand):
+            tensors[name] = value
+        elif name in linear:
             has_bias = name.removesuffix("weight") + "bias" in checkpoint
             _install_operand(model, name, value, has_bias, quantize_input)
-        else:
-            tensors[name] = value
+        elif value.ndim == 2:
+            tensors[name] = value.to_dense(dtypes[name])
+        else:  # A model may keep a stack of matrices transposed, and a square one would not show it.
+            raise NotImplementedError(f"{name} holds experts; use tilemul.transformers.from_pretrained()")
+    warn_of_decoded([name for name in checkpoint.operand_names if name not in linear])
     _assign(model, tensors, folder)
     return model.to(device).eval()
 

@@ -12,8 +12,8 @@ from huggingface_hub import snapshot_download
 
 from tilemul import checkpoints
 from tilemul._tensor_file import PathLike
-from tilemul.torch._state_dict import PLACEHOLDER_SHAPE
 from tilemul.transformers._config import METHOD, TilemulConfig
+from tilemul.transformers._stored import PublishedWeight
 
 _HUB_KEYWORDS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
 _BIAS_OF_ONE_EXPERT = re.compile(r"\.experts\.\d+\.\w+\.bias$")
@@ -52,6 +52,14 @@ def _class_of(config: Any) -> Any:
 
 def _holders_of_quantization(config: Any) -> list[Any]:
     return [each for each in (config, config.get_text_config(decoder=True)) if "quantization_config" in each]
+
+
+def _keys_outside_draft_layers(checkpoint: checkpoints.Checkpoint, config: Any) -> list[str]:
+    """Layers for speculative decoding follow the model's own, and Transformers does not build them."""
+    text = config.get_text_config(decoder=True)
+    count = getattr(text, "num_nextn_predict_layers", None) or getattr(text, "num_mtp_layers", None) or 0
+    drafts = tuple(f"model.layers.{text.num_hidden_layers + index}." for index in range(count))
+    return [key for key in checkpoint if not key.startswith(drafts)]
 
 
 def _check_complete(checkpoint: checkpoints.Checkpoint, report: dict[str, Any], name: PathLike) -> None:
@@ -100,13 +108,16 @@ def from_pretrained(
     for holder in holders:
         vars(holder).pop("quantization_config", None)
     ours = TilemulConfig(None, quantize_input=quantize_input)
-    ours.stored_operands = {
-        key: functools.partial(checkpoint.__getitem__, key) for key in checkpoint.operand_names
+    keys = _keys_outside_draft_layers(checkpoint, config)
+    operands = {
+        key: PublishedWeight(functools.partial(checkpoint.__getitem__, key))
+        for key in checkpoint.operand_names
     }
+    ours.stored_operands = {key: operands[key] for key in keys if key in operands}
+    ours.stored_keys = keys
     # Some tools store a bias of zeros for every layer, and a model's experts have no place for theirs.
-    unused = {key for key in checkpoint if _BIAS_OF_ONE_EXPERT.search(key) and not checkpoint[key].any()}
-    state = {key: _Unread(checkpoint, key) for key in checkpoint if key not in unused}
-    state |= dict.fromkeys(checkpoint.operand_names, torch.zeros(PLACEHOLDER_SHAPE))
+    unused = {key for key in keys if _BIAS_OF_ONE_EXPERT.search(key) and not checkpoint[key].any()}
+    state = {key: operands.get(key) or _Unread(checkpoint, key) for key in keys if key not in unused}
     if keywords.get("dtype") in (None, "auto"):
         keywords["dtype"] = config.dtype or torch.bfloat16
     if (folder / "generation_config.json").exists():

@@ -20,20 +20,17 @@ from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer, get_keys_to_not_convert
 
 from tilemul.torch import Experts, QuantizedLinear, _models
+from tilemul.torch._activations import add_activation_scales
 from tilemul.torch._experts import is_experts, weight_names
 from tilemul.torch._sharding import is_dtensor
 from tilemul.transformers._config import METHOD, TilemulConfig
 from tilemul.transformers._experts import joining_reader
-from tilemul.transformers._stored import StoredOperands, saved_operands
+from tilemul.transformers._stored import PublishedWeight, StoredOperands, keys_of, saved_operands
 
 # The quantizer reads these itself.
 _ARRAYS_OF_A_LAYER = (
     r"\.(weight|(gate_up|up|down)_proj)_(format|codes|data|values|positions|scale|zeros|row_scale|order)$"
 )
-
-
-def _is_router(module: nn.Module) -> bool:
-    return type(module).__name__.endswith("Router") and _models.weight_of(module) is None
 
 
 class _Install(ConversionOps):
@@ -66,6 +63,8 @@ class TilemulQuantizer(HfQuantizer):
         self.pre_quantized = False  # Only then does the loader hand each weight to get_quantize_ops().
         # Our from_pretrained() sends them along. They must not stay in the config, which is copied and saved.
         self._stored: StoredOperands = quantization_config.__dict__.pop("stored_operands", {})
+        self._stored_keys: list[str] = quantization_config.__dict__.pop("stored_keys", [])
+        self._decoded: list[str] = []
         # By the model's own key of each chosen layer's weight: what reads its operand, if it is stored.
         self._chosen: dict[str, Callable[[], Any] | None] = {}
         self._installed: list[str] = []
@@ -80,6 +79,7 @@ class TilemulQuantizer(HfQuantizer):
         unused = _models.UNUSED_TENSOR.pattern if self._stored else _ARRAYS_OF_A_LAYER
         self._stored = self._stored or saved_operands(checkpoint_files or ())
         if self._stored:
+            add_activation_scales(model, self._stored_keys or keys_of(checkpoint_files or ()))
             model._keys_to_ignore_on_load_unexpected = {
                 *(model._keys_to_ignore_on_load_unexpected or ()),
                 unused,
@@ -101,7 +101,7 @@ class TilemulQuantizer(HfQuantizer):
         state = model.state_dict()
         # By key and by a converter's pattern: the weights of single experts, which the model keeps together.
         pieces: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for source in sorted(self._stored):
+        for source, stored in sorted(self._stored.items()):
             key, pattern = rename_source_key(source, renamings, converters, model.base_model_prefix, state)
             if key not in state and source in state:
                 key, pattern = source, None
@@ -110,16 +110,19 @@ class TilemulQuantizer(HfQuantizer):
             name, _, attribute = key.rpartition(".")
             layer = model.get_submodule(name)
             is_of_experts = _models.is_convertible_experts(layer) and attribute in weight_names(layer)
-            is_matrix = attribute == "weight" and (_models.weight_of(layer) is not None or _is_router(layer))
+            is_matrix = attribute == "weight" and _models.weight_of(layer) is not None
             if is_of_experts and pattern:
                 pieces[key][pattern].append(source)
             elif (is_of_experts or is_matrix) and not pattern:
-                self._chosen[key] = self._stored[source]
+                self._chosen[key] = stored
+            elif isinstance(stored, PublishedWeight) and source.endswith(".weight") and state[key].ndim == 2:
+                stored.decoded_dtype = state[key].dtype
+                # A router is small, and the model's own code multiplies by it.
+                self._decoded += [] if type(layer).__name__.endswith("Router") else [source]
             else:
                 raise NotImplementedError(
-                    f"{source} is quantised, but {type(model).__name__} does not keep it as one linear "
-                    "layer's weight, or in experts that tilemul runs; tilemul.checkpoints.load() gives its "
-                    "operand"
+                    f"{source} is quantised, but {type(model).__name__} does not keep it as a matrix, or in "
+                    "experts that tilemul runs; tilemul.checkpoints.load() gives its operand"
                 )
         for key, sources in pieces.items():
             converter = next(each for each in converters if sources.keys() <= set(each.source_patterns))
@@ -180,8 +183,6 @@ class TilemulQuantizer(HfQuantizer):
             raise NotImplementedError(
                 "a sharded model cannot be quantised as it loads; use tilemul.torch.shard()"
             )
-        if _is_router(dense):  # It is small, and the model's own code multiplies by it.
-            return {key: self._operand(key, tensor).to_dense(dense.weight.dtype)}
         is_transposed = dense.is_transposed if is_experts(dense) else type(dense) is not nn.Linear
         operand = self._operand(key, tensor.mT if is_transposed else tensor)
         quantize_input = self.quantization_config.quantize_input
@@ -201,12 +202,13 @@ class TilemulQuantizer(HfQuantizer):
             name, _, attribute = key.rpartition(".")
             layer = model.get_submodule(name)
             is_quantized = isinstance(layer, QuantizedLinear) or attribute in getattr(layer, "_stored", ())
-            if not is_quantized and not _is_router(layer):
+            if not is_quantized:
                 raise RuntimeError(f"the quantised weight of {name} is missing, or the model overwrote it")
         # So that the model can be copied and pickled.
         self._stored, self._chosen = {}, dict.fromkeys(self._chosen)
         _models.keep_names_when_saving(model)
         _models.warn_of_dense_experts(model)
+        _models.warn_of_decoded(self._decoded)
         return model
 
     def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
