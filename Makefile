@@ -4,6 +4,7 @@
 #   make test          the C++ and Python tests, with PyTorch, JAX and the others that they need
 #   make gpu           build, test and run every benchmark on a GPU machine, each step within STEP_SECONDS
 #   make test-install  a wheel, an sdist, pip from git and find_package, each in a clean environment
+#   make test-vllm     the plug-in inside vLLM's own wheel, on the CPU, in build/vllm
 #   make sanitize-gpu  the GPU's kernels under compute-sanitizer
 #   make test-aarch64  the NEON kernels' tests, cross-compiled and run under qemu
 #   make check-xe      the Intel GPU kernels, compiled with ocloc and checked for dpas and spills
@@ -30,7 +31,7 @@ ctest = $(in_environment) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-
 pytest = $(in_environment) python -m pytest -q
 tilemul = $(in_environment) python -m tilemul
 
-.PHONY: refit run test sanitize-gpu test-install test-aarch64 check-xe gpu lint build configure install-for-run install-for-test install-for-frameworks install-for-lint clean
+.PHONY: refit run test sanitize-gpu test-install test-vllm test-aarch64 check-xe gpu lint build configure install-for-run install-for-test install-for-frameworks install-for-lint clean
 .NOTPARALLEL:
 
 run: install-for-run
@@ -46,6 +47,11 @@ test: install-for-frameworks build
 test-install:
 	@$(install) distributions
 	PYTHON=$(PYTHON) tests/package/distributions.sh
+
+test-vllm: install-for-frameworks configure
+	$(compile) --target tilemul_python
+	$(python) tests/vllm/install.py build/vllm
+	$(in_environment) build/vllm/bin/python -m pytest -q tests/vllm
 
 sanitize-gpu: build
 	$(in_environment) tests/conformance/sanitize_gpu.sh $(BUILD)

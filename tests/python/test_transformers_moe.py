@@ -271,7 +271,8 @@ def test_a_layers_experts_must_all_be_quantised(tmp_path):
         from_pretrained(tmp_path)
 
 
-def test_gpt_oss_as_it_is_published(tmp_path):
+def publish_gpt_oss(folder):
+    """Returns a dense model with the same values."""
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
     expected, arrays = tiny("gpt_oss"), {}
@@ -286,11 +287,16 @@ def test_gpt_oss_as_it_is_published(tmp_path):
             del tensors[key]
             tensors |= {key + suffix: array for suffix, array in parts.items()}
 
-    rewrite(saved(expected, tmp_path), to_mxfp4)
-    config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(
+    rewrite(saved(expected, folder), to_mxfp4)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(
         json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}})
     )
+    return expected
+
+
+def test_gpt_oss_as_it_is_published(tmp_path):
+    expected = publish_gpt_oss(tmp_path)
     assert_near(logits(from_pretrained(tmp_path)), logits(expected), 1e-4)
 
 
