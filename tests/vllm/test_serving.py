@@ -186,8 +186,9 @@ def test_fp8_as_qwen_and_deepseek_publish_it(tmp_path):
 
 def test_shared_experts_and_grouped_routing(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_MLA_DISABLE", "1")  # The platform has no latent attention.
-    expected = moe_models.publish(tmp_path, "deepseek_v3", "W4A16", r"experts\.|\.(q_a|o)_proj")
-    assert "QuantizedExpertsMethod" in assert_serves(tmp_path, expected)
+    expected = moe_models.publish(tmp_path, "deepseek_v3", "FP8_DYNAMIC", r"_proj")
+    routing = {"topk_method": "noaux_tc", "scoring_func": "sigmoid"}  # Transformers does not save these.
+    assert "QuantizedExpertsMethod" in assert_serves(tmp_path, expected, hf_overrides=routing)
 
 
 @pytest.mark.parametrize("preset", ["W8A16", "FP8_DYNAMIC"])
