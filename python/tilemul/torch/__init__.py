@@ -21,7 +21,8 @@ from tilemul.torch._functional import (
     sparse_semi_structured_mm,
 )
 from tilemul.torch._kernels import Report
-from tilemul.torch._models import convert, from_checkpoint
+from tilemul.torch._loading import from_checkpoint
+from tilemul.torch._models import convert
 from tilemul.torch._modules import Float8Linear, QuantizedLinear
 from tilemul.torch._rerouting import disable, enable, offer_to_inductor, report
 from tilemul.torch._reuse import reuse_rounded_weights

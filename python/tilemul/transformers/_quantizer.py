@@ -19,7 +19,7 @@ from transformers.core_model_loading import ConversionOps, WeightConverter, rena
 from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer, get_keys_to_not_convert
 
-from tilemul.torch import Experts, QuantizedLinear, _models
+from tilemul.torch import Experts, QuantizedLinear, _loading, _models
 from tilemul.torch._activations import add_activation_scales
 from tilemul.torch._experts import is_experts, weight_names
 from tilemul.torch._sharding import is_dtensor
@@ -76,7 +76,7 @@ class TilemulQuantizer(HfQuantizer):
     def _process_model_before_weight_loading(
         self, model: Any, checkpoint_files: list[str] | None = None, **_: Any
     ) -> None:
-        unused = _models.UNUSED_TENSOR.pattern if self._stored else _ARRAYS_OF_A_LAYER
+        unused = _loading.UNUSED_TENSOR.pattern if self._stored else _ARRAYS_OF_A_LAYER
         self._stored = self._stored or saved_operands(checkpoint_files or ())
         if self._stored:
             add_activation_scales(model, self._stored_keys or keys_of(checkpoint_files or ()))
@@ -208,7 +208,7 @@ class TilemulQuantizer(HfQuantizer):
         self._stored, self._chosen = {}, dict.fromkeys(self._chosen)
         _models.keep_names_when_saving(model)
         _models.warn_of_dense_experts(model)
-        _models.warn_of_decoded(self._decoded)
+        _loading.warn_of_decoded(self._decoded)
         return model
 
     def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
