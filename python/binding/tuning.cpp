@@ -9,9 +9,11 @@
 #include "core/device_kinds.hpp"
 #include "core/settings.hpp"
 #include "core/text.hpp"
+#include "cuda/verification.hpp"
 #include "jit/disk_store.hpp"
 #include "layer.hpp"
 #include "module.hpp"
+#include "runtime/selection.hpp"
 #include "runtime/tuning/table.hpp"
 #include "tilemul/plan.hpp"
 #include "tilemul/tuning.hpp"
@@ -68,6 +70,12 @@ std::vector<std::pair<std::string, double>> candidates_of(const Layer& layer, co
   return kernels;
 }
 
+std::string kind_of(const Layer& layer) {
+  const Problem& problem = layer.call.problem;
+  return cuda::kind_of(
+      runtime::make_request(problem, layer.call.options, *current_settings(problem.device.kind)));
+}
+
 void compile(const Layer& layer, const std::string& kernel) {
   static_cast<void>(Plan(layer.call.problem, with_kernel(layer.call.options, kernel)));
 }
@@ -108,6 +116,7 @@ void define_tuning(nb::module_& module) {
       .def(
           "tune", [](const Layer& layer) { return tune(layer.call.problem); }, Unlocked())
       .def("candidates", candidates_of, "model"_a = nb::none(), Unlocked())
+      .def("kind", kind_of)
       .def("compile", compile, Unlocked())
       .def("precompile", precompile, "model"_a, "kernel"_a = "", Unlocked())
       .def("explain", explain_layer, "model"_a.none());

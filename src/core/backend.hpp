@@ -70,6 +70,12 @@ class Backend {
   // name. The default looks in the exhaustive ranking: a back end that builds other names too overrides it.
   [[nodiscard]] virtual Candidate find(const Request& request, std::string_view kernel);
 
+  // Why a tuning table may not choose this kernel, though `kernel=` may force it. Empty by default.
+  [[nodiscard]] virtual std::string objection_to_choosing(const Request& /*request*/,
+                                                          std::string_view /*kernel*/) {
+    return {};
+  }
+
   // `kernel` comes from rank() or from the user. A name that is malformed, or that cannot serve the request,
   // is an error that says why.
   [[nodiscard]] virtual Steps build(const Request& request, std::string_view kernel) = 0;

@@ -12,6 +12,7 @@
 #include "cuda/cublaslt/offer.hpp"
 #include "cuda/loss/host/steps.hpp"
 #include "cuda/routing/host/steps.hpp"
+#include "cuda/verification.hpp"
 
 namespace tilemul::cuda {
 namespace {
@@ -26,32 +27,23 @@ const Candidate* first_permitted(const Ranking& ranking, const Settings& setting
   return found != ranking.candidates.end() ? &*found : nullptr;
 }
 
-// The families' bits may differ, so each is asked only if those before it have nothing to offer.
-Ranking rank_families(const Request& request, const Hardware& gpu, Search search) {
-  if (const auto reason = refusal_of(request, gpu)) return {{}, {{"sm*", *reason}}};
-  Ranking ranking;
+// In order of preference: those that `allow` forces on, and then the GPU's own.
+std::vector<const KernelFamily*> families_for(const Hardware& gpu, const Settings& settings) {
+  std::vector<const KernelFamily*> families;
+  for (const KernelFamily* family : all_families()) {
+    if (family->needs_verification && is_forced(*family, settings)) families.push_back(family);
+  }
   for (const KernelFamily* family : gpu.architecture().families) {
-    if (family == nullptr || first_permitted(ranking, request.settings) != nullptr) break;
-    if (search == Search::quick && !ranking.candidates.empty()) break;
-    Ranking own = family->rank(family->lower(request, gpu), search);
-    std::ranges::move(own.candidates, std::back_inserter(ranking.candidates));
-    std::ranges::move(own.refusals, std::back_inserter(ranking.refusals));
+    if (family != nullptr && std::ranges::count(families, family) == 0) families.push_back(family);
   }
-  return ranking;
-}
-
-std::optional<Candidate> best_permitted(const Request& request, const Hardware& gpu) {
-  for (const Search search : {Search::quick, Search::exhaustive}) {
-    const Ranking ranking = rank_families(request, gpu, search);
-    if (const Candidate* found = first_permitted(ranking, request.settings)) return *found;
-  }
-  return std::nullopt;
+  return families;
 }
 
 class CudaBackend final : public Backend, public loss::Passes {
  public:
   CudaBackend(std::shared_ptr<Driver> driver, std::shared_ptr<Compiler> compiler)
       : driver_(std::move(driver)),
+        verdicts_(compiler),
         loader_(std::make_shared<KernelLoader>(driver_, std::move(compiler))),
         converter_(*driver_, loader_->store()),
         cublaslt_(cublaslt::make_system_library(driver_)) {}
@@ -73,7 +65,7 @@ class CudaBackend final : public Backend, public loss::Passes {
   bool quantizes_in_kernel(const Request& request, std::size_t /*result*/) override {
     const Hardware& gpu = hardware(request.problem.device.index);
     return gains_by_quantizing_in_kernel(request, gpu,
-                                         [&gpu](const Request& each) { return best_permitted(each, gpu); });
+                                         [&](const Request& each) { return best_permitted(each, gpu); });
   }
 
   // TMA follows no index. Without it, the threads copy every row anyway.
@@ -90,6 +82,12 @@ class CudaBackend final : public Backend, public loss::Passes {
     Ranking ranking = rank_families(request, gpu, search);
     cublaslt::offer(*cublaslt_, request, gpu, search, ranking);
     return ranking;
+  }
+
+  std::string objection_to_choosing(const Request& request, std::string_view kernel) override {
+    const Hardware& gpu = hardware(request.problem.device.index);
+    if (kernel == cublaslt::kernel_name || !has_kernels(gpu)) return {};
+    return verdicts_.objection_to(family_of(parse_kernel_name(kernel)), request, gpu);
   }
 
   Candidate find(const Request& request, std::string_view kernel) override {
@@ -115,7 +113,13 @@ class CudaBackend final : public Backend, public loss::Passes {
     const Hardware& gpu = hardware(requests.front().problem.device.index);
     if (std::ranges::any_of(requests, [&](const Request& each) { return refusal_of(each, gpu).has_value(); }))
       return std::nullopt;
-    const KernelFamily& family = *gpu.architecture().families.front();
+    // A row's last family is always on.
+    const std::vector<const KernelFamily*> families = families_for(gpu, settings);
+    const KernelFamily& family = **std::ranges::find_if(families, [&](const KernelFamily* candidate) {
+      return std::ranges::all_of(requests, [&](const Request& each) {
+        return verdicts_.objection_to(*candidate, each, gpu).empty();
+      });
+    });
     std::vector<Task> tasks;
     std::vector<std::optional<KernelConfig>> configs(requests.size());
     if (family.plan_list != nullptr) {
@@ -197,6 +201,32 @@ class CudaBackend final : public Backend, public loss::Passes {
   }
 
  private:
+  // The families' bits may differ, so each is asked only if those before it have nothing to offer.
+  Ranking rank_families(const Request& request, const Hardware& gpu, Search search) {
+    if (const auto reason = refusal_of(request, gpu)) return {{}, {{"sm*", *reason}}};
+    Ranking ranking;
+    for (const KernelFamily* family : families_for(gpu, request.settings)) {
+      if (first_permitted(ranking, request.settings) != nullptr) break;
+      if (search == Search::quick && !ranking.candidates.empty()) break;
+      if (std::string objection = verdicts_.objection_to(*family, request, gpu); !objection.empty()) {
+        ranking.refusals.push_back({concat(family->name(), "_*"), std::move(objection)});
+        continue;
+      }
+      Ranking own = family->rank(family->lower(request, gpu), search);
+      std::ranges::move(own.candidates, std::back_inserter(ranking.candidates));
+      std::ranges::move(own.refusals, std::back_inserter(ranking.refusals));
+    }
+    return ranking;
+  }
+
+  std::optional<Candidate> best_permitted(const Request& request, const Hardware& gpu) {
+    for (const Search search : {Search::quick, Search::exhaustive}) {
+      const Ranking ranking = rank_families(request, gpu, search);
+      if (const Candidate* found = first_permitted(ranking, request.settings)) return *found;
+    }
+    return std::nullopt;
+  }
+
   // All but the kernels.
   GemmPlan resolve(const Request& request, std::string_view kernel) {
     const Problem& problem = request.problem;
@@ -228,6 +258,7 @@ class CudaBackend final : public Backend, public loss::Passes {
   }
 
   std::shared_ptr<Driver> driver_;
+  Verdicts verdicts_;
   std::shared_ptr<KernelLoader> loader_;
   Converter converter_;
   std::unique_ptr<cublaslt::Library> cublaslt_;

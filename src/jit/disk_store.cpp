@@ -73,8 +73,6 @@ void make_private_folders(const std::string& path) {
   }
 }
 
-std::string file_name(const std::string& key) { return key + ".kernel"; }
-
 std::string header(const std::string& key, std::string_view binary) {
   return concat("tilemul-kernel ", format_version, ' ', key, ' ', sha256(binary), '\n');
 }
@@ -107,11 +105,12 @@ std::vector<StoredFile> stored_files(const Descriptor& folder) {
 
 }  // namespace
 
-std::optional<std::string> load_entry(const std::string& folder, const std::string& key) {
+std::optional<std::string> load_entry(const std::string& folder, const std::string& key,
+                                      std::string_view suffix) {
   const Descriptor parent(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY);
   if (!parent.trusted_size()) return std::nullopt;
   // Without O_NONBLOCK, a pipe in the entry's place would hang us.
-  const Descriptor file(parent.number(), file_name(key), O_RDONLY | O_NONBLOCK);
+  const Descriptor file(parent.number(), concat(key, suffix), O_RDONLY | O_NONBLOCK);
   const std::optional<off_t> size = file.trusted_size();
   if (!size || *size > max_entry_bytes) return std::nullopt;
 
@@ -126,7 +125,8 @@ std::optional<std::string> load_entry(const std::string& folder, const std::stri
 }
 
 // There is no fsync(): an entry that a power cut tears fails its checksum.
-void store_entry(const std::string& folder, const std::string& key, std::string_view binary) {
+void store_entry(const std::string& folder, const std::string& key, std::string_view binary,
+                 std::string_view suffix) {
   make_private_folders(folder);
   const Descriptor parent(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY);
   if (!parent.trusted_size()) return;
@@ -141,7 +141,8 @@ void store_entry(const std::string& folder, const std::string& key, std::string_
     if (!file.is_open()) return;
     written = transfer_all(write, file, content.data(), content.size());
   }
-  if (!written || renameat(parent.number(), draft.c_str(), parent.number(), file_name(key).c_str()) != 0) {
+  if (!written ||
+      renameat(parent.number(), draft.c_str(), parent.number(), concat(key, suffix).c_str()) != 0) {
     unlinkat(parent.number(), draft.c_str(), 0);
   }
 }
@@ -177,7 +178,7 @@ FolderUsage prune_folder(const std::string& folder, std::int64_t limit_bytes) {
   std::int64_t seen_bytes = 0;
   for (const StoredFile& file : files) {
     if (file.name.ends_with(".draft") && file.used.first + draft_life_seconds < time(nullptr)) remove(file);
-    if (!file.name.ends_with(".kernel")) continue;
+    if (!file.name.ends_with(kernel_entry)) continue;
     seen_bytes += file.bytes;
     if (seen_bytes > limit_bytes && remove(file)) continue;
     ++kept.entries;

@@ -12,11 +12,17 @@
 
 namespace tilemul::jit {
 
+// How an entry's file ends. Only kernels are pruned.
+inline constexpr std::string_view kernel_entry = ".kernel";
+inline constexpr std::string_view verdict_entry = ".verdict";
+
 // Nothing, if the entry is missing, damaged, of another format or not to be trusted.
-[[nodiscard]] std::optional<std::string> load_entry(const std::string& folder, const std::string& key);
+[[nodiscard]] std::optional<std::string> load_entry(const std::string& folder, const std::string& key,
+                                                    std::string_view suffix = kernel_entry);
 
 // Makes the folder if need be. The entry appears whole or not at all, and failure is silent.
-void store_entry(const std::string& folder, const std::string& key, std::string_view binary);
+void store_entry(const std::string& folder, const std::string& key, std::string_view binary,
+                 std::string_view suffix = kernel_entry);
 
 // Makes the folder if need be, and fails, with the cause, where store_entry() would be silent.
 void require_usable_folder(const std::string& folder);

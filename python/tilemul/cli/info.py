@@ -1,6 +1,7 @@
 """`tilemul info`."""
 
 import tilemul as tm
+from tilemul.cli import family_trial
 
 
 def info() -> None:
@@ -8,4 +9,6 @@ def info() -> None:
     print(f"tilemul {tm.__version__}")
     for device, model in tm.devices().items():
         print(f"{device}: {model}")
+        for family, status in family_trial.statuses(device).items():
+            print(f"  {family} kernels: {status}")
     print(tm.config)

@@ -1,10 +1,8 @@
 """`tilemul verify`."""
 
 import platform
-import sys
 import tempfile
 import textwrap
-from collections.abc import Iterator
 from contextlib import closing
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,8 +12,7 @@ import typer
 
 import tilemul as tm
 from tilemul import _native
-
-_FAILURES_SHOWN = 3
+from tilemul.cli import family_trial, layers, suite
 
 
 def _print_surroundings(device: str) -> None:
@@ -27,40 +24,29 @@ def _print_surroundings(device: str) -> None:
     print(textwrap.indent(str(tm.config), "  "), end="\n\n", flush=True)
 
 
-def _select(tests: list[str], patterns: list[str] | None) -> list[str]:
-    # The small tier repeats the others' ground, on kernels that only Hopper has.
-    tests = [test for test in tests if not test.startswith("small_")]
+def _is_small(test: str) -> bool:
+    return test.startswith("small_")
+
+
+def _select(tests: list[str], patterns: list[str] | None, families: list[str]) -> list[str]:
+    # The small tier repeats the others' ground, on kernels that it names.
+    wanted = tuple(f"small_{family}_" for family in families)
+    tests = [test for test in tests if not _is_small(test) or test.startswith(wanted)]
     for pattern in patterns or []:
         if not any(fnmatchcase(test, pattern) for test in tests):
             raise typer.BadParameter(f"no test matches {pattern!r}; see --list", param_hint="--only")
     return [test for test in tests if any(fnmatchcase(test, pattern) for pattern in patterns or ["*"])]
 
 
-def _outcomes(verification: _native.Verification, tests: list[str]) -> Iterator[tuple[str, _native.Outcome]]:
-    verification.start(tests)
-    for test in tests:
-        while (outcome := verification.poll(test)) is None:
-            pass
-        yield test, outcome
-
-
-def _report(verification: _native.Verification, tests: list[str]) -> bool:
-    """Prints each test as it ends, so that a crash leaves a report too. Returns whether none failed."""
-    failed, passed, skipped = [], 0, 0
-    for test, outcome in _outcomes(verification, tests):
-        failures = outcome.failures
-        verdict = "FAILED" if failures else "ok" if outcome.passed else "skipped"
-        print(f"{verdict:8}{test}: {outcome.summary}")
-        for failure in failures[:_FAILURES_SHOWN]:
-            print(textwrap.indent(failure, " " * 10))
-        sys.stdout.flush()
-        failed += [test] if failures else []
-        passed += outcome.passed
-        skipped += outcome.skipped
-    print(f"\n{len(failed)} of {len(tests)} tests failed; {passed} runs passed, {skipped} were skipped.")
-    if failed:
-        print(f"Paste all of the above into a bug report. To repeat one: tilemul verify --only {failed[0]}")
-    return not failed
+def _try_family(trial: family_trial.Trial, seconds: int) -> bool:
+    """Records the verdict, and returns whether the family passed."""
+    print(f"\nThe {trial.family} kernels, in a process of their own:")
+    won = family_trial.run(trial, seconds)
+    with layers.reporting_errors():
+        family_trial.record(trial, won)
+    print(f"{trial.family} kernels: {family_trial.statuses(trial.device)[trial.family]}")
+    print("We have no GPU like this one. Please send us this report, whatever its outcome.")
+    return won is not None
 
 
 def verify(
@@ -72,25 +58,39 @@ def verify(
     workers: Annotated[
         int | None, typer.Option(min=1, max=256, help="Cases at once on a GPU. Default: one for each core.")
     ] = None,
+    time_limit: Annotated[
+        int,
+        typer.Option(min=1, max=10**6, help="Seconds for each family of kernels that is off until verified."),
+    ] = 7200,
     listing: Annotated[bool, typer.Option("--list", help="Name the tests, and run none.")] = False,
 ) -> None:
-    """Check tilemul's results on this machine, and print a report to paste into a bug."""
+    """Check tilemul's results on this machine, and print a report to paste into a bug.
+
+    On some GPUs this also turns on kernels that are off until they have passed it.
+    """
     devices = list(tm.devices())
     name = devices[0] if device is None else f"{device}:0" if device in ("cuda", "xpu") else device
     if name not in devices:
         raise typer.BadParameter(f"{device!r} is not one of {', '.join(devices)}", param_hint="--device")
+    families = list(family_trial.statuses(name))
     with tempfile.TemporaryDirectory() as cache, closing(_native.Verification(name, workers)) as verification:
-        tests = _select(verification.tests(), only)
+        tests = _select(verification.tests(), only, families)
         if listing:
             print("\n".join(tests))
             return
+        if families and not only:
+            with layers.reporting_errors():
+                _native.check_cache()  # The verdicts will need it.
         _print_surroundings(name)
         # The suite's kernels would crowd the user's out of the cache. A patch would miss its threads.
         settings = tm.config.xpu if name.startswith("xpu") else tm.config.cuda
         settings.cache_dir = cache
         try:
-            succeeded = _report(verification, tests)
+            succeeded, _ = suite.report(verification, [test for test in tests if not _is_small(test)])
         finally:
             del settings.cache_dir
+    for family in families if succeeded else []:
+        own = [test for test in tests if not _is_small(test) or test.startswith(f"small_{family}_")]
+        succeeded &= _try_family(family_trial.Trial(name, family, own, workers, not only), time_limit)
     if not succeeded:
         raise typer.Exit(1)

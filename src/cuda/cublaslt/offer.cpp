@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "cuda/architecture.hpp"
+#include "cuda/common/host/family.hpp"
 
 namespace tilemul::cuda::cublaslt {
 namespace {
@@ -17,6 +18,14 @@ bool is_first_choice(const Problem& problem, const Hardware& gpu) {
   const Architecture* architecture = find_architecture(gpu.compute_capability);
   return architecture != nullptr && architecture->tensor_cores == TensorCores::tensor_memory &&
          std::min({problem.m, problem.n, problem.k}) >= least_large_extent;
+}
+
+// Such a family is ranked only where it has beaten the default, or is forced.
+bool has_verified_kernel(const Ranking& ranking) {
+  return !ranking.candidates.empty() && std::ranges::any_of(all_families(), [&](const KernelFamily* family) {
+    return family->needs_verification &&
+           ranking.candidates.front().kernel.starts_with(concat(family->name(), '_'));
+  });
 }
 
 bool is_asked_for(const Settings& settings) {
@@ -55,7 +64,7 @@ std::string objection_to(Library& library, const Request& request) {
 }  // namespace
 
 void offer(Library& library, const Request& request, const Hardware& gpu, Search search, Ranking& ranking) {
-  const bool is_first = is_first_choice(request.problem, gpu);
+  const bool is_first = is_first_choice(request.problem, gpu) && !has_verified_kernel(ranking);
   std::string objection = is_first || is_asked_for(request.settings)
                               ? objection_to(library, request)
                               : "here it runs only if `kernel` names it or `allow` matches it";

@@ -42,6 +42,8 @@ Entry entry_for(Backend& backend, const Request& request) {
   if (kernel == default_kernel) return {true};
   if (!kernel || !objection_to(*kernel, settings).empty()) return {};
   try {
+    if (const std::string objection = backend.objection_to_choosing(request, *kernel); !objection.empty())
+      fail(ErrorCode::unsupported, *kernel, " is ", objection);
     return {true, backend.find(request, *kernel)};
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported && error.code() != ErrorCode::invalid_argument) throw;

@@ -45,6 +45,14 @@ struct KernelFamily {
   // Optional. A config for each task that can share a launch, which it marks so, and may make more like the
   // others.
   std::vector<std::optional<KernelConfig>> (*plan_list)(std::span<Task> tasks, const IsPermitted&) = nullptr;
+
+  // No GPU that lists it has run it, so it is off until `tilemul verify` has passed: see
+  // cuda/verification.hpp. The setting `allow` can force it on any GPU, so rank() and derive() must refuse
+  // one that cannot run it.
+  bool needs_verification = false;
+
+  // Such as "sm90".
+  [[nodiscard]] std::string_view name() const { return schedules[0].substr(0, schedules[0].find('_')); }
 };
 
 }  // namespace tilemul::cuda
