@@ -55,6 +55,7 @@ void small_programs_with_formats(TestContext& context) {
 void small_programs_on_sm80(TestContext& context) {
   check_small(context, {
                            {{.m = 77, .kernel = "sm80_64x64x64_stages3"}, reductions()},
+                           {{.m = 267, .kernel = "sm80_256x128x32_stages4"}, reductions()},
                            {{.m = 21, .kernel = "sm80_32x8x128_stages4_swapped"}, rope(halves)},
                        });
 }

@@ -27,6 +27,13 @@ void small_sm80_dense(TestContext& context) {
       {
           {.m = 141, .n = 267, .k = 203, .kernel = "128x256x64_stages3"},
           {.m = 141, .n = 390, .k = 203, .activation = swiglu, .kernel = "128x192x64_stages3"},
+          {.m = 267,
+           .n = 142,
+           .k = 139,
+           .b = row_major,
+           .activation = swiglu,
+           .kernel = "256x128x32_stages4"},
+          {.m = 141, .n = 267, .k = 203, .kernel = "256x128x32_stages4_swapped_split2"},
           {.m = 3, .n = 5, .k = 7, .kernel = "128x256x64_stages3"},
           {.dtype = float16,
            .a = column_major,

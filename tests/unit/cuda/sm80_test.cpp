@@ -51,7 +51,8 @@ TEST(Sm80Family, TakesALargeTileForALargeProductOnEveryBoard) {
   for (const auto& [board, gpu] : known_gpus()) {
     const Task task = family.lower(linear_request(8192, 8192, 8192), gpu);
     const KernelConfig config = parse_kernel_name(rank(task, Search::exhaustive).candidates.front().kernel);
-    EXPECT_GE(config.tile_m * config.tile_n, 128 * 128) << board;
+    const bool has_half_the_rate = gpu.model.find("GeForce") != std::string::npos;
+    EXPECT_GE(config.tile_m * config.tile_n, (has_half_the_rate ? 128 : 256) * 128) << board;
   }
 }
 
@@ -73,10 +74,10 @@ TEST(Sm80Family, RefusesWhatItCannotBuild) {
   const Task task = family.lower(linear_request(64, 4096, 4096), described(86));
   for (const auto& [kernel, reason] : {std::pair{"sm80_96x64x64", "powers of two"},
                                        {"sm80_64x96x64", "powers of two"},
-                                       {"sm80_64x64x32", "depth"},
+                                       {"sm80_64x64x16", "depth"},
                                        {"sm80_64x64x64_join1x2", "each warp"},
                                        {"sm80_64x64x64_cluster2x1", "no clusters"},
-                                       {"sm80_64x64x64_stages2", "3 stages"},
+                                       {"sm80_64x64x64_stages1", "2 stages"},
                                        {"sm80_256x256x64", "registers"},
                                        {"sm80_128x256x64", "shared memory"}}) {
     EXPECT_TRUE(test::mentions(std::string(traits_of(task, parse_kernel_name(kernel)).refusal), {reason}))

@@ -81,6 +81,7 @@ struct Constants {
   int promoted_depth;  // 0, or how much of K is summed before that sum is scaled and added in float32.
 
   EpilogueConfig epilogue;
+  int passes;  // 2 where shared memory holds only half of the accumulators at once.
   bool out_m_major;
   int batch_chunks;  // The most whose inputs and results the registers hold at once.
   int m_span;        // How many elements a partial of a reduction covers.
@@ -94,9 +95,12 @@ struct Constants {
   constexpr int warp_depth() const { return scheduling.tile_k / k_slices; }
   constexpr int slice_depth() const { return slice_depth_of(method, right_input, decoding); }
 
-  // The accumulators reuse the stages' memory, as [k_slices][m][n]. Padding spreads them over the banks.
+  // The accumulators reuse the stages' memory, as [k_slices][pass_m][n]. Padding spreads them over the banks.
+  // Each pass takes an equal run of rows from every warp, so that all warps free registers for the epilogue.
   constexpr int result_m() const { return swapped ? tile_n() : tile_m(); }
   constexpr int result_n() const { return swapped ? tile_m() : tile_n(); }
+  constexpr int pass_m() const { return result_m() / passes; }
+  constexpr int run_m() const { return pass_m() / (swapped ? column_warps : row_warps); }
   constexpr int sum_pitch_bytes() const { return (result_n() + (swapped ? 4 : 8)) * size_of(epilogue.sum); }
 };
 

@@ -30,16 +30,20 @@ __forceinline__ void run_block(const KernelParams<kernel>& params) {
     Output::recompute_extremes(params, work, origin, totals);
 
     ptx::sync_block();
-    Output::share(totals);
-    ptx::sync_block();
-    const Position corner = kernel.swapped ? transposed(origin) : origin;
-    if (kernel.scheduling.splits && work.partial) {
-      Output::store_partial(params.partials, work.slot, corner);
-    } else {
-      const bool is_empty_group = kernel.scheduling.ragged == Ragged::depth && work.depth == 0;
-      Output::store({params.epilogue, params.arrays, is_empty_group}, corner);
+    Output::template share<0>(totals);
+#pragma unroll 1
+    for (uint32 pass = 0; pass < kernel.passes; ++pass) {
+      ptx::sync_block();
+      const Position corner = kernel.swapped ? transposed(origin) : origin;
+      if (kernel.scheduling.splits && work.partial) {
+        Output::store_partial(params.partials, work.slot, corner, pass);
+      } else {
+        const bool is_empty_group = kernel.scheduling.ragged == Ragged::depth && work.depth == 0;
+        Output::store({params.epilogue, params.arrays, is_empty_group}, corner, pass);
+      }
+      ptx::sync_block();
+      if (pass + 1 < kernel.passes) Output::template share<1>(totals);
     }
-    ptx::sync_block();
   }
 }
 

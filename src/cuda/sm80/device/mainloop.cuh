@@ -67,7 +67,7 @@ class Mainloop {
                               : stage + kernel.stage_bytes;
       unrolled<last_slice>([&](int index) {
         reader.fetch(stage, step, index + 1, slices[(index + 1) % 2]);
-        copy_whole(spare, step + lead, index, last_slice);
+        if (index < copying_slices) copy_whole(spare, step + lead, index, copying_slices);
         multiply(slices[index % 2], stage, index, totals);
       });
       close_copies(spare, step + lead);
@@ -88,8 +88,10 @@ class Mainloop {
  private:
   static constexpr uint32 lead = kernel.stages - 1;
   static constexpr int last_slice = kernel.warp_depth() / kernel.slice_depth() - 1;
+  // With two stages, the copies must land within the step.
+  static constexpr int copying_slices = lead > 1 ? last_slice : 1;
   static constexpr bool is_sparse = kernel.method == Method::sparse;
-  static_assert(last_slice % 2 == 1 && kernel.stages >= 3);
+  static_assert(last_slice % 2 == 1 && kernel.stages >= 2);
   static_assert(kernel.warp_depth() % greatest(kernel.promoted_depth, 1) == 0);
 
   using Reader = Slicer<kernel>;

@@ -43,19 +43,24 @@ class TileOutput {
     }
   }
 
+  template <int pass>
   static __forceinline__ void share(const Accumulators<kernel, Accumulator>& accum) {
     using Place = ThreadCoord<kernel>;
+    const uint32 warp_m = kernel.swapped ? Place::first_column() : Place::first_row();
+    const uint32 skipped_m = warp_m - warp_m / kernel.passes + pass * kernel.run_m();
     for_each_block<kernel>([&](int row_block, int column_block) {
+      if ((kernel.swapped ? column_block * block_columns : row_block * block_rows) / kernel.run_m() != pass)
+        return;
 #pragma unroll
       for (int i = 0; i < block_accums; i += 2) {
         const uint32 row = Place::row() + row_block * block_rows + i * 4;
         const uint32 column = Place::column() + column_block * block_columns;
         const Accumulator* const pair = accum[row_block][column_block] + i;
         if constexpr (kernel.swapped) {
-          ptx::store_shared(address(Place::k_slice(), column, row), pair[0]);
-          ptx::store_shared(address(Place::k_slice(), column + 1, row), pair[1]);
+          ptx::store_shared(address(Place::k_slice(), column - skipped_m, row), pair[0]);
+          ptx::store_shared(address(Place::k_slice(), column - skipped_m + 1, row), pair[1]);
         } else {
-          ptx::store_shared(address(Place::k_slice(), row, column),
+          ptx::store_shared(address(Place::k_slice(), row - skipped_m, column),
                             Vector<Accumulator, 2>{{pair[0], pair[1]}});
         }
       }
@@ -63,13 +68,14 @@ class TileOutput {
   }
 
   // `origin` is in the result's own orientation.
-  static __forceinline__ void store(const ChunkEpilogue<kernel.epilogue>& epilogue, Position origin) {
-    if constexpr (kernel.epilogue.reduces(Along::m)) reduce<Along::m>(epilogue, origin);
-    if constexpr (kernel.epilogue.reduces(Along::n)) reduce<Along::n>(epilogue, origin);
+  static __forceinline__ void store(const ChunkEpilogue<kernel.epilogue>& epilogue, Position origin,
+                                    uint32 pass) {
+    if constexpr (kernel.epilogue.reduces(Along::m)) reduce<Along::m>(epilogue, origin, pass);
+    if constexpr (kernel.epilogue.reduces(Along::n)) reduce<Along::n>(epilogue, origin, pass);
     if constexpr (kernel.epilogue.reduces()) ptx::sync_block();
 
     constexpr uint32 row_chunks = half_columns / finish_chunk_columns;
-    constexpr uint32 chunks = kernel.result_m() * row_chunks;
+    constexpr uint32 chunks = kernel.pass_m() * row_chunks;
     // All of a batch's loads come before its stores, so that they overlap even though an input may be a
     // result.
     constexpr int most = sizeof(Accumulator) == 4 ? kernel.batch_chunks : 1;
@@ -83,11 +89,11 @@ class TileOutput {
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
         const uint32 chunk = first + i * kernel.threads();
-        const uint32 m = kernel.out_m_major ? chunk % kernel.result_m() : chunk / row_chunks;
+        const uint32 m = kernel.out_m_major ? chunk % kernel.pass_m() : chunk / row_chunks;
         const uint32 n =
-            (kernel.out_m_major ? chunk / kernel.result_m() : chunk % row_chunks) * finish_chunk_columns;
+            (kernel.out_m_major ? chunk / kernel.pass_m() : chunk % row_chunks) * finish_chunk_columns;
         places[i] = origin;
-        places[i].row += static_cast<int32>(m);
+        places[i].row += static_cast<int32>(m_in_tile(m, pass));
         places[i].column += static_cast<int32>(n);
         Chunk totals[halves];
 #pragma unroll
@@ -100,13 +106,17 @@ class TileOutput {
   }
 
   // In the layout that common/device/finish.cuh reads.
-  static __forceinline__ void store_partial(void* partials, uint32 slot, Position origin) {
+  static __forceinline__ void store_partial(void* partials, uint32 slot, Position origin, uint32 pass) {
     constexpr uint32 row_chunks = kernel.result_n() / finish_chunk_columns;
-    const uint32 chunks = least(origin.end_row - origin.row, kernel.result_m()) * row_chunks;
+    const uint32 rows = least(origin.end_row - origin.row, kernel.result_m());
+    const uint32 chunks = (kernel.passes == 1 ? rows : kernel.pass_m()) * row_chunks;
     Chunk* const first = static_cast<Chunk*>(partials) + uint64{slot} * (kernel.result_m() * row_chunks);
 #pragma unroll 2
     for (uint32 chunk = ptx::thread_index(); chunk < chunks; chunk += kernel.threads()) {
-      ptx::store_global(first + chunk, total(chunk / row_chunks, chunk % row_chunks * finish_chunk_columns));
+      const uint32 m = chunk / row_chunks;
+      if (kernel.passes > 1 && m_in_tile(m, pass) >= rows) break;
+      ptx::store_global(first + (chunk + (m_in_tile(m, pass) - m) * row_chunks),
+                        total(m, chunk % row_chunks * finish_chunk_columns));
     }
   }
 
@@ -115,8 +125,15 @@ class TileOutput {
   static constexpr int halves = kernel.epilogue.halves();
   static constexpr int half_columns = kernel.result_n() / halves;
 
+  static_assert(kernel.passes <= 2);
+
+  // Of row `m` of shared memory.
+  static __forceinline__ uint32 m_in_tile(uint32 m, uint32 pass) {
+    return kernel.passes == 1 ? m : m + (m / kernel.run_m() + pass) * kernel.run_m();
+  }
+
   static __forceinline__ uint32 address(uint32 part, uint32 m, uint32 n) {
-    return ptx::shared_base() + (part * kernel.result_m() + m) * kernel.sum_pitch_bytes() +
+    return ptx::shared_base() + (part * kernel.pass_m() + m) * kernel.sum_pitch_bytes() +
            n * uint32{sizeof(Accumulator)};
   }
 
@@ -134,17 +151,18 @@ class TileOutput {
 
   // A thread takes a span at a time.
   template <Along axis>
-  static __forceinline__ void reduce(const ChunkEpilogue<kernel.epilogue>& epilogue, Position origin) {
+  static __forceinline__ void reduce(const ChunkEpilogue<kernel.epilogue>& epilogue, Position origin,
+                                     uint32 pass) {
     constexpr bool along_m = axis == Along::m;
     constexpr uint32 span = along_m ? kernel.m_span : kernel.n_span;
-    constexpr uint32 lines = along_m ? half_columns : kernel.result_m();
+    constexpr uint32 lines = along_m ? half_columns : kernel.pass_m();
 #pragma unroll 1
-    for (uint32 item = ptx::thread_index(); item < kernel.result_m() * half_columns / span;
+    for (uint32 item = ptx::thread_index(); item < kernel.pass_m() * half_columns / span;
          item += kernel.threads()) {
       const uint32 m = along_m ? item / lines * span : item % lines;
       const uint32 n = along_m ? item % lines : item / lines * span;
       Position first = origin;
-      first.row += static_cast<int32>(m);
+      first.row += static_cast<int32>(m_in_tile(m, pass));
       first.column += static_cast<int32>(n);
       epilogue.template reduce<axis>(first, span, [&](int32 i, int half) {
         return total<1>(m + (along_m ? i : 0), n + (along_m ? 0 : i) + half * half_columns).values[0];

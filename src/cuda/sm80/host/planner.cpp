@@ -136,7 +136,7 @@ Choice fit(const Task& task, const Tile& tile, bool swapped) {
                            .splits = task.least_splits},
                 .traits = {}};
   for (int bytes = std::min(tile.depth_bytes * (decodes ? 2 : 1), 1024);
-       bytes >= device::widest_swizzle_bytes * tile.k_slices; bytes /= 2) {
+       bytes >= least_depth_bytes(task, choice.config); bytes /= 2) {
     choice.config.tile_k = task.k_of_bytes(bytes);
     for (int blocks = task.limits_sms() ? 1 : 4; blocks >= 1; --blocks) {
       choice.config.blocks_per_sm = blocks;

@@ -11,8 +11,8 @@ TILEMUL_PRINT_MEMBERS(device::sm80::SmemOperand, follows_columns, mn_major, gath
 TILEMUL_PRINT_MEMBERS(device::sm80::SmemScales, slots, slot_depth, element, skips_blocks, offset_bytes)
 TILEMUL_PRINT_MEMBERS(device::sm80::Constants, left_input, right_input, method, decoding, scheduling, swapped,
                       row_warps, column_warps, k_slices, stages, stage_bytes, left, right, positions,
-                      left_scales, right_scales, promoted_depth, epilogue, out_m_major, batch_chunks, m_span,
-                      n_span)
+                      left_scales, right_scales, promoted_depth, epilogue, passes, out_m_major, batch_chunks,
+                      m_span, n_span)
 
 namespace sm80 {
 namespace {

@@ -32,9 +32,10 @@ Reason check_tile(const Task& task, const KernelConfig& config) {
     return "192 columns need an operand that is contiguous along K";
   if (config.cluster_blocks() > 1) return "this family has no clusters";
   if (!is_power_of_two(config.k_slices, 1, most_warps)) return "1, 2, 4 or 8 warps join";
-  if (!is_power_of_two(task.bytes_of_k(config.tile_k), device::widest_swizzle_bytes * config.k_slices,
-                       1024)) {
-    return "a stage's depth is a power of two of up to 1024 bytes, with at least 128 for each warp of a join";
+  if (!is_power_of_two(task.bytes_of_k(config.tile_k), least_depth_bytes(task, config), 1024)) {
+    return "a stage's depth is a power of two of up to 1024 bytes, with at least 128 for each warp of a "
+           "join; "
+           "64 suffice for dense operands whose sums are not promoted";
   }
   return config.blocks_per_sm > 8 ? "at most 8 blocks share an SM" : Reason{};
 }
@@ -142,7 +143,6 @@ void lay_out_stage(const Task& task, const Input& left, const Input& right, Cons
 
 // Threads follow the first matrix's fast axis.
 void plan_epilogue(const Task& task, Constants& kernel) {
-  kernel.epilogue = task.epilogue;
   const auto matrix =
       std::ranges::find(task.results(), device::ResultKind::matrix, &device::EpilogueOutput::kind);
   kernel.out_m_major = matrix != task.results().end() && task.arrays[matrix->array].m_major;
@@ -154,7 +154,8 @@ void plan_epilogue(const Task& task, Constants& kernel) {
     values += result.is_reduction() ? 0 : result.halves();
   kernel.batch_chunks = values <= 5 ? 4 : values <= 10 ? 2 : 1;
 
-  if (task.epilogue.reduces(device::Along::m)) kernel.m_span = std::gcd(kernel.result_m(), invariant_span);
+  if (task.epilogue.reduces(device::Along::m))
+    kernel.m_span = std::gcd(kernel.passes > 1 ? kernel.run_m() : kernel.result_m(), invariant_span);
   if (task.epilogue.reduces(device::Along::n))
     kernel.n_span = std::gcd(kernel.result_n() / task.b.halves, invariant_span);
 }
@@ -167,14 +168,31 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
       (task.hardware.shared_bytes_per_block + system_bytes) / config.blocks_per_sm - system_bytes;
   const int possible = free_bytes / kernel.stage_bytes;
   kernel.stages = config.stages > 0 ? config.stages : std::min(possible, most_stages);
-  if (kernel.stages > possible || possible < 3) return "the stages do not fit in shared memory";
-  if (kernel.stages < 3) return "this family needs at least 3 stages";
-  traits.shared_bytes = std::max(kernel.stages * kernel.stage_bytes,
-                                 kernel.k_slices * kernel.result_m() * kernel.sum_pitch_bytes());
+  if (kernel.stages > possible || (config.stages == 0 && possible < 3))
+    return "the stages do not fit in shared memory";
+  // Promotion reads a stage's scales after the barrier, while another may store those of two steps later.
+  const bool has_scales = kernel.left_scales.slots + kernel.right_scales.slots > 0;
+  if (kernel.stages < (has_scales && kernel.promoted_depth > 0 ? 3 : 2))
+    return "this family needs at least 2 stages, and 3 to promote by scales along K";
+  const int sum_bytes = kernel.k_slices * kernel.result_m() * kernel.sum_pitch_bytes();
+  const bool is_divisible = (kernel.swapped ? kernel.column_blocks() : kernel.row_blocks()) % 2 == 0;
+  // Several blocks on an SM could not spare the registers for the second half.
+  kernel.passes = sum_bytes > free_bytes && is_divisible && config.blocks_per_sm == 1 ? 2 : 1;
+  traits.shared_bytes = std::max(kernel.stages * kernel.stage_bytes, sum_bytes / kernel.passes);
   return traits.shared_bytes > free_bytes ? "its sums do not fit in shared memory" : Reason{};
 }
 
 }  // namespace
+
+// A step needs two slices, and a run of promoted sums must end within it. Threads that copy 64-byte lines
+// cover 64 of them at once, which does not divide 96 gates.
+int least_depth_bytes(const Task& task, const KernelConfig& config) {
+  const bool is_plain = !task.a.must_be_left() && !task.b.must_be_left() && task.promotion_depth == 0 &&
+                        !task.is_true_float32 && task.input_element() != DType::float64;
+  const bool has_96_gates = config.tile_n == 192 && !config.swapped && task.b.halves > 1;
+  return is_plain && config.k_slices == 1 && !has_96_gates ? device::widest_swizzle_bytes / 2
+                                                           : device::widest_swizzle_bytes * config.k_slices;
+}
 
 KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   Reason reason = check_tile(task, config);
@@ -199,12 +217,14 @@ KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   const int longest_run = task.k_of_bytes(device::widest_swizzle_bytes);
   kernel.promoted_depth = needless ? 0 : std::min(task.promotion_depth, longest_run);
   lay_out_stage(task, left, right, kernel);
-  plan_epilogue(task, kernel);
+  kernel.epilogue = task.epilogue;
 
   reason = assign_warps(task, config, kernel);
   if (reason.empty()) reason = lay_out_shared_memory(task, config, traits);
   if (reason.empty()) reason = check_partials(task, config);
-  return reason.empty() ? traits : KernelTraits{.refusal = reason};
+  if (!reason.empty()) return {.refusal = reason};
+  plan_epilogue(task, kernel);
+  return traits;
 }
 
 }  // namespace tilemul::cuda::sm80

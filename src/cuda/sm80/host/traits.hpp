@@ -16,6 +16,9 @@ struct KernelTraits {
   int shared_bytes = 0;
 };
 
+// Of a stage, along K.
+[[nodiscard]] int least_depth_bytes(const Task& task, const KernelConfig& config);
+
 [[nodiscard]] KernelTraits traits_of(const Task& task, const KernelConfig& config);
 
 [[nodiscard]] double estimate_seconds(const Task& task, const KernelConfig& config,
