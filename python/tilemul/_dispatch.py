@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from tilemul import _convert, _native
 from tilemul._frameworks import has_tracer
-from tilemul._operands import Scaled
+from tilemul._operands import Packed, Scaled
 
 _Verb = TypeVar("_Verb", bound=Callable[..., Any])  # A ParamSpec would keep only one of its overloads.
 
@@ -20,7 +20,8 @@ def _has_tensor(values: Iterable[Any]) -> bool:
     """PyTorch may be absent, and torch.compile cannot trace a look into sys.modules."""
     for value in values:
         kind = type(value)
-        if hasattr(value.data if kind is Scaled else value, "__torch_function__"):
+        elements = value.data if kind is Scaled else value.codes if kind is Packed else value
+        if hasattr(elements, "__torch_function__"):
             return True
         if (kind is list or kind is tuple) and _has_tensor(value):
             return True

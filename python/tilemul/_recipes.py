@@ -28,6 +28,8 @@ class Recipe(NamedTuple):
 
 _FP8: PackedFormat = "float8_e4m3fn"
 _MXFP8 = Recipe(_FP8, (1, 32), "float8_e8m0fnu")
+_MXFP4 = Recipe(packed="mxfp4", block=(1, 32))
+_NVFP4 = Recipe(packed="nvfp4", block=(1, 16))
 
 # Of x and of w.
 FORMATS = {
@@ -36,15 +38,17 @@ FORMATS = {
     "fp8-row": (Recipe(_FP8, (1, -1)), Recipe(_FP8, (1, -1))),
     "fp8-block": (Recipe(_FP8, (1, 128)), Recipe(_FP8, (128, 128))),
     "mxfp8": (_MXFP8, _MXFP8),
+    "mxfp4": (_MXFP4, _MXFP4),
+    "nvfp4": (_NVFP4, _NVFP4),
     "int8-row": (Recipe("int8", (1, -1)), Recipe("int8", (1, -1))),
     "int4-weights": (Recipe(), Recipe(packed="int4", block=(1, 128))),
     "int4-asymmetric": (Recipe(), Recipe(packed="int4", block=(1, 128), symmetric=False)),
     "int8-weights": (Recipe(), Recipe(packed="int8", block=(1, -1))),
     "fp8-weights": (Recipe(), Recipe(packed=_FP8, block=(1, -1))),
-    "mxfp4-weights": (Recipe(), Recipe(packed="mxfp4", block=(1, 32))),
-    "nvfp4-weights": (Recipe(), Recipe(packed="nvfp4", block=(1, 16))),
+    "mxfp4-weights": (Recipe(), _MXFP4),
+    "nvfp4-weights": (Recipe(), _NVFP4),
     "int4-fp8": (Recipe(_FP8, (1, -1)), Recipe(packed="int4", block=(1, 128))),
-    "mxfp4-fp8": (Recipe(_FP8, (1, -1)), Recipe(packed="mxfp4", block=(1, 32))),
+    "mxfp4-fp8": (Recipe(_FP8, (1, -1)), _MXFP4),
     "sparse": (Recipe(), Recipe(sparse=True)),
     "sparse-fp8": (Recipe(_FP8), Recipe(_FP8, sparse=True)),
 }

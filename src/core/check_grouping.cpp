@@ -53,7 +53,11 @@ void check_grouping(const Problem& problem) {
                       "a grouping", "needs a form, one batch axis and at least one block of scales");
   require_dtype(grouping.form == Form::masked ? "counts" : "offsets", grouping.offsets.dtype, index_types);
   const BatchedArrays batched = batched_arrays(grouping.form);
-  check_storage("a", problem.a_encoding, batched.a);
+  // Two Packed operands are FP4, and both have whole rows along K.
+  const bool has_float4_rows = grouping.form == Form::ragged_m &&
+                               problem.a_encoding.storage == Storage::packed &&
+                               problem.b_encoding.storage == Storage::packed;
+  check_storage("a", problem.a_encoding, batched.a || has_float4_rows);
   check_storage("b", problem.b_encoding, batched.b);
   require_well_formed(grouping.form != Form::ragged_n || !problem.is_paired(), "a ragged N",
                       "cannot be gated");

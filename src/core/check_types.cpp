@@ -1,6 +1,7 @@
 // Which operands go together, and with which dtypes in the epilogue.
 #include "core/checks.hpp"
 #include "core/dtype_set.hpp"
+#include "core/format_table.hpp"
 
 namespace tilemul {
 namespace {
@@ -13,11 +14,12 @@ struct Kind {
   DType dtype;
   Storage storage = Storage::plain;
   bool has_scale = false;
+  PackedFormat format{};  // Of a Packed.
 
   [[nodiscard]] bool is_dense() const { return storage == Storage::plain && !has_scale; }
 
   [[nodiscard]] std::string text() const {
-    if (storage == Storage::packed) return "is Packed";
+    if (storage == Storage::packed) return concat("is Packed, as ", name(format));
     return concat(is_dense()                   ? "has"
                   : storage == Storage::sparse ? "is Sparse, of"
                                                : "is Scaled, of",
@@ -26,12 +28,13 @@ struct Kind {
 };
 
 Kind kind_of(const Layout& layout, const Encoding& encoding) {
-  return {layout.dtype, encoding.storage, encoding.scale.has_value()};
+  return {layout.dtype, encoding.storage, encoding.scale.has_value(), encoding.format};
 }
 
 Kind kind_of(const Operand& operand) {
   if (const auto* scaled = std::get_if<Scaled>(&operand)) return {scaled->data.dtype, Storage::plain, true};
-  if (std::holds_alternative<Packed>(operand)) return {DType::uint8, Storage::packed, true};
+  if (const auto* packed = std::get_if<Packed>(&operand))
+    return {DType::uint8, Storage::packed, true, packed->format};
   if (const auto* sparse = std::get_if<Sparse>(&operand)) {
     return {sparse->values.dtype, Storage::sparse, sparse->scale.has_value()};
   }
@@ -50,7 +53,8 @@ struct Rule {
 const char* remedy_for(Kind a, Kind b) {
   const auto either = [&](Storage storage) { return a.storage == storage || b.storage == storage; };
   if (either(Storage::packed))
-    return "a Packed goes with a dense float16, bfloat16 or float32 operand, or with 8 bits";
+    return "a Packed goes with a dense float16, bfloat16 or float32 operand, or with 8 bits; mxfp4 and nvfp4 "
+           "also go with their own format";
   if (a.storage == Storage::sparse && b.storage == Storage::sparse) return "make one of them dense";
   if (either(Storage::sparse)) return "a Sparse goes with an operand of the dtype of its values";
   if (!a.is_dense() || !b.is_dense()) {
@@ -72,8 +76,21 @@ bool is_eight_bit_by_packed(Kind input, Kind weight) {
          weight.storage == Storage::packed;
 }
 
+bool is_float4_pair(Kind a, Kind b) {
+  return a.storage == Storage::packed && b.storage == Storage::packed && a.format == b.format &&
+         traits_of(a.format).code == DType::float4_e2m1fn;
+}
+
+void check_in_float4_pair(const char* subject, const Encoding& encoding) {
+  if (encoding.along_k && !encoding.has_order) return;
+  fail(ErrorCode::invalid_argument, "a and b are both Packed, but ", subject,
+       encoding.has_order ? " has an order" : " has codes that do not run along K",
+       "; multiply them as x @ w.T, without an order, or make one of them dense");
+}
+
 Rule rule_for(Kind a, Kind b) {
   const DType input = a.dtype;
+  if (is_float4_pair(a, b)) return {input, DType::bfloat16};
   const bool has_scale = a.has_scale || b.has_scale;
   if (a.storage == Storage::plain || b.storage == Storage::plain) {
     if (input == b.dtype && !has_scale) {
@@ -128,6 +145,10 @@ void check_types(const Problem& problem) {
   const Kind a = kind_of(problem.a, problem.a_encoding);
   const Kind b = kind_of(problem.b, problem.b_encoding);
   const Rule rule = rule_for(a, b);
+  if (is_float4_pair(a, b)) {
+    check_in_float4_pair("a", problem.a_encoding);
+    check_in_float4_pair("b", problem.b_encoding);
+  }
   const auto require_with_inputs = [&](const char* subject, DType dtype, DTypeSet allowed) {
     require(subject, dtype, allowed, a.has_scale || b.has_scale ? "scales and inputs" : "inputs", rule.input);
   };

@@ -113,6 +113,13 @@ Axes grouped_product_shape(const Call& call) {
 
 Operand slice(const Operand& operand, int axis, std::int64_t first, std::int64_t count) {
   if (const View* dense = std::get_if<View>(&operand)) return slice(*dense, axis, first, count);
+  if (const Packed* whole = std::get_if<Packed>(&operand)) {  // Only its rows are ever cut.
+    Packed rows = *whole;
+    rows.codes = slice(rows.codes, -2, first, count);
+    rows.scale = slice(rows.scale, -2, first, count);
+    if (rows.row_scale) rows.row_scale = slice(*rows.row_scale, -2, first, count);
+    return rows;
+  }
   Scaled scaled = std::get<Scaled>(operand);
   scaled.data = slice(scaled.data, axis, first, count);
   const std::int64_t extent = axis == -2 ? scaled.block.rows : scaled.block.columns;

@@ -66,6 +66,7 @@ Tolerance::Tolerance(const Call& call, Inputs inputs, DeviceKind device) : input
     if (has_scale && widest == DType::float16) least_weight_ = 0x1p-14;
     return;
   }
+  if (a.is_packed() && b.is_packed()) return;  // FP4 times its block's scale is exact in bfloat16.
   if (a.is_packed() || b.is_packed()) {
     // The weight's scale, the weight, and the other element with its scale.
     const bool is_cuda = device == DeviceKind::cuda;

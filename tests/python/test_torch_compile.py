@@ -33,6 +33,13 @@ def test_a_verb_itself_compiles(xp):
 
 
 @on("torch-cpu", "torch-cuda")
+def test_a_multiply_of_two_packed_operands_compiles(xp):
+    x, w = (tm.pack(xp.array(integers(rows, 64), "float32"), "mxfp4") for rows in (5, 8))
+    compiled = torch.compile(lambda x, w: tm.linear(x, w, out_dtype="float32"), fullgraph=True)
+    assert torch.equal(compiled(x, w), x.to_dense("float32") @ w.to_dense("float32").T)
+
+
+@on("torch-cpu", "torch-cuda")
 def test_dense_multiplies_with_every_keyword(xp):
     shapes = (5, 16), (8, 16), (8,), (5, 8), (1,)
     inputs = [xp.array(integers(*shape, seed=1), "float32").requires_grad_() for shape in shapes]

@@ -107,6 +107,27 @@ TEST(Operands, PairUpAsDocumented) {
                  "out has dtype int32", "scales");
 }
 
+TEST(Operands, TwoPackedGoTogetherOnlyAsOneKindOfFloat4AlongK) {
+  const auto float4 = [](int region, PackedFormat format) {
+    const bool is_mx = format == PackedFormat::mxfp4;
+    return Packed{.format = format,
+                  .columns = 32,
+                  .group_size = is_mx ? 32 : 16,
+                  .codes = dense(region, {32, 16}, uint8),
+                  .scale = dense(region + 1, {32, is_mx ? 1 : 2}, is_mx ? float8_e8m0fnu : float8_e4m3fn)};
+  };
+  Packed x = float4(3, PackedFormat::mxfp4);
+  const Operand w = float4(5, PackedFormat::mxfp4);
+  const MutableView out = dense(2, {32, 32}, bfloat16);
+  EXPECT_EQ(result_dtype(x, w), bfloat16);
+  EXPECT_NO_THROW(describe(x, w.transposed(), out));
+  EXPECT_REFUSED(describe(x, w, out), invalid_argument, "b has codes that do not run along K");
+  EXPECT_REFUSED(result_dtype(float4(3, PackedFormat::nvfp4), w), invalid_type, "as nvfp4",
+                 "their own format");
+  x.order = dense(7, {32}, int32);
+  EXPECT_REFUSED(describe(x, w.transposed(), out), invalid_argument, "a has an order");
+}
+
 TEST(Operands, AScaleHasOneShape) {
   const auto check = [](const Axes& data, const Axes& scale, Block block) {
     check_operand("w", Scaled{dense(1, data, int8), dense(3, scale), block});

@@ -21,7 +21,11 @@ const Encoding& encoding_of(const Problem& problem, const Input& input) {
 formats::MatrixFormat format_of(const Problem& problem, const Input& input) {
   formats::MatrixFormat format = formats::format_of(layout_of(problem, input), encoding_of(problem, input));
   // The multiply applies those.
-  if (input.line_scale || input.depth_scale) format.scale = no_dtype;
+  if (format.has_row_scale && input.line_scale) {
+    format.has_row_scale = false;
+  } else if (input.line_scale || input.depth_scale) {
+    format.scale = no_dtype;
+  }
   return format;
 }
 

@@ -179,13 +179,16 @@ void choose_mn_major_codes(const Source& source, Input& weight) {
   }
 }
 
+void keep_row_scale(const Source& source, Input& input) {
+  if (!source.encoding.row_scale) return;
+  input.line_scale = {.array = array_along(source.problem, *source.encoding.row_scale, source.axis),
+                      .axis = source.axis,
+                      .block_lines = 1};
+}
+
 void choose_k_major_codes(const Task& task, const Source& source, Input& weight) {
   keep_scale(source, weight);
-  if (source.encoding.row_scale) {
-    weight.line_scale = {.array = array_along(source.problem, *source.encoding.row_scale, source.axis),
-                         .axis = source.axis,
-                         .block_lines = 1};
-  }
+  keep_row_scale(source, weight);
   weight.depth = depth_of_codes(task, source);
 }
 
@@ -258,6 +261,24 @@ void choose_mixed(const LoweringRules& rules, const Task& task, const Source& we
   choose_major(rules, task, other);
 }
 
+// The spare codes of a row's last unit may be anything, so the tensor cores take only whole units. Otherwise
+// `a` is widened, which is exact without its row scales, and `b` is a weight like any other.
+void choose_float4(const LoweringRules& rules, Task& task, const Source& a, const Source& b) {
+  const std::int64_t depth = depth_of_codes(task, a);
+  if (rules.multiplies_float4 && 2 * depth == task.k &&
+      is_k_major(rules, task, task.a, task.a.array, depth) &&
+      is_k_major(rules, task, task.b, task.b.array, depth)) {
+    choose_k_major_codes(task, a, task.a);
+    choose_k_major_codes(task, b, task.b);
+    task.a.element = task.b.element = DType::float4_e2m1fn;
+    return;
+  }
+  expand(task.a, DType::bfloat16);
+  keep_row_scale(a, task.a);
+  choose_weight_only(rules, task, b, task.b, task.a);
+  keep_row_scale(b, task.b);
+}
+
 // Returns whether the sparse tensor cores can take it.
 bool choose_sparse(const LoweringRules& rules, const Task& task, const Source& source, const Source& other,
                    Input& input) {
@@ -292,6 +313,7 @@ void choose_alike(const LoweringRules& rules, Task& task, const Source& a, const
 
 int promotion_depth(const Request& request, const LoweringRules& rules, const Task& task) {
   if (task.a.is_decoded() || task.b.is_decoded()) return task.input_bits() == 8 ? rules.promotion_bytes : 0;
+  if (task.input_bits() == 4) return 0;
   const bool scaled = task.a.line_scale || task.b.line_scale;
   bool promotes = is_float8(task.a.element)
                       ? !request.fast_accum
@@ -319,7 +341,9 @@ void choose_inputs(const Request& request, const LoweringRules& rules, Task& tas
     return;
   }
 
-  if (a.is_narrower_than(b)) {
+  if (a.encoding.storage == Storage::packed && b.encoding.storage == Storage::packed) {
+    choose_float4(rules, task, a, b);
+  } else if (a.is_narrower_than(b)) {
     choose_mixed(rules, task, a, task.a, b, task.b);
   } else if (b.is_narrower_than(a)) {
     choose_mixed(rules, task, b, task.b, a, task.a);

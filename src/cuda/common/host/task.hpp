@@ -142,6 +142,7 @@ struct LoweringRules {
   std::span<const DecodeRule> decodes;  // To meet a 16-bit operand.
   bool decodes_to_eight_bits = false;   // Whether it also has common/device/eight_bit_decoder.cuh.
   bool decodes_mn_major = false;        // And common/device/mn_major_decoder.cuh.
+  bool multiplies_float4 = false;       // Whether its tensor cores take two Packed operands as they are.
   bool has_sparse_float8;
   // The K of one instruction, within which no scale may change.
   int decoded_mma_k;
