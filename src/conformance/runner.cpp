@@ -16,7 +16,7 @@ std::vector<Test> tests_for(const Target& target) {
   if (target.device.kind != DeviceKind::cpu)
     add({small_tests, small_format_tests, small_sm80_tests, small_program_tests, small_program_path_tests});
   if (target.device.kind == DeviceKind::xpu && !target.denies_matrix_engine) add({xe_tests});
-  if (target.device.kind == DeviceKind::cuda) add({fallback_tests});
+  if (target.device.kind == DeviceKind::cuda) add({fallback_tests, small_sm120_tests});
   // The emulated matrix engine would add most of a minute of compiling.
   if (target.device.kind == DeviceKind::xpu && target.name != "xpu_engine") add({opencl_moe_tests});
   const bool has_layers = target.device.kind != DeviceKind::xpu;
@@ -27,6 +27,7 @@ std::vector<Test> tests_for(const Target& target) {
   if (target.device.kind == DeviceKind::cuda) add({vendor_tests});
   // Intel GPUs decode both operands as they do any other, so the small tier is enough there.
   if (target.device.kind != DeviceKind::xpu) add({eight_bit_packed_tests});
+  add({float4_tests});
   // Bad indices come last, since on a GPU a fault fails every later test too.
   add({scaled_tests, packed_tests, sparse_tests, list_tests, random_tests, program_tests, grouped_tests});
   // Both of xpu's mainloops end in the same epilogue, and each program takes seconds to compile for each.

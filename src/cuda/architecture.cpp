@@ -9,6 +9,7 @@ namespace tilemul::cuda {
 // clang-format off
 namespace sm80 { extern const KernelFamily family; }
 namespace sm90 { extern const KernelFamily family; }
+namespace sm120 { extern const KernelFamily family; }
 
 namespace {
 
@@ -26,8 +27,8 @@ constexpr auto listed = std::to_array<Architecture>({
     {101, "sm_101", {&sm80::family},                227 * kib, tensor_memory, true,  true,  1024, 128, 2,   16},  // Thor, before CUDA 13
     {103, "sm_103", {&sm80::family},                227 * kib, tensor_memory, true,  true,  1024, 128, 2,   32},  // B300
     {110, "sm_110", {&sm80::family},                227 * kib, tensor_memory, true,  true,  1024, 128, 2,   16},  // Thor
-    {120, "sm_120", {&sm80::family},                99 * kib,  mma_sync,      true,  true,  512,  128, 2,   16},  // RTX 50
-    {121, "sm_121", {&sm80::family},                99 * kib,  mma_sync,      true,  true,  512,  128, 2,   16},  // GB10
+    {120, "sm_120a", {&sm120::family, &sm80::family}, 99 * kib,  mma_sync,      true,  true,  512,  128, 2,   16, true},  // RTX 50
+    {121, "sm_121a", {&sm120::family, &sm80::family}, 99 * kib,  mma_sync,      true,  true,  512,  128, 2,   16, true},  // GB10
 });
 
 constexpr Architecture unlisted_ampere   {80,  "compute_80", {&sm80::family}, 99 * kib,  mma_sync,      false, false, 512,  128, 2, 16};

@@ -29,6 +29,9 @@ struct Architecture {
   // Roughly the bytes that L2 gives each SM in a cycle while all of them ask. It is 0 for Hopper, where the
   // constants of the cost models are fitted, and so include it.
   int l2_rate = 0;
+  bool has_scaled_mma = false;  // The block-scaled mma.sync.
+
+  [[nodiscard]] bool has_tma() const { return has_dependent_launch; }  // Hopper brought both.
 };
 
 // Null before Ampere. A GPU that is not listed gets PTX. It is taken to have the tensor cores of its major

@@ -9,6 +9,7 @@ add_library(tilemul_simulator OBJECT
   machine/instructions.cpp
   machine/multiply.cpp
   machine/products.cpp
+  machine/scaled_multiply.cpp
   machine/scheduler.cpp
   machine/shared_memory.cpp
   machine/tensor_copy.cpp
@@ -26,16 +27,18 @@ SIMULATOR_COMPILER=\"${CMAKE_CXX_COMPILER}\";\
 SIMULATOR_COMPILER_VERSION=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_SYSTEM_PROCESSOR}\"")
 
 add_executable(tilemul_simulator_tests fault_test.cpp instruction_test.cpp main.cpp mutation_test.cpp probe.cpp
-  tensor_core_test.cpp)
+  scaled_multiply_test.cpp sm120_mutation_test.cpp tensor_core_test.cpp)
 target_link_libraries(tilemul_simulator_tests PRIVATE tilemul_simulator tilemul_conformance_suite)
 target_compile_options(tilemul_simulator_tests PRIVATE -O1)
 precompile_headers(tilemul_simulator_tests <gtest/gtest.h>)
 set_target_properties(tilemul_simulator_tests PROPERTIES ENABLE_EXPORTS ON)
-add_test(NAME simulator COMMAND tilemul_simulator_tests)
+add_test(NAME simulator COMMAND tilemul_simulator_tests --gtest_filter=-*.small_sm120_*)
 # The same cases once more, on the sm80 family. Those that name one of its kernels have run above.
-add_test(NAME simulator_sm80 COMMAND tilemul_simulator_tests --gtest_filter=simulator.*-*.small_sm80_*)
+add_test(NAME simulator_sm80 COMMAND tilemul_simulator_tests --gtest_filter=simulator.*-*.small_sm80_*:*.small_sm120_*)
 set_tests_properties(simulator_sm80 PROPERTIES ENVIRONMENT "TILEMUL_ALLOW=sm80_*")
 # Ampere has no FP8, no dependent launch, and here the least shared memory.
 add_test(NAME simulator_ampere COMMAND tilemul_simulator_tests
   --gtest_filter=simulator.small_sm80_dense:simulator.small_programs_on_sm80:simulator.small_sm80_scaled:simulator.small_sparse:simulator.small_defaults)
 set_tests_properties(simulator_ampere PROPERTIES ENVIRONMENT SIMULATOR_CAPABILITY=86)
+add_test(NAME simulator_sm120 COMMAND tilemul_simulator_tests --gtest_filter=simulator.small_sm120_*)
+set_tests_properties(simulator_sm120 PROPERTIES ENVIRONMENT SIMULATOR_CAPABILITY=120)

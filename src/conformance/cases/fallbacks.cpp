@@ -24,9 +24,11 @@ void small_fallbacks(TestContext& context) {
        "sm90_cooperative_128x16x256_swapped_join2x2",
        {.b_format = packed(PackedFormat::int4)}},
       {"sm80_64x64x64_split3", "sm80_32x128x64_swapped_split3"},
-      {"sm80_32x32x128_join1x2", "sm80_16x64x128_join1x2"}};
+      {"sm80_32x32x128_join1x2", "sm80_16x64x128_join1x2"},
+      {"sm120_64x64x64_split3", "sm120_32x128x64_swapped_split3"}};
   for (Pair pair : pairs) {
-    if (prefix != "sm90" && !(prefix == "sm80" && std::string_view(pair.first).starts_with(prefix))) continue;
+    const std::string_view kernel = pair.first;
+    if (!kernel.starts_with(prefix) && !(prefix == "sm90" && kernel.starts_with("sm80"))) continue;
     pair.layer.m = 77;
     pair.layer.n = 144;
     pair.layer.k = 1152;

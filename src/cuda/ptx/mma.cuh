@@ -20,6 +20,14 @@ template <DType left_input, DType right_input, class Accumulator>
 __forceinline__ void mma_sparse(Accumulator (&accum)[4], const uint32 (&left)[4], const uint32 (&right)[4],
                                 uint32 positions);
 
+// The same for FP8 or FP4, where each block of K has a scale: 32 elements for float8_e8m0fnu, and 16 for
+// float8_e4m3fn, which must have no sign. A word of scales has a byte for each block, from the lowest up. Of
+// each quad, lane 0 brings those of row and column `lane / 4`, and lane 1 those of the row 8 further down.
+// Only compute capability 12.x has it.
+template <DType left_input, DType right_input, DType scale>
+__forceinline__ void mma_scaled(float (&accum)[4], const uint32 (&left)[4], const uint32 (&right)[2],
+                                uint32 left_scales, uint32 right_scales);
+
 // Four deep. A lane brings element lane % 4 of both its rows, and of column lane / 4.
 __forceinline__ void mma_float64(double (&accum)[4], const double (&left)[2], double right) {
 #if __CUDA_ARCH__ >= 900

@@ -28,7 +28,11 @@ __forceinline__ void prefetch_box(const TensorMap& map, Coordinates at) {
 __forceinline__ void load_box(uint32 destination, const TensorMap& map, Coordinates at, uint32 barrier,
                               uint64 l2_policy) {
   asm volatile(
+#if __CUDA_ARCH__ / 100 == 12  // There, a destination that may be in another block costs a call.
+      "cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+#else
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+#endif
       " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
       "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch), "r"(barrier),
       "l"(l2_policy)

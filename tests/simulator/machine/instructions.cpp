@@ -314,6 +314,13 @@ void mma(const WarpMma& form, const LaneOperands& operands, const uint32* right)
   multiply.take(running_thread->lane(), form, operands.sums);
 }
 
+void mma_scaled(const ScaledMma& form, const ScaledOperands& operands, float (&sums)[4]) {
+  ScaledMultiply& multiply = next_multiply().scaled();
+  multiply.bring(running_thread->lane(), form, operands);
+  converge_whole_warp("mma_scaled");
+  multiply.take(running_thread->lane(), sums);
+}
+
 void mma_float64(double (&sums)[4], const double (&left)[2], double right) {
   WarpMultiply& multiply = next_multiply();
   multiply.bring(running_thread->lane(), left, right);

@@ -1,7 +1,10 @@
 // One mma.sync. Every lane brings its registers, the warp meets, and every lane takes its accumulators away.
 #pragma once
 
+#include <memory>
+
 #include "machine/multiply.hpp"
+#include "machine/scaled_multiply.hpp"
 
 namespace tilemul::simulator {
 
@@ -14,7 +17,14 @@ class WarpMultiply {
   void bring(int lane, const double (&left)[2], double right);
   void take(int lane, double (&sums)[4]) const;
 
+  // It is large, and few kernels need it.
+  [[nodiscard]] ScaledMultiply& scaled() {
+    if (!scaled_) scaled_ = std::make_unique<ScaledMultiply>();
+    return *scaled_;
+  }
+
  private:
+  std::unique_ptr<ScaledMultiply> scaled_;
   MmaRegisters registers_{};
   std::array<LaneWords, 4> right_{};
   std::array<SumColumn, 8> sums_{};

@@ -59,6 +59,19 @@ struct WarpMma {
   bool sparse;
 };
 
+struct ScaledMma {
+  DType left;
+  DType right;
+  DType scale;
+};
+
+struct ScaledOperands {
+  const uint32* left;
+  const uint32* right;
+  uint32 left_scales;
+  uint32 right_scales;
+};
+
 // What differs from lane to lane in either kind of multiply.
 struct LaneOperands {
   void* sums;
@@ -114,6 +127,7 @@ void wgmma_commit();
 void wait_for_wgmma(int pending);
 
 void mma(const WarpMma& form, const LaneOperands& operands, const uint32* right);
+void mma_scaled(const ScaledMma& form, const ScaledOperands& operands, float (&sums)[4]);
 void mma_float64(double (&sums)[4], const double (&left)[2], double right);
 
 }  // namespace instructions

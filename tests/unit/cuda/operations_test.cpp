@@ -121,7 +121,8 @@ TEST_P(Sm80Kernels, EachCompilesCleanly) {
       const Case& spec = sizes.at((GetParam() / 10 + GetParam() + operation + turn) % 2)[operation];
       SCOPED_TRACE(to_string(spec));
       const Request request = request_for(spec);
-      std::vector<Candidate> candidates = rank(family.lower(request, gpu), Search::exhaustive).candidates;
+      std::vector<Candidate> candidates =
+          family.rank(family.lower(request, gpu), Search::exhaustive).candidates;
       if (!all_candidates) candidates.resize(1);
       for (const Candidate& each : candidates)
         EXPECT_NO_THROW(static_cast<void>(backend->build(request, each.kernel)));
@@ -131,6 +132,30 @@ TEST_P(Sm80Kernels, EachCompilesCleanly) {
 
 INSTANTIATE_TEST_SUITE_P(Targets, Sm80Kernels, testing::Values(80, 86, 89, 90, 100, 110, 120),
                          testing::PrintToStringParamName());
+
+// What the sm120 family adds, on its two targets in turn. TILEMUL_TEST_ALL_CANDIDATES=1 takes every
+// operation.
+TEST(Sm120Kernels, EachCompilesCleanly) {
+  using namespace conformance;  // NOLINT(google-build-using-namespace)
+  const bool all_candidates =
+      std::getenv("TILEMUL_TEST_ALL_CANDIDATES") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+  std::vector<Case> cases = all_candidates ? operations(many_rows) : std::vector<Case>{};
+  for (const Format& format : {Format{}, scaled(e4m3, per_row), scaled(e4m3, {1, 32}, e8m0),
+                               packed(PackedFormat::mxfp4), packed(PackedFormat::nvfp4)}) {
+    cases.push_back(with_formats({.m = many_rows, .n = 4096, .k = 4096}, format, format));
+  }
+  test::on_threads(static_cast<int>(cases.size()), [&](int index) {
+    SCOPED_TRACE(to_string(cases[index]));
+    const Hardware gpu = described(120 + index % 2);
+    const auto backend = make_backend(make_offline_driver(gpu), std::make_shared<StrictCompiler>(gpu));
+    Request request = request_for(cases[index]);
+    request.settings.allow = {"sm120_*", "sm80_*"};
+    std::vector<Candidate> candidates = backend->rank(request, Search::exhaustive).candidates;
+    if (!all_candidates) candidates.resize(1);
+    for (const Candidate& each : candidates)
+      EXPECT_NO_THROW(static_cast<void>(backend->build(request, each.kernel)));
+  });
+}
 
 }  // namespace
 }  // namespace tilemul::cuda::sm80

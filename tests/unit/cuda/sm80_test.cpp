@@ -39,8 +39,9 @@ TEST(Sm80Family, NeedsFewKernelsForALayer) {
     std::set<std::string> entries;
     for (int m = 1; m <= 8192; m += 1 + m / 8) {
       const Task task = family.lower(linear_request(m, 4096, 4096), described(capability));
-      const KernelConfig config = parse_kernel_name(rank(task, Search::exhaustive).candidates.front().kernel);
-      entries.insert(program_of(config, traits_of(task, config), task.code).entry);
+      const KernelConfig config =
+          parse_kernel_name(family.rank(task, Search::exhaustive).candidates.front().kernel);
+      entries.insert(entry_name(config));
     }
     EXPECT_LE(entries.size(), 14U) << capability;
   }
@@ -50,7 +51,8 @@ TEST(Sm80Family, NeedsFewKernelsForALayer) {
 TEST(Sm80Family, TakesALargeTileForALargeProductOnEveryBoard) {
   for (const auto& [board, gpu] : known_gpus()) {
     const Task task = family.lower(linear_request(8192, 8192, 8192), gpu);
-    const KernelConfig config = parse_kernel_name(rank(task, Search::exhaustive).candidates.front().kernel);
+    const KernelConfig config =
+        parse_kernel_name(family.rank(task, Search::exhaustive).candidates.front().kernel);
     const bool has_half_the_rate = gpu.model.find("GeForce") != std::string::npos;
     EXPECT_GE(config.tile_m * config.tile_n, (has_half_the_rate ? 128 : 256) * 128) << board;
   }
@@ -62,7 +64,7 @@ TEST(Sm80Family, PricesGeForceAtHalfTheRateButForIntegers) {
       Hardware gpu = described(89);
       gpu.model = model;
       const Task task = family.lower(linear_request(8192, 8192, 8192, dtype), gpu);
-      return rank(task, Search::exhaustive).candidates.front().estimated_seconds;
+      return family.rank(task, Search::exhaustive).candidates.front().estimated_seconds;
     };
     return seconds("NVIDIA GeForce RTX 4090") / seconds("NVIDIA L40S");
   };

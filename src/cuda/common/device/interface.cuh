@@ -104,6 +104,10 @@ inline constexpr int unit_bytes = 16;             // The most that a thread load
 inline constexpr int widest_swizzle_bytes = 128;  // All the banks of shared memory.
 inline constexpr int finish_chunk_columns = 4;
 
+// L2 policies, as createpolicy would make them.
+inline constexpr uint64 evict_normal = 0x1000000000000000;
+inline constexpr uint64 evict_first = 0x12F0000000000000;
+
 struct Repacking {
   DType element;  // Of the copy.
   bool gathers_rows;

@@ -7,12 +7,13 @@
 namespace tilemul::cuda {
 
 std::string_view ptx_name(DType element) {
-  constexpr std::array<std::pair<DType, std::string_view>, 6> names{{{DType::float32, "tf32"},
+  constexpr std::array<std::pair<DType, std::string_view>, 7> names{{{DType::float32, "tf32"},
                                                                      {DType::float16, "f16"},
                                                                      {DType::bfloat16, "bf16"},
                                                                      {DType::int8, "s8"},
                                                                      {DType::float8_e4m3fn, "e4m3"},
-                                                                     {DType::float8_e5m2, "e5m2"}}};
+                                                                     {DType::float8_e5m2, "e5m2"},
+                                                                     {DType::float4_e2m1fn, "e2m1"}}};
   for (const auto& [dtype, text] : names) {
     if (dtype == element) return text;
   }

@@ -12,6 +12,7 @@ namespace tilemul::device::sm80 {
 inline constexpr int block_rows = 16;  // Of one mma.sync.
 inline constexpr int block_columns = 8;
 inline constexpr int block_accums = 4;  // Accumulators in each lane.
+inline constexpr int barrier_bytes = 8;
 
 // One tensor's part of a stage. A line runs along K, for one row or column of the tile; in an MN-major
 // operand it runs across them, for one k.
@@ -25,15 +26,22 @@ struct SmemOperand {
   int element_bytes;
   int step_bytes;  // Along K. Where that is less than a unit, several steps load the same one.
   int offset_bytes;
+  bool by_tma;  // Otherwise the threads copy it.
 
   constexpr int lines() const { return mn_major ? step_bytes / element_bytes : extent * halves; }
   constexpr int line_bytes() const {
     return mn_major ? extent * halves * element_bytes : greatest(step_bytes, int{unit_bytes});
   }
+  // TMA writes no line that is longer than its swizzle, or that has both halves. So it cuts the lines into
+  // slabs, which lie one after another.
+  constexpr int slab_bytes() const {
+    return by_tma ? least(line_bytes() / (mn_major ? halves : 1), int{widest_swizzle_bytes}) : line_bytes();
+  }
 };
 
 // An operand's scales that change along K. They lie in each stage as [slots][rows or columns] words, or pairs
-// of words with their zero points.
+// of words with their zero points. Those that the tensor cores apply are bytes, as [slices][rows or
+// columns][slots].
 struct SmemScales {
   int slots;  // 0: there are none.
   int slot_depth;
@@ -48,7 +56,8 @@ enum class Method : uint8 {
   widened,  // FP8 without its instruction, as float16.
   sparse,
   decoded,
-  float32,  // Without the tensor cores.
+  block_scaled,  // FP8 or FP4, in the sm120 family.
+  float32,       // Without the tensor cores.
   float64,
 };
 
@@ -56,7 +65,7 @@ enum class Method : uint8 {
 constexpr int slice_depth_of(Method method, DType right_input, Decoding decoding) {
   if (method == Method::float32 || method == Method::float64) return 4;
   if (method == Method::decoded) return unit_bytes * 8 / decoding.bits();
-  return (method == Method::sparse ? 4 : 2) * unit_bytes / size_of(right_input);
+  return (method == Method::sparse ? 4 : 2) * unit_bytes * 8 / bits_in(right_input);
 }
 
 // Templates take this by reference, since by value it would be spelt out in every mangled name.
@@ -73,6 +82,7 @@ struct Constants {
 
   int stages;
   int stage_bytes;
+  int barriers_offset_bytes;  // One for each stage, if TMA fills them.
   SmemOperand left;
   SmemOperand right;
   SmemOperand positions;
@@ -92,6 +102,12 @@ struct Constants {
   constexpr int tile_n() const { return right.extent * right.halves; }
   constexpr int row_blocks() const { return tile_m() / row_warps / block_rows; }
   constexpr int column_blocks() const { return tile_n() / column_warps / block_columns; }
+  constexpr bool has_tma() const { return left.by_tma || right.by_tma; }
+  // Whether the tensor cores apply any scales that change along K, and of what type they take them to be.
+  constexpr bool scales_in_mma() const { return method == Method::block_scaled && promoted_depth == 0; }
+  constexpr DType mma_scale() const {
+    return bits_in(left_input) == 4 ? left_scales.element : DType::float8_e8m0fnu;
+  }
   constexpr int warp_depth() const { return scheduling.tile_k / k_slices; }
   constexpr int slice_depth() const { return slice_depth_of(method, right_input, decoding); }
 

@@ -10,9 +10,10 @@
 
 namespace tilemul::device::sm80 {
 
-template <const Constants& kernel>
-__forceinline__ void run_block(const KernelParams<kernel>& params) {
+template <const Constants& kernel, class FamilyParams>
+__forceinline__ void run_block(const FamilyParams& params) {
   using Output = TileOutput<kernel>;
+  TmaPipeline<kernel> tma(params);
   ptx::wait_for_previous_kernel();
   if constexpr (kernel.scheduling.ragged == Ragged::depth) {
     if (has_bad_offsets(params.work.groups.offsets, params.work.groups.rules))
@@ -23,7 +24,7 @@ __forceinline__ void run_block(const KernelParams<kernel>& params) {
   for (Work work{}; scheduler.next(work);) {
     const Position origin = scheduler.origin(work);
     typename Mainloop<kernel>::Totals totals = {};
-    Mainloop<kernel> loop(params, work, origin);
+    Mainloop<kernel> loop(params, work, origin, tma);
     loop.check_rows(params, totals);
     loop.run(totals);
     ptx::let_next_kernel_start();

@@ -17,19 +17,40 @@ __forceinline__ void unrolled(Body body) {
   body(count - 1);
 }
 
+// The loads that TMA makes. The sm80 family has none, and the sm120 family specialises this.
+template <const Constants& kernel, bool has_tma = kernel.has_tma()>
+class TmaPipeline {
+ public:
+  __forceinline__ explicit TmaPipeline(const Params& /*params*/) {}
+
+  // Fills every stage, from the first.
+  __forceinline__ void start(const Work& /*work*/, Position /*origin*/) {}
+
+  // Each thread calls these once for each step, before the barrier. The first ends its use of shared memory
+  // so far, and the second returns when the step has landed.
+  static __forceinline__ void release() {}
+  __forceinline__ void wait(uint32 /*step*/) {}
+
+  // After the barrier: loads a step into the stage that has just been released.
+  __forceinline__ void refill(uint32 /*step*/) const {}
+};
+
 template <const Constants& kernel>
 class Mainloop {
  public:
   using Totals = Accumulators<kernel, AccumulatorOf<kernel.epilogue.sum>>;
 
-  __forceinline__ Mainloop(const Params& params, const Work& work, Position origin)
-      : first_step_(work.first_step),
+  __forceinline__ Mainloop(const Params& params, const Work& work, Position origin, TmaPipeline<kernel>& tma)
+      : tma_(tma),
+        first_step_(work.first_step),
         end_step_(work.first_step + work.steps),
         left_(params, params.left, work, origin),
         right_(params, params.right, work, origin),
         positions_(params, params.positions, work, origin),
         left_scales_(params, work, origin),
-        right_scales_(params, work, origin) {}
+        right_scales_(params, work, origin) {
+    tma.start(work, origin);
+  }
 
   // Along a ragged K, a bad index among `rows` makes its group's sums NaN.
   __forceinline__ void check_rows(const Params& params, Totals& totals) const {
@@ -72,6 +93,7 @@ class Mainloop {
       });
       close_copies(spare, step + lead);
       await(next, step + 1);
+      tma_.refill(step + kernel.stages);
       reader.fetch(next, step + 1, 0, slices[0]);
       multiply(slices[1], stage, last_slice, totals);
       spare = stage;
@@ -91,6 +113,7 @@ class Mainloop {
   // With two stages, the copies must land within the step.
   static constexpr int copying_slices = lead > 1 ? last_slice : 1;
   static constexpr bool is_sparse = kernel.method == Method::sparse;
+  static constexpr bool has_copies = !kernel.left.by_tma || !kernel.right.by_tma || is_sparse;
   static_assert(last_slice % 2 == 1 && kernel.stages >= 2);
   static_assert(kernel.warp_depth() % greatest(kernel.promoted_depth, 1) == 0);
 
@@ -111,7 +134,7 @@ class Mainloop {
       right_.copy_tail(stage, step);
       if constexpr (is_sparse) positions_.copy_tail(stage, step);
     }
-    ptx::commit_copies();
+    if constexpr (has_copies) ptx::commit_copies();
     left_.fetch_rows(step + 1);
     right_.fetch_rows(step + 1);
   }
@@ -123,10 +146,12 @@ class Mainloop {
 
   // Returns once `stage` holds all of `step`.
   __forceinline__ void await(uint32 stage, uint32 step) {
+    tma_.release();
     left_scales_.store(stage);
     right_scales_.store(stage);
     fetch_scales(step + 1);
-    ptx::wait_for_copies<lead - 1>();
+    if constexpr (has_copies) ptx::wait_for_copies<lead - 1>();
+    tma_.wait(step);
     ptx::sync_block();
   }
 
@@ -166,6 +191,7 @@ class Mainloop {
     });
   }
 
+  TmaPipeline<kernel>& tma_;
   uint32 first_step_;
   uint32 end_step_;
   OperandCopy<kernel, kernel.left> left_;

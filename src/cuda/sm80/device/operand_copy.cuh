@@ -10,7 +10,7 @@
 
 namespace tilemul::device::sm80 {
 
-template <const Constants& kernel, SmemOperand operand>
+template <const Constants& kernel, SmemOperand operand, bool by_tma = operand.by_tma>
 class OperandCopy {
  public:
   __forceinline__ OperandCopy(const Params& params, const Source& source, const Work& work, Position origin)
@@ -148,6 +148,18 @@ class OperandCopy {
   int32 rows_[operand.gathered ? copies : 1] = {};
   const Indices* indices_ = nullptr;
   int32 first_k_ = 0;
+};
+
+// The threads have nothing to do for an operand that TMA loads.
+template <const Constants& kernel, SmemOperand operand>
+class OperandCopy<kernel, operand, true> {
+ public:
+  __forceinline__ OperandCopy(const Params& /*params*/, const Source& /*source*/, const Work& /*work*/,
+                              Position /*origin*/) {}
+  __forceinline__ void fetch_rows(uint32 /*step*/) {}
+  __forceinline__ void copy_whole(uint32 /*stage*/, uint32 /*step*/, int /*part*/, int /*parts*/) const {}
+  __forceinline__ bool has_tail(uint32 /*step*/) const { return false; }
+  __forceinline__ void copy_tail(uint32 /*stage*/, uint32 /*step*/) const {}
 };
 
 }  // namespace tilemul::device::sm80

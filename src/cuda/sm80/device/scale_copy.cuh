@@ -17,6 +17,17 @@ class ScaleCopy {
  public:
   static constexpr bool is_present = scales.slots > 0;
 
+  // Those that the tensor cores apply stay as they are stored, with each slice's side by side.
+  static constexpr bool is_for_mma = is_present && kernel.scales_in_mma();
+  static constexpr int slice_slots = is_for_mma ? kernel.slice_depth() / scales.slot_depth : 1;
+  static constexpr uint32 one = 0x7f;  // As float8_e8m0fnu.
+
+  // For a row or column of the tile, in slice `index` of the warp's part of the step.
+  static __forceinline__ uint32 slice_address(uint32 stage, uint32 line, int index) {
+    constexpr int warp_slices = kernel.warp_depth() / kernel.slice_depth();
+    return address_in_slice(stage, line, ThreadCoord<kernel>::k_slice() * warp_slices + index);
+  }
+
   // The bits of a float or, for a decoded operand, the decoder's words: the scale, and then the zero point.
   using Entry = Vector<uint32, has_zeros ? 2 : 1>;
 
@@ -63,7 +74,11 @@ class ScaleCopy {
   }
 
   __forceinline__ void store(uint32 stage) const {
-    if constexpr (is_present) {
+    if constexpr (is_for_mma) {
+#pragma unroll
+      for (int i = 0; i < entries; ++i)
+        store_for_mma(stage, own_slot(i), is_ragged && depth_ == 0 ? one : scales_[i]);
+    } else if constexpr (is_present) {
       using Codes = Decoder<kernel.decoding>;
 #pragma unroll
       for (int i = 0; i < entries; ++i) {
@@ -92,6 +107,24 @@ class ScaleCopy {
 
   static __forceinline__ uint32 address_of_slot(uint32 stage, uint32 line, uint32 slot) {
     return stage + scales.offset_bytes + (slot * lines + line) * uint32{sizeof(Entry)};
+  }
+
+  static __forceinline__ uint32 address_in_slice(uint32 stage, uint32 line, uint32 slice) {
+    return stage + scales.offset_bytes + (slice * lines + line) * slice_slots;
+  }
+
+  static __forceinline__ void store_for_mma(uint32 stage, uint32 slot, uint32 bits) {
+    uint32 slice = slot / slice_slots;
+    uint32 place = slot % slice_slots;
+    if constexpr (scales.element == DType::float8_e4m3fn) {
+      // A slice of NVFP4 has the first blocks of two units that lie 4 apart, and then their second blocks.
+      const uint32 unit = slot / 2;
+      slice = unit / 8 * 4 + unit % 4;
+      place = unit / 4 % 2 + slot % 2 * 2;
+      // The format has no negative scale, and the tensor cores would drop the sign. NaN is at least noticed.
+      bits = bits > 0x80 ? 0x7f : bits & 0x7f;
+    }
+    ptx::store_shared(address_in_slice(stage, own_line(), slice) + place, static_cast<uint8>(bits));
   }
 
   const DepthScales& source_;

@@ -7,6 +7,13 @@
 
 namespace tilemul::device::sm80 {
 
+template <SmemOperand operand>
+constexpr uint32 offset_in(uint32 line, uint32 byte) {
+  constexpr int slab_bytes = operand.slab_bytes();
+  if constexpr (slab_bytes == operand.line_bytes()) return swizzled<slab_bytes>(line, byte);
+  return byte / slab_bytes * (operand.lines() * slab_bytes) + swizzled<slab_bytes>(line, byte % slab_bytes);
+}
+
 // A thread's first byte in a stage's operand. All its others lie a constant number of lines and bytes further
 // on, and cost one instruction at most.
 template <SmemOperand operand>
@@ -14,13 +21,13 @@ class Cursor {
  public:
   // ptxas cannot see through a shuffle. Otherwise it would work the offset out again in every step.
   __forceinline__ Cursor(uint32 line, uint32 byte)
-      : offset_(ptx::shuffle(swizzled<operand.line_bytes()>(line, byte), static_cast<int>(lane_index()))) {}
+      : offset_(ptx::shuffle(offset_in<operand>(line, byte), static_cast<int>(lane_index()))) {}
 
   // Neither may carry: `bytes` has no bit in common with the first byte, nor has `lines` with the first
   // line's lowest three.
   __forceinline__ uint32 address(uint32 stage, uint32 lines, uint32 bytes) const {
-    const uint32 further = swizzled<operand.line_bytes()>(lines, bytes);
-    const uint32 within_swizzle = further % least(operand.line_bytes(), int{widest_swizzle_bytes});
+    const uint32 further = offset_in<operand>(lines, bytes);
+    const uint32 within_swizzle = further % least(operand.slab_bytes(), int{widest_swizzle_bytes});
     return stage + (offset_ ^ within_swizzle) + (operand.offset_bytes + further - within_swizzle);
   }
 

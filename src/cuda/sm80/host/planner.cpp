@@ -62,9 +62,10 @@ constexpr auto tiles = std::to_array<Tile>({{256, 128, 128, 1, Remedy::stream_k}
                                             {16, 16, 1024, 8},
                                             {16, 8, 1024, 8}});
 
-// Of 16-bit operands. A GeForce board has half its architecture's when it sums in float32.
+// Of 16-bit operands. A GeForce board has half its architecture's when it sums in float32, unless by blocks.
 double tensor_rate(const Hardware& gpu, const Constants& kernel) {
-  const bool is_halved = kernel.right_input != DType::int8 && gpu.model.find("GeForce") != std::string::npos;
+  const bool is_halved = kernel.right_input != DType::int8 && kernel.method != Method::block_scaled &&
+                         gpu.model.find("GeForce") != std::string::npos;
   return gpu.architecture().half_precision_rate * (is_halved ? 0.5 : 1.0);
 }
 
@@ -72,8 +73,8 @@ double multiply_adds_per_cycle(const Architecture& architecture, const Constants
                                double half_precision_rate) {
   if (kernel.method == Method::float32) return architecture.float32_rate;
   if (kernel.method == Method::float64) return architecture.float64_rate;
-  const int bytes = kernel.method == Method::widened ? 2 : device::size_of(kernel.right_input);
-  return half_precision_rate * 2.0 / bytes * (kernel.method == Method::sparse ? 2 : 1);
+  const int bits = kernel.method == Method::widened ? 16 : bits_in(kernel.right_input);
+  return half_precision_rate * 16.0 / bits * (kernel.method == Method::sparse ? 2 : 1);
 }
 
 // The longest of several things that overlap, though never quite.
@@ -125,10 +126,10 @@ struct Choice {
 };
 
 // The deepest stages that fit, and with them the most blocks on an SM.
-Choice fit(const Task& task, const Tile& tile, bool swapped) {
+Choice fit(const Task& task, const Tile& tile, bool swapped, std::string_view schedule, Features features) {
   // Codes take a fraction of the room, and memory likes long lines.
   const bool decodes = (task.a.is_decoded() || task.b.is_decoded()) && tile.tile_n <= 16;
-  Choice choice{.config = {.schedule = multistage,
+  Choice choice{.config = {.schedule = schedule,
                            .tile_m = tile.tile_m,
                            .tile_n = tile.tile_n,
                            .swapped = swapped,
@@ -140,7 +141,7 @@ Choice fit(const Task& task, const Tile& tile, bool swapped) {
     choice.config.tile_k = task.k_of_bytes(bytes);
     for (int blocks = task.limits_sms() ? 1 : 4; blocks >= 1; --blocks) {
       choice.config.blocks_per_sm = blocks;
-      choice.traits = traits_of(task, choice.config);
+      choice.traits = traits_of(task, choice.config, features);
       if (choice.traits.refusal.empty()) return choice;
     }
   }
@@ -193,7 +194,7 @@ double estimate_seconds(const Task& task, const KernelConfig& config, const Kern
   return overlapped({panels * working, loading}) + panels * around;
 }
 
-Ranking rank(const Task& task, Search /*search*/) {
+Ranking rank_tiles(const Task& task, std::string_view schedule, Features features) {
   Ranking ranking;
   const auto offer = [&](const KernelConfig& config, const KernelTraits& traits) {
     if (traits.refusal.empty()) {
@@ -204,11 +205,11 @@ Ranking rank(const Task& task, Search /*search*/) {
   };
   for (const Tile& tile : tiles) {
     for (const bool swapped : {false, true}) {
-      const auto [config, traits] = fit(task, tile, swapped);
+      const auto [config, traits] = fit(task, tile, swapped, schedule, features);
       offer(config, traits);
       if (!traits.refusal.empty()) continue;
       const KernelConfig other = remedied(config, tile.remedy, task);
-      if (other != config) offer(other, traits_of(task, other));
+      if (other != config) offer(other, traits_of(task, other, features));
     }
   }
   std::ranges::stable_sort(ranking.candidates, {}, &Candidate::estimated_seconds);

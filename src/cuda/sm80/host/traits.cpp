@@ -40,11 +40,13 @@ Reason check_tile(const Task& task, const KernelConfig& config) {
   return config.blocks_per_sm > 8 ? "at most 8 blocks share an SM" : Reason{};
 }
 
-Method method_of(const Task& task, const Input& left) {
+Method method_of(const Task& task, const Input& left, Features features) {
   if (left.is_decoded()) return Method::decoded;
   if (left.positions) return Method::sparse;
   if (left.element == DType::float64) return Method::float64;
   if (task.is_true_float32) return Method::float32;
+  if (features.scaled_mma && (is_float8(left.element) || left.element == DType::float4_e2m1fn))
+    return Method::block_scaled;
   return is_float8(left.element) && !task.hardware.architecture().has_float8 ? Method::widened
                                                                              : Method::dense;
 }
@@ -63,6 +65,9 @@ int registers_of(const Task& task, const Constants& kernel) {
       (is_float8(kernel.right_input) && task.hardware.architecture().tensor_cores != TensorCores::mma_sync);
   if (widens) slices += (kernel.method == Method::sparse ? 36 : 4) * (rows + columns);
   if (kernel.method == Method::sparse || kernel.method == Method::decoded) slices += 4 * (rows + columns);
+  if (kernel.scales_in_mma())
+    slices +=
+        (kernel.left_scales.slots > 0 ? 2 * rows : 0) + (kernel.right_scales.slots > 0 ? 2 * columns : 0);
   if (kernel.method == Method::float32) slices = 16 * (rows + columns) + (kernel.k_slices > 1 ? 4 : 0);
   const auto copies = [&](const SmemOperand& operand) {
     return operand.lines() * operand.line_bytes() / device::unit_bytes / kernel.threads();
@@ -99,9 +104,20 @@ Reason assign_warps(const Task& task, const KernelConfig& config, Constants& ker
   return "its sums do not fit in the registers";
 }
 
-void lay_out_stage(const Task& task, const Input& left, const Input& right, Constants& kernel) {
+// TMA follows no index, and along a ragged K it would read on into the next group.
+bool suits_tma(const Task& task, const SmemOperand& operand) {
+  constexpr int longest_box = 256;
+  return !operand.gathered && !task.has_ragged_k() && operand.step_bytes >= device::unit_bytes &&
+         (!operand.mn_major || operand.lines() <= longest_box);
+}
+
+void lay_out_stage(const Task& task, const Input& left, const Input& right, Features features,
+                   Constants& kernel) {
+  // TMA swizzles by the address, so each operand must start where its pattern does.
+  const int alignment_bytes = device::widest_swizzle_bytes * (features.tma ? 8 : 1);
   const int depth = kernel.scheduling.tile_k;
   const auto add = [&](const Input& input, bool is_right, int element_bytes, int step_bytes) {
+    kernel.stage_bytes = round_up(kernel.stage_bytes, alignment_bytes);
     const SmemOperand operand{
         .follows_columns = is_right,
         .mn_major = input.mn_major,
@@ -111,34 +127,40 @@ void lay_out_stage(const Task& task, const Input& left, const Input& right, Cons
         .halves = input.halves,
         .element_bytes = element_bytes,
         .step_bytes = step_bytes,
-        .offset_bytes = kernel.stage_bytes};
+        .offset_bytes = kernel.stage_bytes,
+        .by_tma = false};
     kernel.stage_bytes += operand.lines() * operand.line_bytes();
     return operand;
   };
   const auto add_scales = [&](const Input& input, int lines) -> SmemScales {
     if (!input.depth_scale) return {};
     const std::int64_t block = input.depth_scale->block_depth;
+    constexpr int mma_block = 32;  // The longest that the tensor cores take.
+    const int longest = kernel.scales_in_mma() ? mma_block : depth;
     const int slot_depth =
-        block == whole_axis ? depth : static_cast<int>(std::gcd<std::int64_t>(block, depth));
+        block == whole_axis ? longest : static_cast<int>(std::gcd<std::int64_t>(block, longest));
     const SmemScales operand{.slots = depth / slot_depth,
                              .slot_depth = slot_depth,
                              .element = input.depth_scale->array.element,
                              .skips_blocks = input.skips_blocks,
                              .offset_bytes = kernel.stage_bytes};
-    kernel.stage_bytes += operand.slots * lines * (input.zeros ? 8 : 4);
+    kernel.stage_bytes += operand.slots * lines * (kernel.scales_in_mma() ? 1 : input.zeros ? 8 : 4);
     return operand;
   };
 
-  const int bytes = task.bytes_of_k(1);
+  const int bytes = std::max(task.bytes_of_k(1), 1);  // FP4 is loaded by the byte.
+  const int step_bytes = task.bytes_of_k(depth);
   const int left_step_bytes =
-      left.is_decoded() ? depth * left.decoding.bits() / 8 : depth * bytes / (left.positions ? 2 : 1);
-  kernel.left = add(left, false, device::size_of(left.element), left_step_bytes);
-  kernel.right = add(right, true, bytes, depth * bytes);
+      left.is_decoded() ? depth * left.decoding.bits() / 8 : step_bytes / (left.positions ? 2 : 1);
+  kernel.left = add(left, false, std::max(device::size_of(left.element), 1), left_step_bytes);
+  kernel.right = add(right, true, bytes, step_bytes);
+  kernel.left.by_tma = features.tma && suits_tma(task, kernel.left);
+  kernel.right.by_tma = features.tma && suits_tma(task, kernel.right);
   // Four bits for four elements, or for two of tf32.
   if (left.positions) kernel.positions = add(left, false, 1, depth / (bytes == 4 ? 4 : 8));
   kernel.left_scales = add_scales(left, kernel.tile_m());
   kernel.right_scales = add_scales(right, kernel.tile_n());
-  kernel.stage_bytes = round_up(kernel.stage_bytes, device::widest_swizzle_bytes);
+  kernel.stage_bytes = round_up(kernel.stage_bytes, alignment_bytes);
 }
 
 // Threads follow the first matrix's fast axis.
@@ -164,37 +186,45 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
   constexpr int most_stages = 8;
   constexpr int system_bytes = 1024;  // Of each block.
   Constants& kernel = traits.constants;
-  const int free_bytes =
-      (task.hardware.shared_bytes_per_block + system_bytes) / config.blocks_per_sm - system_bytes;
+  const int barriers_bytes = kernel.has_tma() ? most_stages * barrier_bytes : 0;
+  const int free_bytes = (task.hardware.shared_bytes_per_block + system_bytes) / config.blocks_per_sm -
+                         system_bytes - barriers_bytes;
   const int possible = free_bytes / kernel.stage_bytes;
-  kernel.stages = config.stages > 0 ? config.stages : std::min(possible, most_stages);
-  if (kernel.stages > possible || (config.stages == 0 && possible < 3))
-    return "the stages do not fit in shared memory";
-  // Promotion reads a stage's scales after the barrier, while another may store those of two steps later.
+  // Promotion reads a stage's scales after the barrier, while another warp may store those of two steps
+  // later.
   const bool has_scales = kernel.left_scales.slots + kernel.right_scales.slots > 0;
-  if (kernel.stages < (has_scales && kernel.promoted_depth > 0 ? 3 : 2))
+  const int least_stages = has_scales && kernel.promoted_depth > 0 ? 3 : 2;
+  // TMA refills a stage at once, and so has a whole step's time even with two.
+  const bool has_only_tma = kernel.left.by_tma && kernel.right.by_tma;
+  const int least_by_default = has_only_tma && config.blocks_per_sm == 1 ? least_stages : 3;
+  kernel.stages = config.stages > 0 ? config.stages : std::clamp(possible, least_by_default, most_stages);
+  if (kernel.stages > possible) return "the stages do not fit in shared memory";
+  if (kernel.stages < least_stages)
     return "this family needs at least 2 stages, and 3 to promote by scales along K";
+  if (kernel.has_tma() && kernel.stages > most_stages) return "TMA fills at most 8 stages";
   const int sum_bytes = kernel.k_slices * kernel.result_m() * kernel.sum_pitch_bytes();
   const bool is_divisible = (kernel.swapped ? kernel.column_blocks() : kernel.row_blocks()) % 2 == 0;
   // Several blocks on an SM could not spare the registers for the second half.
   kernel.passes = sum_bytes > free_bytes && is_divisible && config.blocks_per_sm == 1 ? 2 : 1;
-  traits.shared_bytes = std::max(kernel.stages * kernel.stage_bytes, sum_bytes / kernel.passes);
-  return traits.shared_bytes > free_bytes ? "its sums do not fit in shared memory" : Reason{};
+  kernel.barriers_offset_bytes = std::max(kernel.stages * kernel.stage_bytes, sum_bytes / kernel.passes);
+  traits.shared_bytes = kernel.barriers_offset_bytes + barriers_bytes;
+  return kernel.barriers_offset_bytes > free_bytes ? "its sums do not fit in shared memory" : Reason{};
 }
 
 }  // namespace
 
 // A step needs two slices, and a run of promoted sums must end within it. Threads that copy 64-byte lines
-// cover 64 of them at once, which does not divide 96 gates.
+// cover 64 of them at once, which does not divide 96 gates. A slice of NVFP4 spans 128 bytes.
 int least_depth_bytes(const Task& task, const KernelConfig& config) {
   const bool is_plain = !task.a.must_be_left() && !task.b.must_be_left() && task.promotion_depth == 0 &&
-                        !task.is_true_float32 && task.input_element() != DType::float64;
+                        !task.is_true_float32 && task.input_element() != DType::float64 &&
+                        task.input_bits() > 4;
   const bool has_96_gates = config.tile_n == 192 && !config.swapped && task.b.halves > 1;
   return is_plain && config.k_slices == 1 && !has_96_gates ? device::widest_swizzle_bytes / 2
                                                            : device::widest_swizzle_bytes * config.k_slices;
 }
 
-KernelTraits traits_of(const Task& task, const KernelConfig& config) {
+KernelTraits traits_of(const Task& task, const KernelConfig& config, Features features) {
   Reason reason = check_tile(task, config);
   if (reason.empty()) reason = check_scheduling(task, config);
   if (reason.empty() && task.epilogue.quantizes()) reason = "this family does not quantise in its epilogue";
@@ -206,7 +236,7 @@ KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   Constants& kernel = traits.constants;
   kernel.left_input = left.is_decoded() ? right.element : left.element;
   kernel.right_input = right.element;
-  kernel.method = method_of(task, left);
+  kernel.method = method_of(task, left, features);
   kernel.decoding = left.decoding;
   kernel.scheduling = scheduling_of(task, config);
   kernel.swapped = config.swapped;
@@ -216,7 +246,7 @@ KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   // A run must end within a warp's part of a stage, and for the same bits it must not depend on the tile.
   const int longest_run = task.k_of_bytes(device::widest_swizzle_bytes);
   kernel.promoted_depth = needless ? 0 : std::min(task.promotion_depth, longest_run);
-  lay_out_stage(task, left, right, kernel);
+  lay_out_stage(task, left, right, features, kernel);
   kernel.epilogue = task.epilogue;
 
   reason = assign_warps(task, config, kernel);

@@ -154,10 +154,6 @@ struct Constants {
 inline constexpr int whole_slice = 0;
 inline constexpr int edge_slice = 1;
 
-// L2 policies, as createpolicy would make them.
-inline constexpr uint64 evict_normal = 0x1000000000000000;
-inline constexpr uint64 evict_first = 0x12F0000000000000;
-
 struct OperandParams {
   uint64 l2_policy;
   bool has_map[2];

@@ -1,50 +1,20 @@
-// The Hopper kernel's parameters. Every tensor map has four axes: a line, the lines of a box, and the two
-// batch axes.
+// The Hopper kernel's parameters.
 #include "core/arithmetic.hpp"
-#include "cuda/common/host/bound_panel.hpp"
 #include "cuda/common/host/parameter_block.hpp"
+#include "cuda/common/host/tensor_map.hpp"
 #include "cuda/sm90/host/traits.hpp"
 
 namespace tilemul::cuda::sm90 {
 namespace {
 
+using device::evict_first;
+using device::evict_normal;
 using device::uint32;
 using device::sm90::BoxLayout;
 using device::sm90::Constants;
-using device::sm90::evict_first;
-using device::sm90::evict_normal;
 using device::sm90::Params;
 
 using Block = ParameterBlock<device::sm90::max_params_bytes>;
-
-struct MapAxis {
-  std::int64_t extent;
-  std::int64_t stride;
-  int box;
-};
-
-// TMA has no stride of 0. A broadcast axis gets an extent of 1, and the kernel then keeps its coordinate at
-// 0.
-TensorMapSpec spec_of(const Bound& bound, const ResultAxes& extents, MapAxis inner, MapAxis outer) {
-  const int bytes = device::size_of(bound.array.element);
-  TensorMapSpec spec{.element = bytes == 1   ? TensorElement::bits8
-                                : bytes == 2 ? TensorElement::bits16
-                                             : TensorElement::bits32,
-                     .base = bound.data,
-                     .extents = {static_cast<std::uint64_t>(inner.extent)},
-                     .box = {static_cast<uint32>(inner.box)}};
-  const std::array<MapAxis, 3> axes{
-      outer, MapAxis{extents[inner_batch_axis], bound.array.strides[inner_batch_axis], 1},
-      MapAxis{extents[outer_batch_axis], bound.array.strides[outer_batch_axis], 1}};
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    const bool moves = axes[i].extent > 1 && axes[i].stride != 0;
-    spec.extents[i + 1] = static_cast<std::uint64_t>(moves ? axes[i].extent : 1);
-    spec.strides_bytes[i] =
-        static_cast<std::uint64_t>(moves ? axes[i].stride * bytes : round_up(inner.extent * bytes, 16));
-    spec.box[i + 1] = static_cast<uint32>(axes[i].box);
-  }
-  return spec;
-}
 
 void describe_operand(const Constants& kernel, const BoundPanel& bound, const Input& input,
                       const BoundInput& source, int index, Params& params) {
