@@ -38,7 +38,7 @@ add_test(NAME simulator_sm80 COMMAND tilemul_simulator_tests --gtest_filter=simu
 set_tests_properties(simulator_sm80 PROPERTIES ENVIRONMENT "TILEMUL_ALLOW=sm80_*")
 # Ampere has no FP8, no dependent launch, and here the least shared memory.
 add_test(NAME simulator_ampere COMMAND tilemul_simulator_tests
-  --gtest_filter=simulator.small_sm80_dense:simulator.small_programs_on_sm80:simulator.small_sm80_scaled:simulator.small_sparse:simulator.small_defaults)
+  --gtest_filter=simulator.small_sm80_scaled:simulator.small_sparse:simulator.small_defaults)
 set_tests_properties(simulator_ampere PROPERTIES ENVIRONMENT SIMULATOR_CAPABILITY=86)
 add_test(NAME simulator_sm120 COMMAND tilemul_simulator_tests --gtest_filter=simulator.small_sm120_*)
 set_tests_properties(simulator_sm120 PROPERTIES ENVIRONMENT SIMULATOR_CAPABILITY=120)

@@ -15,13 +15,19 @@ namespace tilemul::device::sm80 {
 template <const Constants& kernel>
 class TmaPipeline<kernel, true> {
  public:
-  __forceinline__ explicit TmaPipeline(const sm120::Params& params) : params_(params) {
-    if (!is_issuer()) return;
+  // The shuffles tell ptxas that a whole warp takes the same branch, and keep it from working out the address
+  // anew.
+  __forceinline__ explicit TmaPipeline(const sm120::Params& params)
+      : params_(params),
+        base_(ptx::shuffle(ptx::shared_base(), 0)),
+        warp_(ptx::shuffle(ThreadCoord<kernel>::warp(), 0)) {
+    in_one_thread([&] {
 #pragma unroll
-    for (int index = 0; index < kernel.stages; ++index) ptx::init_barrier(barrier(index), 1);
-    ptx::fence_barrier_init();
-    if constexpr (kernel.left.by_tma) ptx::prefetch_map(params.maps[0][0]);
-    if constexpr (kernel.right.by_tma) ptx::prefetch_map(params.maps[1][0]);
+      for (int index = 0; index < kernel.stages; ++index) ptx::init_barrier(barrier(index), 1);
+      ptx::fence_barrier_init();
+      if constexpr (kernel.left.by_tma) ptx::prefetch_map(params.maps[0][0]);
+      if constexpr (kernel.right.by_tma) ptx::prefetch_map(params.maps[1][0]);
+    });
   }
 
   __forceinline__ void start(const Work& work, Position origin) {
@@ -30,10 +36,11 @@ class TmaPipeline<kernel, true> {
     awaited_ = 0;
     release();  // The last tile's accumulators lay in the stages.
     ptx::sync_block();
-    if (!is_issuer()) return;
+    in_one_thread([&] {
 #pragma unroll 1
-    for (uint32 index = 0; index < least(work.steps, static_cast<uint32>(kernel.stages)); ++index)
-      load_stage(index, work.first_step + index);
+      for (uint32 index = 0; index < least(work.steps, static_cast<uint32>(kernel.stages)); ++index)
+        load_stage(index, work.first_step + index);
+    });
   }
 
   static __forceinline__ void release() { ptx::fence_shared_for_tma(); }
@@ -46,16 +53,22 @@ class TmaPipeline<kernel, true> {
   }
 
   __forceinline__ void refill(uint32 step) const {
-    // The stage after this one has just been awaited.
-    const uint32 index = awaited_ + (awaited_ < 2 ? kernel.stages : 0) - 2;
-    if (step < end_step_ && is_issuer()) load_stage(index, step);
+    in_one_thread([&] {
+      // The stage after this one has just been awaited.
+      if (step < end_step_) load_stage(awaited_ + (awaited_ < 2 ? kernel.stages : 0) - 2, step);
+    });
   }
 
  private:
-  static __forceinline__ bool is_issuer() { return ThreadCoord<kernel>::warp() == 0 && ptx::elect_one(); }
+  template <class Action>
+  __forceinline__ void in_one_thread(Action action) const {
+    if (warp_ != 0) return;
+    if (ptx::elect_one()) action();
+    ptx::sync_warp();
+  }
 
-  static __forceinline__ uint32 barrier(uint32 index) {
-    return ptx::shared_base() + kernel.barriers_offset_bytes + index * barrier_bytes;
+  __forceinline__ uint32 barrier(uint32 index) const {
+    return base_ + kernel.barriers_offset_bytes + index * barrier_bytes;
   }
 
   static constexpr uint32 bytes_of(SmemOperand operand) {
@@ -76,7 +89,7 @@ class TmaPipeline<kernel, true> {
     constexpr int slab_elements = operand.slab_bytes() / operand.element_bytes;
     constexpr int step_elements = operand.step_bytes / operand.element_bytes;
     constexpr int slabs = (operand.mn_major ? operand.extent : step_elements) / slab_elements;
-    const uint32 first = ptx::shared_base() + index * kernel.stage_bytes + operand.offset_bytes;
+    const uint32 first = base_ + index * kernel.stage_bytes + operand.offset_bytes;
     const int32 mn = operand.follows_columns ? origin_.column : origin_.row;
     const auto k = static_cast<int32>(step) * step_elements;
 #pragma unroll
@@ -96,6 +109,8 @@ class TmaPipeline<kernel, true> {
   }
 
   const sm120::Params& params_;
+  uint32 base_;
+  uint32 warp_;
   Position origin_{};
   uint32 end_step_ = 0;
   uint32 awaited_ = 0;  // The stage that wait() takes next.

@@ -204,8 +204,10 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
   if (kernel.has_tma() && kernel.stages > most_stages) return "TMA fills at most 8 stages";
   const int sum_bytes = kernel.k_slices * kernel.result_m() * kernel.sum_pitch_bytes();
   const bool is_divisible = (kernel.swapped ? kernel.column_blocks() : kernel.row_blocks()) % 2 == 0;
-  // Several blocks on an SM could not spare the registers for the second half.
-  kernel.passes = sum_bytes > free_bytes && is_divisible && config.blocks_per_sm == 1 ? 2 : 1;
+  // The sums should need no more room than the stages. But several blocks on an SM could not spare the
+  // registers for the second half.
+  kernel.passes =
+      sum_bytes > kernel.stages * kernel.stage_bytes && is_divisible && config.blocks_per_sm == 1 ? 2 : 1;
   kernel.barriers_offset_bytes = std::max(kernel.stages * kernel.stage_bytes, sum_bytes / kernel.passes);
   traits.shared_bytes = kernel.barriers_offset_bytes + barriers_bytes;
   return kernel.barriers_offset_bytes > free_bytes ? "its sums do not fit in shared memory" : Reason{};
