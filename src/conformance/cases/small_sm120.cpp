@@ -46,7 +46,7 @@ void small_sm120_float8(TestContext& context) {
   check_all(context,
             {
                 by_rows({.k = 395, .kernel = "64x32x64_stages3"}),
-                by_blocks({.n = 150, .kernel = "64x64x128_stages3"}),
+                by_blocks({.n = 150, .kernel = "64x64x128_stages2"}),
                 {.k = 395,
                  .a_format = scaled(e5m2, {1, 32}, e8m0, scattered),
                  .b_format = mxfp8,

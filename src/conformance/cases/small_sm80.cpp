@@ -89,7 +89,7 @@ void small_sm80_scaled(TestContext& context) {
           {.a_format = scaled(int8, {7, 64}, float16, off_by_one),
            .b_format = scaled(int8, {100, 256}),
            .kernel = "32x32x128_stages3_split2"},
-          by_blocks({.m = 205, .kernel = "64x192x128_stages3_swapped"}),
+          by_blocks({.m = 205, .kernel = "64x192x128_stages2_swapped"}),
           by_blocks({.k = 779, .kernel = "16x8x512_stages3_swapped_join1x4"}),
       });
 }

@@ -58,7 +58,7 @@ TEST_P(Examples, EachCompilesCleanlyOnHopper) {
 }
 
 TEST_P(Examples, EachCompilesCleanlyOnAmpere) {
-  const Hardware gpu = test::described(80);
+  const Hardware gpu = test::described(86);  // Its epilogue runs while registers hold half of the sums.
   const Request request = GetParam().on(layers[0]);
   const Task task = sm80::family.lower(request, gpu);
   // A second step quantises there.

@@ -92,10 +92,11 @@ class Mainloop {
         multiply(slices[index % 2], stage, index, totals);
       });
       close_copies(spare, step + lead);
+      if constexpr (ends_before_barrier) multiply(slices[1], stage, last_slice, totals);
       await(next, step + 1);
       tma_.refill(step + kernel.stages);
       reader.fetch(next, step + 1, 0, slices[0]);
-      multiply(slices[1], stage, last_slice, totals);
+      if constexpr (!ends_before_barrier) multiply(slices[1], stage, last_slice, totals);
       spare = stage;
       stage = next;
     }
@@ -112,6 +113,10 @@ class Mainloop {
   static constexpr int last_slice = kernel.warp_depth() / kernel.slice_depth() - 1;
   // With two stages, the copies must land within the step.
   static constexpr int copying_slices = lead > 1 ? last_slice : 1;
+  // Promotion reads the stage's scales. With two stages, the next step would replace them before its own
+  // barrier.
+  static constexpr bool ends_before_barrier =
+      lead == 1 && kernel.promoted_depth > 0 && kernel.left_scales.slots + kernel.right_scales.slots > 0;
   static constexpr bool is_sparse = kernel.method == Method::sparse;
   static constexpr bool has_copies = !kernel.left.by_tma || !kernel.right.by_tma || is_sparse;
   static_assert(last_slice % 2 == 1 && kernel.stages >= 2);

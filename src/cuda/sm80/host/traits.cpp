@@ -190,17 +190,12 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
   const int free_bytes = (task.hardware.shared_bytes_per_block + system_bytes) / config.blocks_per_sm -
                          system_bytes - barriers_bytes;
   const int possible = free_bytes / kernel.stage_bytes;
-  // Promotion reads a stage's scales after the barrier, while another warp may store those of two steps
-  // later.
-  const bool has_scales = kernel.left_scales.slots + kernel.right_scales.slots > 0;
-  const int least_stages = has_scales && kernel.promoted_depth > 0 ? 3 : 2;
   // TMA refills a stage at once, and so has a whole step's time even with two.
   const bool has_only_tma = kernel.left.by_tma && kernel.right.by_tma;
-  const int least_by_default = has_only_tma && config.blocks_per_sm == 1 ? least_stages : 3;
+  const int least_by_default = has_only_tma && config.blocks_per_sm == 1 ? 2 : 3;
   kernel.stages = config.stages > 0 ? config.stages : std::clamp(possible, least_by_default, most_stages);
   if (kernel.stages > possible) return "the stages do not fit in shared memory";
-  if (kernel.stages < least_stages)
-    return "this family needs at least 2 stages, and 3 to promote by scales along K";
+  if (kernel.stages < 2) return "this family needs at least 2 stages";
   if (kernel.has_tma() && kernel.stages > most_stages) return "TMA fills at most 8 stages";
   const int sum_bytes = kernel.k_slices * kernel.result_m() * kernel.sum_pitch_bytes();
   const bool is_divisible = (kernel.swapped ? kernel.column_blocks() : kernel.row_blocks()) % 2 == 0;
