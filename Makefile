@@ -8,6 +8,7 @@
 #   make sanitize-gpu  the GPU's kernels under compute-sanitizer
 #   make test-aarch64  the NEON kernels' tests, cross-compiled and run under qemu
 #   make check-xe      the Intel GPU kernels, compiled with ocloc and checked for dpas and spills
+#   make check-sm100   the Blackwell kernels' machine code, and SentryWard's proofs of their PTX
 #   make refit         fit the cost model to the times in timings/
 #   make lint          clang-format, ruff, actionlint, mypy and clang-tidy
 #   make build         the library, the tests and the Python package, in build/release
@@ -31,7 +32,7 @@ ctest = $(in_environment) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-
 pytest = $(in_environment) python -m pytest -q
 tilemul = $(in_environment) python -m tilemul
 
-.PHONY: refit run test sanitize-gpu test-install test-vllm test-aarch64 check-xe gpu lint build configure install-for-run install-for-test install-for-frameworks install-for-lint clean
+.PHONY: refit run test sanitize-gpu test-install test-vllm test-aarch64 check-xe check-sm100 gpu lint build configure install-for-run install-for-test install-for-frameworks install-for-lint install-for-sm100 clean
 .NOTPARALLEL:
 
 run: install-for-run
@@ -63,6 +64,10 @@ check-xe: configure
 	$(compile) --target tilemul_xpu_programs
 	$(python) scripts/check_xe.py --jobs $(JOBS) $(BUILD)/tests/xpu/tilemul_xpu_programs
 
+check-sm100: install-for-frameworks install-for-sm100 configure
+	$(compile) --target tilemul_record_launches
+	$(in_environment) python scripts/check_sm100.py --jobs $(JOBS) $(BUILD)/tests/simulator/tilemul_record_launches build/sm100
+
 # A step that fails does not keep the later ones from running. The time limit is there to end a kernel that hangs.
 gpu: install-for-test
 	timeout $(STEP_SECONDS) $(MAKE) build
@@ -86,7 +91,7 @@ build: configure
 configure: install-for-test
 	$(configure) -DTILEMUL_BUILD_TESTS=ON
 
-install-for-run install-for-test install-for-frameworks install-for-lint: install-for-%:
+install-for-run install-for-test install-for-frameworks install-for-lint install-for-sm100: install-for-%:
 	@$(install) $*
 
 clean:

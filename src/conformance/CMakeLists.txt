@@ -10,7 +10,7 @@ add_library(tilemul_conformance_cases STATIC
   cases/program_cases.cpp cases/programs.cpp cases/random_program.cpp cases/small_programs.cpp
   cases/small_program_paths.cpp cases/moe.cpp cases/route.cpp cases/loss.cpp
   cases/moe_in_fp8.cpp cases/small_ragged_k.cpp cases/eight_bit_packed.cpp cases/float4.cpp cases/small_sm120.cpp
-  cases/xe.cpp ${harness} runner.cpp)
+  cases/small_sm100.cpp cases/xe.cpp ${harness} runner.cpp)
 target_link_libraries(tilemul_conformance_cases PUBLIC tilemul_reference Threads::Threads)
 # The cases are tables of data, which take far longer to optimise than to run. The harness visits every element.
 target_compile_options(tilemul_conformance_cases PRIVATE -Og)

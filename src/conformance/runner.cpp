@@ -16,7 +16,7 @@ std::vector<Test> tests_for(const Target& target) {
   if (target.device.kind != DeviceKind::cpu)
     add({small_tests, small_format_tests, small_sm80_tests, small_program_tests, small_program_path_tests});
   if (target.device.kind == DeviceKind::xpu && !target.denies_matrix_engine) add({xe_tests});
-  if (target.device.kind == DeviceKind::cuda) add({fallback_tests, small_sm120_tests});
+  if (target.device.kind == DeviceKind::cuda) add({fallback_tests, small_sm100_tests, small_sm120_tests});
   // The emulated matrix engine would add most of a minute of compiling.
   if (target.device.kind == DeviceKind::xpu && target.name != "xpu_engine") add({opencl_moe_tests});
   const bool has_layers = target.device.kind != DeviceKind::xpu;

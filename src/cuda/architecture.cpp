@@ -9,6 +9,7 @@ namespace tilemul::cuda {
 // clang-format off
 namespace sm80 { extern const KernelFamily family; }
 namespace sm90 { extern const KernelFamily family; }
+namespace sm100 { extern const KernelFamily family; }
 namespace sm120 { extern const KernelFamily family; }
 
 namespace {
@@ -18,15 +19,15 @@ using enum TensorCores;
 constexpr int kib = 1 << 10;
 
 constexpr auto listed = std::to_array<Architecture>({
-    {80,  "sm_80",  {&sm80::family},                163 * kib, mma_sync,      false, false, 1024, 64,  64,  32},  // A100, A30
-    {86,  "sm_86",  {&sm80::family},                99 * kib,  mma_sync,      false, false, 512,  128, 2,   16},  // A10, A40, RTX 30
-    {87,  "sm_87",  {&sm80::family},                163 * kib, mma_sync,      false, false, 1024, 128, 2,   16},  // Orin
-    {89,  "sm_89",  {&sm80::family},                99 * kib,  mma_sync,      true,  false, 512,  128, 2,   16},  // L4, L40, RTX 40
-    {90,  "sm_90a", {&sm90::family, &sm80::family}, 227 * kib, wgmma,         true,  true,  1280, 128, 128, 0},   // H100, H200
-    {100, "sm_100", {&sm80::family},                227 * kib, tensor_memory, true,  true,  1024, 128, 64,  32},  // B200
-    {101, "sm_101", {&sm80::family},                227 * kib, tensor_memory, true,  true,  1024, 128, 2,   16},  // Thor, before CUDA 13
-    {103, "sm_103", {&sm80::family},                227 * kib, tensor_memory, true,  true,  1024, 128, 2,   32},  // B300
-    {110, "sm_110", {&sm80::family},                227 * kib, tensor_memory, true,  true,  1024, 128, 2,   16},  // Thor
+    {80,  "sm_80",   {&sm80::family},                 163 * kib, mma_sync,      false, false, 1024, 64,  64,  32},  // A100, A30
+    {86,  "sm_86",   {&sm80::family},                 99 * kib,  mma_sync,      false, false, 512,  128, 2,   16},  // A10, A40, RTX 30
+    {87,  "sm_87",   {&sm80::family},                 163 * kib, mma_sync,      false, false, 1024, 128, 2,   16},  // Orin
+    {89,  "sm_89",   {&sm80::family},                 99 * kib,  mma_sync,      true,  false, 512,  128, 2,   16},  // L4, L40, RTX 40
+    {90,  "sm_90a",  {&sm90::family, &sm80::family},  227 * kib, wgmma,         true,  true,  1280, 128, 128, 0},   // H100, H200
+    {100, "sm_100a", {&sm100::family, &sm80::family}, 227 * kib, tensor_memory, true,  true,  1024, 128, 64,  32},  // B200
+    {101, "sm_101a", {&sm100::family, &sm80::family}, 227 * kib, tensor_memory, true,  true,  1024, 128, 2,   16},  // Thor, before CUDA 13
+    {103, "sm_103a", {&sm100::family, &sm80::family}, 227 * kib, tensor_memory, true,  true,  1024, 128, 2,   32, false, true},  // B300
+    {110, "sm_110a", {&sm100::family, &sm80::family}, 227 * kib, tensor_memory, true,  true,  1024, 128, 2,   16},  // Thor
     {120, "sm_120a", {&sm120::family, &sm80::family}, 99 * kib,  mma_sync,      true,  true,  512,  128, 2,   16, true},  // RTX 50
     {121, "sm_121a", {&sm120::family, &sm80::family}, 99 * kib,  mma_sync,      true,  true,  512,  128, 2,   16, true},  // GB10
 });

@@ -30,6 +30,7 @@ struct Architecture {
   // constants of the cost models are fitted, and so include it.
   int l2_rate = 0;
   bool has_scaled_mma = false;  // The block-scaled mma.sync.
+  bool lacks_tcgen05_int8 = false;
 
   [[nodiscard]] bool has_tma() const { return has_dependent_launch; }  // Hopper brought both.
 };

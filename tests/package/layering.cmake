@@ -27,6 +27,7 @@ set(only_cuda/common/device "${shared}")
 set(only_cuda/common/host "tilemul/|core/|epilogue/|jit/|formats/|cuda/(common/|driver/|architecture.hpp)")
 set(only_cuda/driver "tilemul/|core/|jit/|sys/|cuda/(driver/|architecture.hpp)")
 # A family may include only the one whose kernel it extends.
+set(extended_by_cuda/sm100 cuda/sm90)
 set(extended_by_cuda/sm120 cuda/sm80)
 file(GLOB families RELATIVE ${ROOT}/src ${ROOT}/src/cuda/sm*)
 foreach(family IN LISTS families)

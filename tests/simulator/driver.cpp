@@ -105,7 +105,8 @@ class SimulatedDriver final : public cuda::Driver {
       if (!architecture_.has_dependent_launch && (shape.dependent || shape.cluster_blocks > 1)) {
         fault("invalid launch: this GPU has neither dependent launches nor clusters");
       }
-      Launch launch{kernel.entry, shape, constants.data(), memory_.snapshot()};
+      Launch launch{kernel.entry, shape, constants.data(), memory_.snapshot(),
+                    architecture_.tensor_cores == cuda::TensorCores::tensor_memory};
       run_grid(launch, (gpu_.seed << 32) + launches_++);
     } catch (const Error& error) {
       fail(error.code(), kernel.name, " (seed ", gpu_.seed, "): ", error.what());

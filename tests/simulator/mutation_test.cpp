@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <filesystem>
 
+#include "conformance/harness/rng.hpp"
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "cuda/backend.hpp"
@@ -24,6 +26,10 @@ constexpr const char* pingpong = "sm90_pingpong_64x64x64_stages3";
 constexpr const char* cluster_split_k = "sm90_cooperative_64x64x64_stages3_join2x1";
 constexpr const char* scaled = "sm90_cooperative_128x64x128_stages2";
 constexpr const char* scaled_pingpong = "sm90_pingpong_64x64x128_stages2";
+constexpr const char* sm100 = "sm100_128x32x64_stages3";
+constexpr const char* sm100_pair = "sm100_128x32x64_cluster2x1_stages3";
+constexpr const char* sm100_promoting = "sm100_128x32x128_stages2";
+constexpr const char* sm100_block_scaled = "sm100_128x64x128_stages3";
 constexpr const char* sm80 = "sm80_64x64x64_stages3";
 
 // Small integers, so that every sum is exact.
@@ -31,19 +37,25 @@ float element(std::int64_t index, std::int64_t salt) {
   return static_cast<float>(index * (index + salt) / 7 % 9 - 4);
 }
 
-// One multiply, on a simulated GPU of its own: of bfloat16 or, for a scaled kernel, of int8 with block
-// scales.
+// One multiply, on a simulated GPU of its own: of bfloat16 or, for a scaled kernel, of int8 or FP8 with
+// block scales.
 class Multiply {
  public:
-  Multiply(std::int64_t columns, std::shared_ptr<cuda::Compiler> compiler)
-      : columns_(columns), backend_(cuda::make_backend(memory_.driver(), std::move(compiler))) {}
+  Multiply(std::int64_t columns, std::shared_ptr<cuda::Compiler> compiler, int capability = 90)
+      : columns_(columns),
+        memory_(make_driver({.sm_count = 2, .compute_capability = capability})),
+        backend_(cuda::make_backend(memory_.driver(), std::move(compiler))) {}
 
   // A fault's message, "wrong answer" or "right answer". Each run has another order of events.
   std::string verdict(const char* kernel, int runs) {
     const Device device = Device::cuda();
-    const bool is_scaled = kernel == scaled || kernel == scaled_pingpong;
-    const Operand a = is_scaled ? scaled_operand(rows, 1, 1) : dense_operand(rows, 1);
-    const Operand w = is_scaled ? scaled_operand(columns_, 2, 128) : dense_operand(columns_, 2);
+    const bool is_scaled = kernel == scaled || kernel == scaled_pingpong || kernel == sm100_promoting;
+    const auto operand = [&](std::int64_t lines, std::int64_t salt, std::int64_t block_lines) {
+      if (kernel == sm100_block_scaled) return mxfp8_operand(lines, salt);
+      return is_scaled ? scaled_operand(lines, salt, block_lines) : dense_operand(lines, salt);
+    };
+    const Operand a = operand(rows, 1, 1);
+    const Operand w = operand(columns_, 2, 128);
     float* const out = memory_.upload(std::vector<float>(rows * columns_));
     const Description call =
         describe(a, w.transposed(), MutableView(out, DType::float32, {rows, columns_}, device));
@@ -79,6 +91,23 @@ class Multiply {
                   View(scales, DType::float32, blocks, {1, blocks[0]}, Device::cuda()), block};
   }
 
+  // Neighbouring blocks have different scales, which the elements undo.
+  Operand mxfp8_operand(std::int64_t lines, std::int64_t salt) {
+    const Block block{1, 32};
+    const std::int64_t blocks = divide_up(depth, block.columns);
+    std::vector<std::uint8_t> values(lines * depth);
+    std::vector<std::uint8_t> scales(lines * blocks);
+    for (std::int64_t i = 0; i < lines * depth; ++i) {
+      const std::int64_t scale = i / depth * blocks + i % depth / block.columns;
+      scales[scale] = 127 + scale % 3;
+      const auto bits = std::bit_cast<std::uint32_t>(element(i, salt) / static_cast<float>(1 << scale % 3));
+      values[i] = bits == 0 ? 0 : (bits >> 24 & 0x80) | ((bits >> 20 & 0x7ff) - (120 << 3));
+    }
+    return Scaled{View(memory_.upload(values), DType::float8_e4m3fn, {lines, depth}, Device::cuda()),
+                  View(memory_.upload(scales), DType::float8_e8m0fnu, {lines, blocks}, Device::cuda()),
+                  block};
+  }
+
   [[nodiscard]] std::vector<float> product() const {
     std::vector<float> accum(rows * columns_);
     std::vector<float> line(columns_);
@@ -95,7 +124,7 @@ class Multiply {
   }
 
   std::int64_t columns_;
-  Allocations memory_{make_driver({.sm_count = 2})};
+  Allocations memory_;
   std::unique_ptr<Backend> backend_;
 };
 
@@ -211,19 +240,141 @@ std::vector<Plant> plants() {
   };
 }
 
+// Each takes seconds to compile, so most wait for SIMULATOR_FULL.
+std::vector<Plant> sm100_plants() {
+  constexpr const char* ring = "accumulator_ring.cuh";
+  const char* const wrong = "wrong answer";
+  std::vector<Plant> plants{
+      {"AccumulatorNotAwaited",
+       "issuer.cuh",
+       "if (opens_sum) accumulators_.wait_until_empty();",
+       "",
+       {"race in tensor memory", "nobody waited", wrong},
+       sm100},
+      {"StageReleasedAtIssue",
+       "issuer.cuh",
+       "ptx::tcgen05_commit<blocks>(pipeline_.empty())",
+       "ptx::arrive(pipeline_.empty())",
+       {"race at"},
+       sm100},
+  };
+  if (conformance::from_environment("SIMULATOR_FULL", 0) == 0) return plants;
+  plants.insert(
+      plants.end(),
+      {
+          {"NoFenceAfterStage",
+           "issuer.cuh",
+           "ptx::fence_after_thread_sync();",
+           "",
+           {"no fence_after"},
+           sm100},
+          {"NoFenceAfterAccumulator", ring, "ptx::fence_after_thread_sync();", "", {"no fence_after"}, sm100},
+          {"NoFenceBeforeRelease", ring, "ptx::fence_before_thread_sync();", "", {"without its wait"}, sm100},
+          {"FragmentsNotAwaited",
+           "consumer.cuh",
+           "ptx::wait_for_fragments();",
+           "",
+           {"without its wait"},
+           sm100},
+          {"SumsHandedOverAtIssue",
+           ring,
+           "ptx::tcgen05_commit<blocks>(full(index_))",
+           "ptx::arrive(full(index_))",
+           {"race in tensor memory"},
+           sm100},
+          {"OldSumsKept", "issuer.cuh", "!opens_sum || mma > first_mma", "true", {wrong}, sm100},
+          {"WrongQuarter",
+           "consumer.cuh",
+           "warp % warpgroup_warps / 2",
+           "warp / warpgroup_warps",
+           {"cannot reach"},
+           sm100},
+          {"WrongType", "interface.cuh", "? 0 : 1;", "? 1 : 0;", {wrong}, sm100},
+          {"WrongSwizzle",
+           "interface.cuh",
+           "return of_wgmma |",
+           "return (of_wgmma ^ 3ULL << 62) |",
+           {wrong},
+           sm100},
+          {"TensorMemoryNotFreed",
+           "kernel.cuh",
+           "AccumulatorRing<kernel>().free();",
+           ";",
+           {"has not freed"},
+           sm100},
+          {"FreedEarly",
+           "kernel.cuh",
+           "  sync_all<kernel>();\n  if (warp == issuer_warp) AccumulatorRing<kernel>().free",
+           "if (warp == issuer_warp) AccumulatorRing<kernel>().free",
+           {"in use", "not allocated"},
+           sm100},
+          {"PairNotSynchronised",
+           "kernel.cuh",
+           "ptx::sync_cluster();",
+           ";",
+           {"not initialised", "not allocated", "has exited"},
+           sm100_pair},
+          {"PairLoadsOneHalf",
+           "../../sm90/device/producer.cuh",
+           "ptx::block_index() % 2",
+           "0",
+           {wrong},
+           sm100_pair},
+          {"PairReleasesOneBlock",
+           ring,
+           "blocks * kernel.consumers",
+           "kernel.consumers",
+           {"race in tensor memory", "nobody waited", "deadlock", wrong},
+           sm100_pair},
+          {"ScalesNotHeld",
+           "../../sm90/device/scale_copy.cuh",
+           "pipeline.phase()",
+           "0",
+           {"can overtake"},
+           sm100_promoting},
+          {"WrongScaleSlot", "issuer.cuh", "mma * next_slot", "0", {wrong}, sm100_block_scaled},
+          {"WrongAtomLayout",
+           "interface.cuh",
+           "line / warp_threads * atom_slots + slot",
+           "line / warp_threads + slot * 4",
+           {wrong},
+           sm100_block_scaled},
+          {"ScalesNotFenced",
+           "issuer.cuh",
+           "|| is_block_scaled) ptx",
+           ") ptx",
+           {"no proxy fence"},
+           sm100_block_scaled},
+          {"StagesShareScaleColumns",
+           "issuer.cuh",
+           "pipeline_.stage() * atoms + atom",
+           "atom",
+           {"race in tensor memory"},
+           sm100_block_scaled},
+      });
+  return plants;
+}
+
 class PlantedFault : public testing::TestWithParam<Plant> {};
 
 TEST_P(PlantedFault, IsCaught) {
   const Plant& plant = GetParam();
-  ASSERT_EQ(Multiply(plant.columns, make_compiler()).verdict(plant.kernel, 2), "right answer");
-  const Mutation mutation{concat("cuda/", plant.kernel == sm80 ? "sm80" : "sm90", "/device/", plant.file),
+  const std::string_view kernel = plant.kernel;
+  const std::string_view family = kernel.substr(0, kernel.find('_'));
+  const int capability = family == "sm100" ? 100 : 90;
+  ASSERT_EQ(Multiply(plant.columns, make_compiler(), capability).verdict(plant.kernel, 2), "right answer");
+  const Mutation mutation{(std::filesystem::path("cuda") / family / "device" / plant.file).lexically_normal(),
                           plant.from, plant.to};
-  const std::string verdict = Multiply(plant.columns, make_compiler({mutation})).verdict(plant.kernel, 32);
+  const std::string verdict =
+      Multiply(plant.columns, make_compiler({mutation}), capability).verdict(plant.kernel, 32);
   const auto matches = [&](const char* part) { return verdict.find(part) != std::string::npos; };
   EXPECT_TRUE(std::ranges::any_of(plant.verdicts, matches)) << verdict;
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernel, PlantedFault, testing::ValuesIn(plants()),
+                         testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(Sm100, PlantedFault, testing::ValuesIn(sm100_plants()),
                          testing::PrintToStringParamName());
 
 TEST(Mutation, ThatDoesNotApplyIsRefused) {

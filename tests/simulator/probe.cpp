@@ -12,6 +12,7 @@ constexpr const char* opening = R"(
 #include "cuda/ptx/math.cuh"
 #include "cuda/ptx/memory.cuh"
 #include "cuda/ptx/mma.cuh"
+#include "cuda/ptx/tcgen05.cuh"
 #include "cuda/ptx/thread.cuh"
 #include "cuda/ptx/tma.cuh"
 #include "cuda/ptx/wgmma.cuh"
@@ -32,7 +33,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) probe(const __grid_constant
 
 }  // namespace
 
-Probe::Probe(const std::string& body, std::uint64_t seed) : Allocations(make_driver({.seed = seed})) {
+Probe::Probe(const std::string& body, std::uint64_t seed, int compute_capability)
+    : Allocations(make_driver({.seed = seed, .compute_capability = compute_capability})) {
   const cuda::Program program{
       .entry = "probe", .source = opening + body + "\n}", .assembly = {}, .target = "sm_90a"};
   kernel_ = driver()->load(0, make_compiler()->compile(program, {}).image, program.entry, max_shared_bytes);

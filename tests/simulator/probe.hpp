@@ -48,7 +48,7 @@ class Probe : public Allocations {
   };
 
   // `body` may use the ptx functions unqualified, `p`, `thread`, `block`, and `base` for shared_base().
-  explicit Probe(const std::string& body, std::uint64_t seed = 0);
+  explicit Probe(const std::string& body, std::uint64_t seed = 0, int compute_capability = 90);
 
   void encode(int map, const cuda::TensorMapSpec& spec) {
     driver()->encode(0, spec, &parameters.maps.at(map));

@@ -10,7 +10,8 @@ namespace {
 using enum DType;
 
 void small_fallbacks(TestContext& context) {
-  const std::string prefix = candidates_for(context.target(), {}).front().substr(0, 4);
+  const std::string best = candidates_for(context.target(), {}).front();
+  const std::string prefix = best.substr(0, best.find('_'));
   struct Pair {
     const char* first;
     const char* second;
@@ -25,6 +26,7 @@ void small_fallbacks(TestContext& context) {
        {.b_format = packed(PackedFormat::int4)}},
       {"sm80_64x64x64_split3", "sm80_32x128x64_swapped_split3"},
       {"sm80_32x32x128_join1x2", "sm80_16x64x128_join1x2"},
+      {"sm100_128x64x64_cluster2x1_split3", "sm100_128x48x64_swapped_split3"},
       {"sm120_64x64x64_split3", "sm120_32x128x64_swapped_split3"}};
   for (Pair pair : pairs) {
     const std::string_view kernel = pair.first;

@@ -30,6 +30,7 @@ inline constexpr Addend full{.extent = Extent::full};
 [[nodiscard]] std::vector<Test> kernel_tests();
 [[nodiscard]] std::vector<Test> small_format_tests();
 [[nodiscard]] std::vector<Test> small_sm80_tests();
+[[nodiscard]] std::vector<Test> small_sm100_tests();
 [[nodiscard]] std::vector<Test> small_sm120_tests();
 [[nodiscard]] std::vector<Test> float4_tests();
 [[nodiscard]] std::vector<Test> scaled_tests();

@@ -33,6 +33,15 @@ __forceinline__ void arrive_expecting(uint32 barrier, uint32 bytes) {
                : "memory");
 }
 
+// The same in block `rank` of the cluster.
+__forceinline__ void arrive_expecting_in_block(uint32 barrier, uint32 bytes, uint32 rank) {
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %2;"
+      " mbarrier.arrive.expect_tx.shared::cluster.b64 _, [remote], %1; }" ::"r"(barrier),
+      "r"(bytes), "r"(rank)
+      : "memory");
+}
+
 // Returns once the barrier's current phase has a parity other than `parity`. A fresh barrier passes 1.
 __forceinline__ void wait(uint32 barrier, uint32 parity) {
   asm volatile(

@@ -18,7 +18,9 @@ __forceinline__ bool any_lane(bool condition) { return __any_sync(0xffffffffU, c
 // True in one lane of the warp, the same one every time. All lanes must call it.
 __forceinline__ bool elect_one() {
   uint32 elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  // SentryWard takes an operand without a percent sign for a symbol.
+  asm volatile("{ .reg .pred %%won; elect.sync _|%%won, 0xffffffff; selp.u32 %0, 1, 0, %%won; }"
+               : "=r"(elected));
   return elected != 0;
 }
 

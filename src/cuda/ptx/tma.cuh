@@ -39,6 +39,18 @@ __forceinline__ void load_box(uint32 destination, const TensorMap& map, Coordina
       : "memory");
 }
 
+// In a cluster of two blocks with tensor memory: writes this block, and signals the first one's barrier.
+__forceinline__ void load_box_for_pair(uint32 destination, const TensorMap& map, Coordinates at,
+                                       uint32 barrier, uint64 l2_policy) {
+  asm volatile(
+      "{ .reg .b32 first; mapa.shared::cluster.u32 first, %6, 0;"
+      " cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.cta_group::2"
+      ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [first], %7; }" ::"r"(destination),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.inner_batch), "r"(at.outer_batch), "r"(barrier),
+      "l"(l2_policy)
+      : "memory");
+}
+
 // Writes, and signals, the same addresses in each block of the cluster whose bit is set in `ranks`.
 __forceinline__ void multicast_box(uint32 destination, const TensorMap& map, Coordinates at, uint32 barrier,
                                    uint16 ranks, uint64 l2_policy) {

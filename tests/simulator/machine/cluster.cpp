@@ -29,6 +29,7 @@ void check_exit(const Block& block) {
       if (!thread.copies.empty()) leaves("a cp.async still writing its shared memory");
     }
   }
+  if (block.tensor_memory.is_allocated()) leaves("tensor memory that it has not freed");
   for (const PendingLoad& load : block.cluster.loads) {
     if (load.target == &block) leaves(load.name, " still writing its shared memory");
   }
@@ -46,7 +47,7 @@ std::string describe(const Thread& thread) {
 void Thread::land_copies(std::size_t issued) {
   auto next = copies.begin();
   for (; landed_copies < issued; ++landed_copies, ++next) {
-    std::byte* const chunk = block->shared.finish_load(next->destination);
+    std::byte* const chunk = block->shared.finish_ordered_load(next->destination);
     std::memset(chunk, 0, chunk_bytes);
     if (next->bytes != 0) std::memcpy(chunk, next->source, next->bytes);
   }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <list>
 #include <vector>
 
 #include "cuda/driver/driver.hpp"
@@ -14,6 +15,7 @@
 #include "machine/shared_memory.hpp"
 #include "machine/tensor_copy.hpp"
 #include "machine/tensor_core.hpp"
+#include "machine/tensor_memory.hpp"
 #include "machine/warp_multiply.hpp"
 
 namespace tilemul::simulator {
@@ -23,6 +25,7 @@ struct Launch {
   cuda::LaunchShape shape;
   const void* parameters;
   AddressSpace global;
+  bool has_tensor_memory;
 };
 
 // A meeting of threads, which can be used again as soon as it has opened.
@@ -73,6 +76,20 @@ struct PendingStore {
   SharedMemory::Time issued;
 };
 
+// A thread's tcgen05 operations in flight, and the fences that it owes.
+struct Tcgen05State {
+  struct Load {
+    std::uint32_t* words;
+    TensorMemory::Region region;
+  };
+
+  std::list<std::function<void()>> operations;  // Multiplies and copies.
+  std::size_t finished = 0;                     // Those that have left the list.
+  std::vector<Load> loads;
+  bool has_unfenced_wait = false;
+  bool has_unfenced_load = false;
+};
+
 struct Thread {
   Block* block = nullptr;
   Warp* warp = nullptr;
@@ -84,6 +101,7 @@ struct Thread {
   std::vector<PendingCopy> copies;
   std::size_t landed_copies = 0;         // Those that have left `copies`.
   std::vector<std::size_t> copy_groups;  // How many it had issued at each commit that is not yet waited for.
+  Tcgen05State tcgen05;
 
   [[nodiscard]] std::size_t issued_copies() const { return landed_copies + copies.size(); }
   void land_copies(std::size_t issued);  // The first `issued` of all that it ever issued.
@@ -104,6 +122,7 @@ struct Warp {
   TensorCore tensor_core;
   int registers = 0;  // Of each thread.
   bool previous_kernel_finished = false;
+  SharedMemory::Time proxy_fence_time = 0;
 
   bool stalled = false;  // On an asynchronous unit.
   std::uint32_t priority = 0;
@@ -122,6 +141,7 @@ struct Block {
   std::uint32_t live_threads;
   std::vector<Warp> warps;
   SharedMemory shared;
+  TensorMemory tensor_memory;
   std::array<Gate, 16> gates;
   std::array<std::uint32_t, 16> gate_threads{};
   std::uint32_t spare_registers = 0;  // Counted per lane: a warp that frees one in each thread adds one.

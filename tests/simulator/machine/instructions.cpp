@@ -6,20 +6,28 @@
 #include <bit>
 #include <cstring>
 
-#include "machine/scheduler.hpp"
+#include "machine/running.hpp"
 
 namespace tilemul::simulator::instructions {
 namespace {
-
-Block& this_block() { return *running_thread->block; }
-
-uint32 this_warp() { return running_thread->index / device::warp_threads; }
 
 void meet(Gate& gate, std::uint32_t threads, const char* instruction) {
   const Wait wait{instruction, &gate.openings, gate.openings};
   ++gate.arrived;
   gate.open_at(threads);
   suspend(*running_thread, wait);
+}
+
+// A barrier orders tcgen05 operations only through a fence on either side of it.
+void signal_other_threads() {
+  if (running_thread->tcgen05.has_unfenced_load)
+    fault("it signals a barrier after a tcgen05.ld, without its wait and fence_before_thread_sync");
+}
+
+void meet_other_warps(Gate& gate, std::uint32_t threads, const char* instruction) {
+  signal_other_threads();
+  meet(gate, threads, instruction);
+  running_thread->tcgen05.has_unfenced_wait = true;
 }
 
 // Waits for the warp's other lanes, and returns the value that each brought.
@@ -35,31 +43,19 @@ const Warp::Values& converge(const char* instruction, uint32 value = 0) {
   return values;
 }
 
-const Warp::Values& converge_whole_warp(const char* instruction, uint32 value = 0) {
-  if (running_thread->warp->live_lanes != ~0U)
-    fault(instruction, " needs all 32 lanes, and some have exited");
-  return converge(instruction, value);
-}
-
-uint32 local(uint32 address) {
-  const uint32 rank = this_block().rank;
-  if (address >> Block::rank_shift != rank)
-    fault("shared address ", address, " is out of bounds for this block");
-  return address - (rank << Block::rank_shift);
-}
-
-Block& peer(uint32 rank, const char* instruction) {
-  std::deque<Block>& blocks = this_block().cluster.blocks;
-  if (rank >= blocks.size()) fault(instruction, " names rank ", rank, " in a cluster of ", blocks.size());
-  if (blocks[rank].live_threads == 0)
-    fault(instruction, " reaches block ", blocks[rank].index, ", which has exited");
-  return blocks[rank];
-}
-
 AddressSpace& global_memory() {
   if (!running_thread->warp->previous_kernel_finished)
     fault("it touches global memory before wait_for_previous_kernel");
   return this_block().cluster.launch.global;
+}
+
+void start_box_load(const BoxCopy& copy, Block& target, Block& signalled, uint32 barrier) {
+  static_cast<void>(signalled.shared.barrier(barrier));  // It must be initialised by now.
+  copy.begin_load(target.shared);
+  target.cluster.loads.push_back({"a TMA load", &target, [copy, &target, &signalled, barrier] {
+                                    copy.finish_load(target.cluster.launch.global, target.shared);
+                                    signalled.shared.barrier(barrier).receive(copy.bytes());
+                                  }});
 }
 
 WarpMultiply& next_multiply() {
@@ -89,6 +85,27 @@ void for_each_held_element(const char* instruction, uint32 address, int count, b
 
 }  // namespace
 
+const Warp::Values& converge_whole_warp(const char* instruction, uint32 value) {
+  if (running_thread->warp->live_lanes != ~0U)
+    fault(instruction, " needs all 32 lanes, and some have exited");
+  return converge(instruction, value);
+}
+
+uint32 local(uint32 address) {
+  const uint32 rank = this_block().rank;
+  if (address >> Block::rank_shift != rank)
+    fault("shared address ", address, " is out of bounds for this block");
+  return address - (rank << Block::rank_shift);
+}
+
+Block& peer(uint32 rank, const char* instruction) {
+  std::deque<Block>& blocks = this_block().cluster.blocks;
+  if (rank >= blocks.size()) fault(instruction, " names rank ", rank, " in a cluster of ", blocks.size());
+  if (blocks[rank].live_threads == 0)
+    fault(instruction, " reaches block ", blocks[rank].index, ", which has exited");
+  return blocks[rank];
+}
+
 uint32 thread_index() { return running_thread->index; }
 uint32 block_index() { return this_block().index; }
 uint32 block_count() { return this_block().cluster.launch.shape.blocks; }
@@ -106,8 +123,10 @@ bool elect_one() {
 }
 
 void sync_warp() { converge("sync_warp"); }
-void sync_block() { meet(this_block().gates[0], this_block().live_threads, "sync_block"); }
-void sync_cluster() { meet(this_block().cluster.gate, this_block().cluster.live_threads, "sync_cluster"); }
+void sync_block() { meet_other_warps(this_block().gates[0], this_block().live_threads, "sync_block"); }
+void sync_cluster() {
+  meet_other_warps(this_block().cluster.gate, this_block().cluster.live_threads, "sync_cluster");
+}
 
 void sync_named(uint32 barrier, uint32 threads) {
   Block& block = this_block();
@@ -118,7 +137,7 @@ void sync_named(uint32 barrier, uint32 threads) {
     fault("named barrier ", barrier, " is in use for another number of threads than ", threads);
   }
   block.gate_threads[barrier] = threads;
-  meet(block.gates[barrier], threads, "sync_named");
+  meet_other_warps(block.gates[barrier], threads, "sync_named");
 }
 
 void set_registers(int registers, bool grow) {
@@ -142,12 +161,13 @@ void init_barrier(uint32 barrier, uint32 arrivals) {
   this_block().shared.init_barrier(local(barrier), arrivals);
 }
 
-void arrive_in_block(uint32 barrier, uint32 rank) {
-  peer(rank, "arrive_in_block").shared.barrier(local(barrier)).arrive(0);
+void arrive_expecting_in_block(uint32 barrier, uint32 bytes, uint32 rank) {
+  signal_other_threads();
+  peer(rank, "arrive_in_block").shared.barrier(local(barrier)).arrive(bytes);
 }
 
 void arrive_expecting(uint32 barrier, uint32 bytes) {
-  this_block().shared.barrier(local(barrier)).arrive(bytes);
+  arrive_expecting_in_block(barrier, bytes, this_block().rank);
 }
 
 void wait(uint32 barrier, uint32 parity) {
@@ -155,6 +175,7 @@ void wait(uint32 barrier, uint32 parity) {
   Barrier& state = this_block().shared.barrier(local(barrier));
   suspend(*running_thread, {"wait", &state.parity(), parity, &state});
   state.mark_seen();
+  running_thread->tcgen05.has_unfenced_wait = true;
 }
 
 uint32 shared_base() { return this_block().rank << Block::rank_shift | SharedMemory::base; }
@@ -163,8 +184,14 @@ const void* shared_to_read(uint32 address, uint32 bytes) {
   return this_block().shared.read(local(address), bytes);
 }
 
-// Values are not traced. A store or a wgmma is taken to use all that its warp has loaded.
+// Values are not traced. A store, a wgmma or the fence before one of tcgen05's is taken to use all that its
+// warp has loaded.
 void finish_shared_reads() { this_block().shared.finish_reads(this_warp()); }
+
+void fence_shared_for_tma() {
+  finish_shared_reads();
+  running_thread->warp->proxy_fence_time = this_block().shared.now();
+}
 
 void write_shared(uint32 address, const void* value, uint32 bytes) {
   finish_shared_reads();
@@ -262,13 +289,16 @@ void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates
   const BoxCopy copy(map, at, local(destination));
   for (; ranks != 0; ranks &= ranks - 1) {
     Block& target = peer(std::countr_zero(ranks), "multicast_box");
-    static_cast<void>(target.shared.barrier(local(barrier)));  // It must be initialised by now.
-    copy.begin_load(target.shared);
-    target.cluster.loads.push_back({"a TMA load", &target, [copy, &target, at = local(barrier)] {
-                                      copy.finish_load(target.cluster.launch.global, target.shared);
-                                      target.shared.barrier(at).receive(copy.bytes());
-                                    }});
+    start_box_load(copy, target, target, local(barrier));
   }
+}
+
+void load_box_for_pair(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
+                       uint64 /*l2_policy*/) {
+  global_memory();
+  if (this_block().cluster.blocks.size() != 2) fault("load_box_for_pair needs a cluster of two blocks");
+  start_box_load(BoxCopy(map, at, local(destination)), this_block(), peer(0, "load_box_for_pair"),
+                 local(barrier));
 }
 
 void store_box(const device::TensorMap& map, Coordinates at, uint32 source) {

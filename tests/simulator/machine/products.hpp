@@ -9,6 +9,13 @@
 
 #include "twin/instructions.hpp"
 
+// The simulator spends most of its time in the functions that are marked so.
+#if defined(__x86_64__)
+#define TILEMUL_WIDEST_VECTORS [[gnu::target_clones("avx512f", "avx2", "default")]]
+#else
+#define TILEMUL_WIDEST_VECTORS
+#endif
+
 namespace tilemul::simulator {
 
 inline constexpr int warp_rows = 16;

@@ -59,6 +59,7 @@ std::string Barrier::describe() const {
 SharedMemory::SharedMemory(std::uint32_t bytes)
     : bytes_(bytes, std::byte{poison_byte}),
       written_(divide_up(bytes, chunk_bytes)),
+      is_from_thread_(written_.size()),
       readers_(written_.size()) {}
 
 std::uint32_t SharedMemory::locate_settled(std::uint32_t address, std::uint32_t bytes,
@@ -86,7 +87,10 @@ const std::byte* SharedMemory::read(std::uint32_t address, std::uint32_t bytes) 
 void SharedMemory::write(std::uint32_t address, const void* value, std::uint32_t bytes) {
   const std::uint32_t offset = locate_settled(address, bytes, "a store");
   if (std::memcmp(&bytes_[offset], value, bytes) == 0) return;
-  for (std::uint32_t at = offset; at < offset + bytes; at += chunk_bytes) written_[at / chunk_bytes] = clock_;
+  for (std::uint32_t at = offset; at < offset + bytes; at += chunk_bytes) {
+    written_[at / chunk_bytes] = clock_;
+    is_from_thread_[at / chunk_bytes] = true;
+  }
   std::memcpy(&bytes_[offset], value, bytes);
 }
 
@@ -119,7 +123,21 @@ void SharedMemory::begin_ordered_load(std::uint32_t chunk_address) {
 std::byte* SharedMemory::finish_load(std::uint32_t chunk_address) {
   const std::uint32_t offset = chunk_address - base;
   written_[offset / chunk_bytes] = clock_;
+  is_from_thread_[offset / chunk_bytes] = false;
   return &bytes_[offset];
+}
+
+std::byte* SharedMemory::finish_ordered_load(std::uint32_t chunk_address) {
+  std::byte* const chunk = finish_load(chunk_address);
+  is_from_thread_[(chunk_address - base) / chunk_bytes] = true;
+  return chunk;
+}
+
+void SharedMemory::check_proxy_fence(std::uint32_t chunk_address, Time fenced, const char* reader) const {
+  const std::uint32_t chunk = (chunk_address - base) / chunk_bytes;
+  if (is_from_thread_[chunk] && written_[chunk] > fenced)
+    fault(reader, " was written by a thread, at shared offset ", chunk_address - base,
+          ", with no proxy fence since");
 }
 
 void SharedMemory::init_barrier(std::uint32_t address, std::uint32_t arrivals) {

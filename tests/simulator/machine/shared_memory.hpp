@@ -73,6 +73,7 @@ class SharedMemory {
   void begin_load(std::uint32_t chunk_address);
   void begin_ordered_load(std::uint32_t chunk_address);
   [[nodiscard]] std::byte* finish_load(std::uint32_t chunk_address);
+  [[nodiscard]] std::byte* finish_ordered_load(std::uint32_t chunk_address);
 
   // Marks the issue of an asynchronous read.
   [[nodiscard]] Time now() { return clock_++; }
@@ -84,6 +85,9 @@ class SharedMemory {
     if (written_[offset / chunk_bytes] > issued) report_race(offset, reader);
     return &bytes_[offset];
   }
+
+  // If a thread wrote the chunk last, that must have been no later than the proxy fence at `fenced`.
+  void check_proxy_fence(std::uint32_t chunk_address, Time fenced, const char* reader) const;
 
   void init_barrier(std::uint32_t address, std::uint32_t arrivals);
   [[nodiscard]] Barrier& barrier(std::uint32_t address);
@@ -106,9 +110,10 @@ class SharedMemory {
 
   std::vector<std::byte> bytes_;
   std::vector<Time> written_;
+  std::vector<bool> is_from_thread_;
   std::vector<std::uint32_t> readers_;  // Of each chunk, as a mask of warps.
   std::array<std::vector<std::uint32_t>, 32> chunks_being_read_;
-  Time clock_ = 0;
+  Time clock_ = 1;
   std::deque<Barrier> barriers_;
 };
 

@@ -53,6 +53,19 @@ struct Mma {
   bool operator==(const Mma&) const = default;
 };
 
+struct Tcgen05Mma {
+  DType kind;  // Any type that the instruction's kind takes.
+  int blocks;
+  uint32 sums;
+  uint64 left;
+  uint64 right;
+  uint32 instruction;
+  bool accumulate;
+  bool is_block_scaled = false;
+  uint32 left_scales = 0;
+  uint32 right_scales = 0;
+};
+
 struct WarpMma {
   DType left;
   DType right;
@@ -95,13 +108,14 @@ void set_registers(int registers, bool grow);
 void wait_for_previous_kernel();
 
 void init_barrier(uint32 barrier, uint32 arrivals);
-void arrive_in_block(uint32 barrier, uint32 rank);
+void arrive_expecting_in_block(uint32 barrier, uint32 bytes, uint32 rank);
 void arrive_expecting(uint32 barrier, uint32 bytes);
 void wait(uint32 barrier, uint32 parity);
 
 uint32 shared_base();
 const void* shared_to_read(uint32 address, uint32 bytes);
 void finish_shared_reads();
+void fence_shared_for_tma();
 void write_shared(uint32 address, const void* value, uint32 bytes);
 void check_global(const void* pointer, uint32 bytes);
 void copy_unit(uint32 destination, const void* source, uint32 bytes);
@@ -115,6 +129,8 @@ void store_matrices(uint32 address, const uint32* pairs, int count, bool transpo
 void check_map(const device::TensorMap& map);
 void load_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
               uint64 l2_policy = 0);
+void load_box_for_pair(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
+                       uint64 l2_policy = 0);
 void load_bytes(uint32 destination, const void* source, uint32 bytes, uint32 barrier);
 void multicast_box(uint32 destination, const device::TensorMap& map, Coordinates at, uint32 barrier,
                    uint32 ranks, uint64 l2_policy = 0);
@@ -125,6 +141,16 @@ void wait_for_store_reads(int pending);
 void issue_wgmma(const Mma& mma, const LaneOperands& operands);
 void wgmma_commit();
 void wait_for_wgmma(int pending);
+
+void allocate_tensor_memory(uint32 result, uint32 columns, int blocks);
+void free_tensor_memory(uint32 address, uint32 columns, int blocks);
+void fence_before_thread_sync();
+void fence_after_thread_sync();
+void issue_tcgen05_mma(const Tcgen05Mma& mma);
+void copy_scale_atom(uint32 destination, uint64 source);
+void tcgen05_commit(uint32 barrier, int blocks);
+void load_fragments(uint32* words, uint32 address, int groups);
+void wait_for_fragments();
 
 void mma(const WarpMma& form, const LaneOperands& operands, const uint32* right);
 void mma_scaled(const ScaledMma& form, const ScaledOperands& operands, float (&sums)[4]);

@@ -1,6 +1,6 @@
 add_executable(tilemul_cuda_tests abi_test.cpp backend_test.cpp background_test.cpp compile_test.cpp cublaslt_test.cpp
   dense_layers_test.cpp epilogue_test.cpp layer_memory_test.cpp moe_test.cpp operations_test.cpp plan_test.cpp
-  sm80_test.cpp sm120_test.cpp system_test.cpp verification_test.cpp ../support.cpp)
+  sm80_test.cpp sm100_test.cpp sm120_test.cpp system_test.cpp verification_test.cpp ../support.cpp)
 target_include_directories(tilemul_cuda_tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(tilemul_cuda_tests PRIVATE -O0)
 precompile_headers(tilemul_cuda_tests <gtest/gtest.h>)

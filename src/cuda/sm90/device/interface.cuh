@@ -89,6 +89,17 @@ struct ScaleBuffers {
   int offset_bytes;
 };
 
+// What the sm100 family adds. It has the same stages and epilogue, but multiplies with tcgen05.
+struct Tcgen05Constants {
+  int blocks;            // That multiply as one, each with its share of the right operand. 0 on Hopper.
+  bool promotes;         // The consumers add up the batches, and so read the stages' scales.
+  bool is_block_scaled;  // The tensor cores apply the scales.
+  int accumulators;
+  int barriers_offset_bytes;  // Two for each accumulator, and then the address of tensor memory.
+};
+
+inline constexpr int max_accumulators = 4;
+
 // Templates take this by reference. By value it is spelt out in every mangled name, at 4 KB each, which slows
 // the compiler and makes up most of the cubin.
 struct Constants {
@@ -137,8 +148,13 @@ struct Constants {
   int scheduler_stages;  // 0: the tile scheduler is static.
   int scheduler_offset_bytes;
   int barriers_offset_bytes;
+  Tcgen05Constants tcgen05;
 
   constexpr Tiling tiling() const { return scheduling.tiling; }
+  constexpr bool has_issuer() const { return tcgen05.blocks > 0; }
+  constexpr bool is_pair() const { return tcgen05.blocks > 1; }
+  // Whether the next tile's mainloop runs while a consumer stores this one.
+  constexpr bool overlaps_epilogue() const { return pingpong || has_issuer(); }
   constexpr int row_consumers() const { return consumers / k_slices; }
   constexpr int step_batches() const { return step_mmas / batch_mmas * row_blocks; }
   constexpr int row_halves() const { return swapped ? epilogue.halves() : 1; }

@@ -105,19 +105,6 @@ __forceinline__ void for_each_problem(const Problems<kernel>& problems, Body bod
   }
 }
 
-template <const Constants& kernel>
-__forceinline__ void prefetch_maps(const KernelParams<kernel>& params) {
-#pragma unroll
-  for (int operand = 0; operand < kernel.operand_count; ++operand) {
-#pragma unroll
-    for (int slice = whole_slice; slice <= edge_slice; ++slice) {
-      if (params.operands[operand].has_map[slice]) ptx::prefetch_map(params.operand_maps[operand][slice]);
-    }
-  }
-#pragma unroll
-  for (int map = 0; map < kernel.epilogue_maps; ++map) ptx::prefetch_map(params.maps[map]);
-}
-
 // Touches no operand, so it overlaps the previous kernel.
 template <const Constants& kernel>
 __forceinline__ void set_up(const Problems<kernel>& problems) {

@@ -13,12 +13,15 @@
 namespace tilemul::device::sm90 {
 
 // `countdown` counts down to the loader's next step.
-template <const Constants& kernel>
+template <
+    const Constants& kernel,
+    class LeftScales = Choose<kernel.decoding.mn_major, ScalePairCopy<kernel>, ScaleCopy<kernel, false>>,
+    class RightScales = ScaleCopy<kernel, true>>
 __forceinline__ void load(const Params& params, Pipeline<kernel>& pipeline, uint32 loader,
                           uint32& countdown) {
   // Parity only tells a phase from the next. A loader is never further ahead than that if there are three
   // stages or more, released in order. Otherwise it keeps to its own stages, and so sees all their phases.
-  constexpr bool keeps_stages = kernel.pingpong || kernel.stages < loader_warps;
+  constexpr bool keeps_stages = kernel.overlaps_epilogue() || kernel.stages < loader_warps;
   // With no stage of its own, it could fall behind the dynamic tile scheduler's slots.
   if (!kernel.gathers() && kernel.stages < loader_warps && loader >= kernel.stages) return;
   const auto owns_next_step = [&] {
@@ -43,9 +46,8 @@ __forceinline__ void load(const Params& params, Pipeline<kernel>& pipeline, uint
     const Position origin = scheduler.origin(work);
     const Gather<kernel> gather(params, origin, loader);
     GatherAlongK<kernel> gather_along_k(params, work, origin, loader);
-    Choose<kernel.decoding.mn_major, ScalePairCopy<kernel>, ScaleCopy<kernel, false>> left(params, work,
-                                                                                           origin);
-    ScaleCopy<kernel, true> right(params, work, origin);
+    LeftScales left(params, work, origin);
+    RightScales right(params, work, origin);
 #pragma unroll 1
     for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, pipeline.advance()) {
       const bool has_scales = owns_next_step();

@@ -2,7 +2,8 @@
 //
 // A stage's `full` barrier waits for the producer and its bytes, and for the loaders that serve it. Its
 // `empty` barrier waits for every warp that reads the stage, in every block of the cluster, because a
-// multicast overwrites all their copies.
+// multicast overwrites all their copies. With tcgen05 it waits for the issuer's commit, and for the consumers
+// only if they promote. The producers of a pair both fill the first block's `full` barrier.
 //
 // An arrival can overtake its warp's loads from shared memory, and TMA then overwrites what they have yet to
 // read. So before a warp releases a buffer, it must have used all that it loaded from there.
@@ -28,11 +29,14 @@ class Pipeline {
  public:
   static __forceinline__ void init() {
     constexpr int readers = (kernel.pingpong ? 1 : kernel.consumers) * warpgroup_warps;
+    constexpr int reads = readers * multicast_blocks<kernel> * warp_arrivals;
+    constexpr int releases = kernel.has_issuer() ? 1 + (kernel.tcgen05.promotes ? reads : 0) : reads;
+    constexpr int producers = kernel.is_pair() ? 2 : 1;
     constexpr int loaders = kernel.gathers() ? loader_warps : kernel.has_loaders ? 1 : 0;
 #pragma unroll
     for (int stage = 0; stage < kernel.stages; ++stage) {
-      ptx::init_barrier(full(stage), 1 + loaders * warp_arrivals);
-      ptx::init_barrier(empty(stage), readers * multicast_blocks<kernel> * warp_arrivals);
+      ptx::init_barrier(full(stage), producers + loaders * warp_arrivals);
+      ptx::init_barrier(empty(stage), releases);
     }
   }
 
@@ -40,6 +44,7 @@ class Pipeline {
   __forceinline__ uint32 phase() const { return parity_; }  // 0 or 1.
   __forceinline__ uint32 address() const { return ptx::shared_base() + stage_ * kernel.stage_bytes; }
   __forceinline__ uint32 full() const { return full(stage_); }
+  __forceinline__ uint32 empty() const { return empty(stage_); }
 
   // Producer: keeps the block alive until no other block will arrive at its barriers.
   __forceinline__ void drain() {

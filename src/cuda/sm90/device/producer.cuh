@@ -11,6 +11,19 @@
 
 namespace tilemul::device::sm90 {
 
+template <const Constants& kernel>
+__forceinline__ void prefetch_maps(const KernelParams<kernel>& params) {
+#pragma unroll
+  for (int operand = 0; operand < kernel.operand_count; ++operand) {
+#pragma unroll
+    for (int slice = whole_slice; slice <= edge_slice; ++slice) {
+      if (params.operands[operand].has_map[slice]) ptx::prefetch_map(params.operand_maps[operand][slice]);
+    }
+  }
+#pragma unroll
+  for (int map = 0; map < kernel.epilogue_maps; ++map) ptx::prefetch_map(params.maps[map]);
+}
+
 // The blocks of the cluster that need the same boxes as this one.
 struct Sharers {
   uint32 count;
@@ -20,6 +33,7 @@ struct Sharers {
 
 template <const Constants& kernel, SmemOperand operand>
 __forceinline__ Sharers sharers_of() {
+  if (kernel.is_pair()) return {.count = 1, .slice = 0, .ranks = 0};
   constexpr uint32 blocks = multicast_blocks<kernel>;
   constexpr uint32 rows = kernel.tiling().cluster_m;
   constexpr uint32 one_column = (1U << rows) - 1;
@@ -100,7 +114,9 @@ __forceinline__ void load_operands(const Params& params, const Work& work, Posit
   const uint64 policy = params.operands[index].l2_policy;
   for_each_box<kernel, index>(
       params, work, origin, step, [&](const TensorMap& map, ptx::Coordinates at, uint32 offset) {
-        if (sharers.count == 1) {
+        if constexpr (kernel.is_pair()) {
+          ptx::load_box_for_pair(pipeline.address() + offset, map, at, pipeline.full(), policy);
+        } else if (sharers.count == 1) {
           ptx::load_box(pipeline.address() + offset, map, at, pipeline.full(), policy);
         } else {
           ptx::multicast_box(pipeline.address() + offset, map, at, pipeline.full(),
@@ -138,12 +154,17 @@ __forceinline__ void produce(const KernelParams<kernel>& params, Pipeline<kernel
   }
   TileScheduler<kernel, true> scheduler(params.work);
   for (Work work{}; scheduler.next(work);) {
-    const Position origin = scheduler.origin(work);
+    Position origin = scheduler.origin(work);
+    if constexpr (kernel.is_pair()) origin.column += ptx::block_index() % 2 * (kernel.tiling().tile_n / 2);
     const uint32 bytes = arriving_bytes<kernel>(origin);
 #pragma unroll 1
     for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, pipeline.advance()) {
       pipeline.wait_until_empty();
-      ptx::arrive_expecting(pipeline.full(), bytes);
+      if constexpr (kernel.is_pair()) {
+        ptx::arrive_expecting_in_block(pipeline.full(), bytes, 0);
+      } else {
+        ptx::arrive_expecting(pipeline.full(), bytes);
+      }
       // Ahead of the loop, ptxas would move it above the tile's arithmetic. Later tiles pass it at once.
       if (kernel.scheduling.ragged == Ragged::none && step == work.first_step)
         ptx::wait_for_previous_kernel();

@@ -92,6 +92,10 @@ class ScaleCopy {
     }
   }
 
+ protected:
+  // Of the lane's entry `i`, which is entry 32 * i + lane.
+  __forceinline__ auto fetched(int slot, int i) const { return scales_[slot][i][0]; }
+
  private:
   static constexpr StagedScales scales = is_right ? kernel.right_scales : kernel.left_scales;
   static constexpr Decoding decoding = is_right ? Decoding{} : kernel.decoding;

@@ -1,6 +1,6 @@
 // A consumer's side of the sources.
 //
-// While sources hold stages of the pipeline, the other ping-pong consumer cannot multiply. So there each
+// While sources hold stages of the pipeline, the next tile cannot be multiplied. So where it could, each
 // consumer fetches them itself, into a ring of its own. It fills the ring before its mainloop, and refills
 // each buffer as soon as it has read it. Bringing later subtiles to L2 meanwhile was measured to be slower.
 #pragma once
@@ -66,7 +66,10 @@ class SourceRing {
 
   __forceinline__ void request(const KernelParams<kernel>& params, Position origin, uint32 ordinal) const {
     const uint32 full = barrier(ordinal);
-    ptx::arrive_expecting(full, load_source_subtile<kernel>(params, origin, ordinal, address(), full));
+    const uint32 part = kernel.pingpong ? 0 : coord_.consumer;
+    ptx::arrive_expecting(
+        full, load_source_subtile<kernel>(params, origin, ordinal * kernel.tile_consumers() + part,
+                                          address() - source_offset<kernel>(part, 0), full));
   }
 
   ThreadCoord<kernel> coord_;

@@ -49,6 +49,8 @@ class Stage {
     units_ = (ptx::shared_base() & descriptor_address_mask) / 16 + index * (kernel.stage_bytes / 16);
     pipeline.wait_until_full();
     pipeline.advance();
+    // An issuer does the rest itself.
+    if constexpr (kernel.has_issuer()) return;
     if constexpr (kernel.gathers()) ptx::fence_shared_for_tma();
     if constexpr (kernel.scheduling.ragged == Ragged::depth) {
       const int32 depth = work.depth - static_cast<int32>(step) * kernel.scheduling.tile_k;

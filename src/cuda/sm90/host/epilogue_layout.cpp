@@ -61,7 +61,7 @@ int source_bytes(const Task& task) {
 int subtile_columns(const Task& task, const Constants& kernel) {
   const device::EpilogueConfig& config = kernel.epilogue;
   // A ring takes its room from the stages. Half as many columns also spare some tiles an unswizzled tail.
-  const int ring_bytes = kernel.pingpong ? source_bytes(task) : 0;
+  const int ring_bytes = kernel.overlaps_epilogue() ? source_bytes(task) : 0;
   int widest_bytes = ring_bytes > 2 || (ring_bytes > 0 && kernel.tiling().tile_n % 64 == 32) ? 4 : 2;
   int values = 0;
   for (const EpilogueOutput& result : task.results()) {
@@ -184,7 +184,7 @@ Reason lay_out_epilogue(const Task& task, const KernelConfig& config, Constants&
   const int tile_n = kernel.tiling().tile_n;
   store.rows = std::min(kernel.tiling().tile_m, mma_rows);
   store.columns = subtile_columns(task, kernel);
-  if (kernel.pingpong && store.rows == mma_rows) give_sources_ring(task, kernel);
+  if (kernel.overlaps_epilogue() && store.rows == mma_rows) give_sources_ring(task, kernel);
   // In the finishing kernel, one thread takes a whole span.
   if (kernel.epilogue.reduces(kernel.swapped ? device::Along::m : device::Along::n)) {
     store.column_span = task.has_invariant_spans && !kernel.swapped ? invariant_span
@@ -212,6 +212,14 @@ Reason lay_out_epilogue(const Task& task, const KernelConfig& config, Constants&
     take_buffers(layout.boxes * kernel.consumer_subtiles(), layout.box_bytes, store);
   }
   return {};
+}
+
+Spans spans_of(const Task& task, const Constants& kernel) {
+  const StoreConstants& store = kernel.store;
+  const Spans spans =
+      kernel.swapped ? Spans{store.column_span, store.rows} : Spans{store.rows, store.column_span};
+  return {task.epilogue.reduces(device::Along::m) ? spans[0] : 0,
+          task.epilogue.reduces(device::Along::n) ? spans[1] : 0};
 }
 
 // As many as a stage has room for.

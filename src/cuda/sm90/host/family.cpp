@@ -58,14 +58,10 @@ Ranking rank(const Task& task, Search search) {
 GemmKernel derive(const Task& task, const KernelConfig& config) {
   const KernelTraits traits = traits_of(task, config);
   if (!traits.refusal.empty()) return {.refusal = traits.refusal};
-  const device::sm90::StoreConstants& store = traits.constants.store;
-  const Spans spans =
-      config.swapped ? Spans{store.column_span, store.rows} : Spans{store.rows, store.column_span};
   return {.threads = traits.threads,
           .shared_bytes = traits.shared_bytes,
           .max_problems = static_cast<std::size_t>(task.is_in_list ? max_list_problems(traits.constants) : 1),
-          .spans = {task.epilogue.reduces(device::Along::m) ? spans[0] : 0,
-                    task.epilogue.reduces(device::Along::n) ? spans[1] : 0},
+          .spans = spans_of(task, traits.constants),
           .estimated_seconds = seconds_of(task, config, traits),
           .program = [config, traits, code = task.code] { return program_of(config, traits, code); },
           .launch = launcher_of(traits)};

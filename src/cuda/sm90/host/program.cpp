@@ -21,13 +21,15 @@ TILEMUL_PRINT_MEMBERS(device::sm90::StoreConstants, rows, columns, uses_tma, til
                       buffer_bytes, offset_bytes, column_span, results)
 TILEMUL_PRINT_MEMBERS(device::sm90::SourceConstants, subtile_bytes, steps, stage_subtiles, has_ring,
                       offset_bytes, barriers_offset_bytes, inputs)
+TILEMUL_PRINT_MEMBERS(device::sm90::Tcgen05Constants, blocks, promotes, is_block_scaled, accumulators,
+                      barriers_offset_bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::Constants, left_input, right_input, scheduling, mma_columns, row_blocks,
                       block_lines, consumers, k_slices, pingpong, producer_registers, consumer_registers,
                       has_loaders, swapped, is_list, stages, stage_bytes, operand_count, operands,
                       left_scales, right_scales, scale_buffers, feed, decoding, left, positions, right,
                       mma_depth, step_mmas, batch_mmas, scratch_sets, run_steps, epilogue, store, source,
                       epilogue_maps, staged_offsets_bytes, reduction_offset_bytes, scheduler_stages,
-                      scheduler_offset_bytes, barriers_offset_bytes)
+                      scheduler_offset_bytes, barriers_offset_bytes, tcgen05)
 
 namespace sm90 {
 namespace {
@@ -80,10 +82,14 @@ std::string wgmma_wrapper(const device::sm90::Constants& kernel) {
 
 }  // namespace
 
+std::string definition_of(const device::sm90::Constants& kernel) {
+  return concat("sm90::Constants constants", print(kernel));
+}
+
 Program program_of(const KernelConfig& config, const KernelTraits& traits, const EpilogueCode& code) {
   return cuda::program_of({.name = entry_name(config),
                            .header = "sm90/device/kernel.cuh",
-                           .constants = concat("sm90::Constants constants", print(traits.constants)),
+                           .constants = definition_of(traits.constants),
                            .function = "sm90::run_block",
                            .params = "sm90::Problems<constants>",
                            .threads = traits.threads,

@@ -45,33 +45,6 @@ int consumer_registers(const Task& task, const Constants& kernel) {
          std::max(epilogue_registers(task, kernel), loop_registers(kernel));
 }
 
-int producer_registers(const Constants& kernel) {
-  if (!kernel.has_loaders) {
-    const bool is_simple = kernel.scheduling.ragged == device::Ragged::none && !kernel.is_list &&
-                           kernel.operand_count <= 3 && kernel.source.steps == 0;
-    return is_simple ? 24 : 32;
-  }
-  int count = 20;
-  const auto add_scales = [&](const StagedScales& scales, const device::Decoding& decoding) {
-    count += (scales.slots * decoding.merged_groups() + 2) * divide_up(scales.entries, device::warp_threads) *
-             (decoding.has_zeros ? 2 : 1);
-    count += scales.skips_blocks ? 1 : 0;
-  };
-  if (const StagedScales& pairs = kernel.left_scales; kernel.decoding.mn_major) {
-    const int arrays =
-        pairs.entries * kernel.decoding.scale_words() + (kernel.decoding.has_row_scale ? 1 : 0);
-    count += 8 + arrays * (2 * pairs.slots / device::warp_threads + 2);
-  } else {
-    add_scales(kernel.left_scales, kernel.decoding);
-  }
-  add_scales(kernel.right_scales, {});
-  for (const SmemOperand& operand : kernel.operands) {
-    if (operand.gathered)
-      count += 14 + (operand.mn_major ? 3 * gather_layers(operand) : gather_copies(operand));
-  }
-  return std::max(round_up(count, 8), 40);
-}
-
 // The largest batches that fit, or else the smallest there are.
 void choose_batches(const Task& task, int available, Constants& kernel) {
   const auto settle = [&](int& choice, std::initializer_list<int> sizes, auto divides) {
@@ -106,6 +79,33 @@ void choose_batches(const Task& task, int available, Constants& kernel) {
 }
 
 }  // namespace
+
+int producer_registers(const Constants& kernel) {
+  if (!kernel.has_loaders) {
+    const bool is_simple = kernel.scheduling.ragged == device::Ragged::none && !kernel.is_list &&
+                           kernel.operand_count <= 3 && kernel.source.steps == 0;
+    return is_simple ? 24 : 32;
+  }
+  int count = 20;
+  const auto add_scales = [&](const StagedScales& scales, const device::Decoding& decoding) {
+    count += (scales.slots * decoding.merged_groups() + 2) * divide_up(scales.entries, device::warp_threads) *
+             (decoding.has_zeros ? 2 : 1);
+    count += scales.skips_blocks ? 1 : 0;
+  };
+  if (const StagedScales& pairs = kernel.left_scales; kernel.decoding.mn_major) {
+    const int arrays =
+        pairs.entries * kernel.decoding.scale_words() + (kernel.decoding.has_row_scale ? 1 : 0);
+    count += 8 + arrays * (2 * pairs.slots / device::warp_threads + 2);
+  } else {
+    add_scales(kernel.left_scales, kernel.decoding);
+  }
+  add_scales(kernel.right_scales, {});
+  for (const SmemOperand& operand : kernel.operands) {
+    if (operand.gathered)
+      count += 14 + (operand.mn_major ? 3 * gather_layers(operand) : gather_copies(operand));
+  }
+  return std::max(round_up(count, 8), 40);
+}
 
 std::string_view assign_registers(const Task& task, KernelTraits& traits) {
   Constants& kernel = traits.constants;

@@ -28,7 +28,7 @@ class StageLayout {
   // `mma_bytes` is what one wgmma takes of a row.
   Reason add(const Input& input, bool is_right, bool is_positions, int mma_bytes, MmaOperand& mma) {
     const device::Tiling tiling = kernel_.tiling();
-    const int extent = is_right ? tiling.tile_n : tiling.tile_m;
+    const int extent = is_right ? tiling.tile_n / (kernel_.is_pair() ? 2 : 1) : tiling.tile_m;
     const int element_bytes = is_positions ? 1 : device::size_of(input.element);
     const int part_bytes = kernel_.step_mmas * mma_bytes;
     const int step_bytes = part_bytes * kernel_.k_slices;
@@ -39,7 +39,7 @@ class StageLayout {
       return "a consumer's part of a sparse stage is too shallow";
 
     const bool gathered = input.gathers_rows && !input.is_prepared();
-    const int sharers = gathered ? 1 : is_right ? tiling.cluster_m : tiling.cluster_n;
+    const int sharers = gathered || kernel_.is_pair() ? 1 : is_right ? tiling.cluster_m : tiling.cluster_n;
     SmemOperand operand{.follows_columns = is_right,
                         .mn_major = input.mn_major,
                         .gathered = gathered,

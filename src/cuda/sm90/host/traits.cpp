@@ -76,7 +76,7 @@ Reason assign_roles(const KernelConfig& config, Constants& kernel) {
 // A small tile ends too soon to hide the atomic, and ping-pong kernels were measured to gain nothing.
 bool is_dynamically_scheduled(const KernelConfig& config, const Constants& kernel) {
   constexpr int least_values = 128 * 96;
-  return device::has_strips(kernel.scheduling.ragged) && !kernel.pingpong &&
+  return device::has_strips(kernel.scheduling.ragged) && !kernel.overlaps_epilogue() &&
          config.tile_m * config.tile_n >= least_values;
 }
 
@@ -95,6 +95,10 @@ int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Const
     kernel.source.barriers_offset_bytes = offset_bytes;
     offset_bytes += kernel.consumers * most_ring_buffers * barrier_bytes;
   }
+  if (kernel.has_issuer()) {
+    kernel.tcgen05.barriers_offset_bytes = offset_bytes;
+    offset_bytes += 2 * max_accumulators * barrier_bytes + device::unit_bytes;
+  }
   // A role lags the tile scheduler by at most one phase of the pipeline and three tiles.
   kernel.scheduler_stages = is_dynamically_scheduled(config, kernel) ? 2 * stages + 2 : 0;
   kernel.scheduler_offset_bytes = offset_bytes;
@@ -102,6 +106,8 @@ int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Const
   return kernel.barriers_offset_bytes +
          (first_scheduler_barrier(stages) + kernel.scheduler_stages) * barrier_bytes;
 }
+
+}  // namespace
 
 // Stages come first. What they leave becomes store buffers, which spare a consumer from waiting on its
 // stores.
@@ -149,8 +155,6 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
   traits.shared_bytes = kernel.scale_buffers.offset_bytes + kernel.stages * scale_bytes;
   return {};
 }
-
-}  // namespace
 
 KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   if (!suits_wgmma(task))

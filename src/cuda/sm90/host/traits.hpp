@@ -36,12 +36,21 @@ struct KernelTraits {
 
 [[nodiscard]] KernelTraits traits_of(const Task& task, const KernelConfig& config);
 
-// Two of its steps. Each returns why it refuses, or nothing.
+// Three of its steps. Each returns why it refuses, or nothing.
 [[nodiscard]] std::string_view lay_out_stage(const Task& task, const KernelConfig& config,
                                              KernelTraits& traits);
+[[nodiscard]] std::string_view lay_out_shared_memory(const Task& task, const KernelConfig& config,
+                                                     KernelTraits& traits);
 [[nodiscard]] std::string_view assign_registers(const Task& task, KernelTraits& traits);
 
+// The least that the producer and the loaders need.
+[[nodiscard]] int producer_registers(const device::sm90::Constants& kernel);
+
+// As in EntryPoint.
+[[nodiscard]] std::string definition_of(const device::sm90::Constants& kernel);
+
 // As in GemmKernel.
+[[nodiscard]] Spans spans_of(const Task& task, const device::sm90::Constants& kernel);
 [[nodiscard]] Program program_of(const KernelConfig& config, const KernelTraits& traits,
                                  const EpilogueCode& code);
 [[nodiscard]] decltype(GemmKernel::launch) launcher_of(const KernelTraits& traits);

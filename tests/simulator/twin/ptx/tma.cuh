@@ -7,14 +7,15 @@ namespace tilemul::device::ptx {
 
 using simulator::Coordinates;
 using simulator::instructions::commit_stores;
+using simulator::instructions::fence_shared_for_tma;
 using simulator::instructions::load_box;
+using simulator::instructions::load_box_for_pair;
 using simulator::instructions::load_bytes;
 using simulator::instructions::multicast_box;
 using simulator::instructions::store_box;
 
 inline void prefetch_map(const TensorMap& map) { simulator::instructions::check_map(map); }
 inline void prefetch_box(const TensorMap& map, Coordinates /*at*/) { prefetch_map(map); }
-inline void fence_shared_for_tma() { simulator::instructions::finish_shared_reads(); }
 
 template <int pending>
 void wait_for_store_reads() {
