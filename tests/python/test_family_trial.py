@@ -81,3 +81,18 @@ def test_records_a_pass_only_for_the_whole_suite(monkeypatch, tmp_path, source, 
     assert (recorded, result.exit_code) == (verdicts, status)
     assert "sm7 kernels: its status" in result.output
     assert "sm7 kernels: its status" in CliRunner().invoke(app, ["info"]).output
+
+
+def test_a_verdict_changes_what_the_planner_chooses(tmp_path):
+    def explained(board):
+        arguments = ["explain", "--arch", board, "--shape", "4096x4096x4096", "--format", "nvfp4"]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).output
+
+    tm.config.cache_dir = str(tmp_path)
+    assert _native.family_statuses("h200") == {}
+    assert "sm120_*: off until `tilemul verify`" in explained("gb10")
+    kind = layers.Variant("nvfp4", "bf16", "nt", None, False, "cuda").layer(family_trial.SHAPES[1]).kind()
+    _native.record_verdict("gb10", "sm120", True, [kind])
+    assert _native.family_statuses("gb10") == {"sm120": "verified, and on for packed nvfp4 by packed nvfp4"}
+    assert "would run: sm120_" in explained("gb10")
+    assert "would run: sm80_" in explained("rtx_5090")
