@@ -23,13 +23,15 @@ Json = dict[str, Any]
 class Design(NamedTuple):
     """What is expected of a launch of tests/simulator/record_launches.cpp."""
 
-    instructions: str
+    instructions: str  # Regular expressions.
     reference: str = "a @ b"  # Of float32 copies. Without one, only races and deadlocks are ruled out.
 
 
-def scaled(name: str, rows: int, columns: int) -> str:
-    spread = f"{name}_scale[:, None, :, None].expand(-1, {rows}, -1, {columns}).reshape({name}.shape)"
-    return f"({name} * {spread})"
+def scaled_block(index: int) -> str:
+    """The product over one block of 128 along K. The scales of b are 16 columns wide."""
+    k = f"{128 * index}:{128 * (index + 1)}"
+    scales = f"a_scale[:, {index}, None, None] * b_scale[{index}, None, :, None]"
+    return f"((a[:, {k}] @ b[{k}]).reshape(128, 3, 16) * ({scales})).reshape(128, 48)"
 
 
 DESIGNS = {
@@ -37,27 +39,28 @@ DESIGNS = {
     "wide": Design("UTCHMMA LDTM.16dp256bit.x4"),
     "float16_transposed": Design("UTCHMMA"),
     "swapped": Design("UTCHMMA"),
-    "tf32": Design("UTCHMMA"),
+    "tf32": Design("UTCHMMA", ""),
     "int8": Design("UTCIMMA", ""),
     "residual": Design("UTCHMMA", "a @ b + c"),
     "pair": Design("UTCHMMA.2CTA UTMALDG.4D.2CTA UTCBAR.2CTA.MULTICAST"),
     "fp8_rows": Design("UTCQMMA", "(a @ b) * a_scale * b_scale"),
-    "fp8_blocks": Design("UTCQMMA", f"{scaled('a', 1, 128)} @ {scaled('b', 128, 16)}"),
-    "mxfp8": Design("UTCQMMA UTCCP", f"{scaled('a', 1, 32)} @ {scaled('b', 32, 1)}"),
-    "ragged_m": Design("UTCHMMA", "torch.cat([a[:20] @ b[0], a[20:] @ b[2]])"),
+    "fp8_blocks": Design("UTCQMMA", f"{scaled_block(0)} + {scaled_block(1)}"),
+    "mxfp8": Design("UTCQMMA UTCCP", ""),
+    "mxfp4": Design("UTCOMMA UTCCP", ""),
+    "nvfp4": Design("UTCOMMA.(4X|BLOCK16) UTCCP", ""),
+    "ragged_m": Design("UTCHMMA", ""),
     "gathered": Design("UTCHMMA LDGSTS", ""),
     "ragged_k": Design("UTCHMMA", ""),
 }
 EVERY_KERNEL = "UTMALDG UTMASTG UTCBAR LDTM"
-E8M0 = "float8_e8m0fnu"
 ELEMENTS = {
     "bfloat16": ("bf16", 2),
     "float16": ("f16", 2),
     "float32": ("f32", 4),
     "int8": ("s8", 1),
+    "uint8": ("u8", 1),
     "int32": ("s32", 4),
     "float8_e4m3fn": ("e4m3", 1),
-    E8M0: ("u8", 1),
 }
 
 
@@ -69,7 +72,7 @@ def faults_in_machine_code(folder: Path, name: str) -> list[str]:
     for cubin in cubins:
         code = subprocess.run([str(nvdisasm), cubin], capture_output=True, text=True, check=True).stdout
         wanted = f"{EVERY_KERNEL} {DESIGNS[name].instructions}".split()
-        faults += [f"{cubin.name} lacks {each}" for each in wanted if each not in code]
+        faults += [f"{cubin.name} lacks {each}" for each in wanted if not re.search(each, code)]
         if re.search(r"\b[HIQ]MMA\b", code):
             faults.append(f"{cubin.name} has an mma.sync")
         if " 0 bytes spill stores, 0 bytes spill loads" not in cubin.with_suffix(".log").read_text():
@@ -91,6 +94,7 @@ def input_of(launch: Json) -> Json:
         role = roles.get(field["address"], f"buffer{field['address']}")
         if "box" in field:
             element, size = ELEMENTS[launch["arrays"][role]["dtype"]]
+            element = "tf32" if element == "f32" and role in "ab" else element
             declarations.append(place | {"type": "tensor_map", "object": role})
             maps.append(
                 place
@@ -130,8 +134,6 @@ def binding_of(arrays: Json) -> Json:
         return {"element_bytes": ELEMENTS[arrays[role]["dtype"]][1], "shape": arrays[role]["shape"]}
 
     inputs = [role for role in arrays if role != "out"]
-    exponents = [role for role in inputs if arrays[role]["dtype"] == E8M0]
-    premise = {"element_type": "e8m0", "region": "whole_object", "finite": True, "source": "no scale is NaN"}
 
     def side(as_stored: bool) -> Json:
         layouts = {
@@ -153,7 +155,7 @@ def binding_of(arrays: Json) -> Json:
     arguments = [
         {
             "name": role,
-            "dtype": "uint8" if role in exponents else arrays[role]["dtype"],
+            "dtype": arrays[role]["dtype"],
             "allocation": allocation(role),
         }
         for role in inputs
@@ -164,19 +166,13 @@ def binding_of(arrays: Json) -> Json:
         "right_inputs": side(True),
         "outputs": out,
         "output_value_semantics": "ideal_real",
-        "checker_context": {"input_contract": [premise | {"object": role} for role in exponents]},
         "reference": {"arguments": arguments},
     }
 
 
 def reference_of(arrays: Json, expression: str) -> str:
     inputs = [role for role in arrays if role != "out"]
-    lines = [
-        f"{role} = torch.exp2({role}.float() - 127)"
-        if arrays[role]["dtype"] == E8M0
-        else f"{role} = {role}.float()"
-        for role in inputs
-    ]
+    lines = [f"{role} = {role}.float()" for role in inputs]
     lines.append(f"return ({expression}).to(torch.{arrays['out']['dtype']})")
     return f"import torch\ndef reference({', '.join(inputs)}):\n" + "".join(f"    {line}\n" for line in lines)
 

@@ -31,7 +31,7 @@ SIMULATOR_COMPILER=\"${CMAKE_CXX_COMPILER}\";\
 SIMULATOR_COMPILER_VERSION=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_SYSTEM_PROCESSOR}\"")
 
 add_executable(tilemul_simulator_tests fault_test.cpp instruction_test.cpp main.cpp mutation_test.cpp probe.cpp
-  scaled_multiply_test.cpp sm120_mutation_test.cpp tcgen05_test.cpp tensor_core_test.cpp)
+  scaled_multiply_test.cpp nvfp4_mutation_test.cpp tcgen05_test.cpp tensor_core_test.cpp)
 target_link_libraries(tilemul_simulator_tests PRIVATE tilemul_simulator tilemul_conformance_suite)
 target_compile_options(tilemul_simulator_tests PRIVATE -O1)
 precompile_headers(tilemul_simulator_tests <gtest/gtest.h>)

@@ -332,7 +332,7 @@ std::vector<Plant> sm100_plants() {
            "0",
            {"can overtake"},
            sm100_promoting},
-          {"WrongScaleSlot", "issuer.cuh", "mma * next_slot", "0", {wrong}, sm100_block_scaled},
+          {"WrongScaleSlot", "issuer.cuh", "slot % atom_slots * next_slot", "0", {wrong}, sm100_block_scaled},
           {"WrongAtomLayout",
            "interface.cuh",
            "line / warp_threads * atom_slots + slot",

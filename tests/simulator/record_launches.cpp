@@ -58,6 +58,10 @@ std::map<std::string, Case> designs() {
                                      .a_format = scaled(e4m3, {1, 128}, DType::float32, rows),
                                      .b_format = scaled(e4m3, {16, 128}, DType::float32, rows)})},
       {"mxfp8", design("128x64x128_stages2", {.n = 192, .a_format = by_32, .b_format = by_32})},
+      {"mxfp4", design("128x64x256_stages2", with_formats({.n = 192, .k = 256}, packed(PackedFormat::mxfp4),
+                                                          packed(PackedFormat::mxfp4)))},
+      {"nvfp4", design("128x64x256_stages2", with_formats({.n = 192, .k = 256}, packed(PackedFormat::nvfp4),
+                                                          packed(PackedFormat::nvfp4)))},
       {"ragged_m", grouped(design("128x16x64_stages3_swapped", {.n = 128}), Form::ragged_m, sizes)},
       {"gathered",
        gathered(grouped(design("128x16x64_stages3_swapped", {.n = 128}), Form::ragged_m, sizes), 8)},
@@ -192,6 +196,10 @@ std::string describe(const char* role, const View& view) {
 std::vector<std::string> arrays_of(const Call& call, const View& out) {
   std::vector<std::string> arrays{describe("out", out)};
   const auto add = [&](const char* role, const char* scale_role, const Operand& operand) {
+    if (const auto* const packed = std::get_if<Packed>(&operand)) {
+      arrays.insert(arrays.end(), {describe(role, packed->codes), describe(scale_role, packed->scale)});
+      return;
+    }
     const auto* const scaled = std::get_if<Scaled>(&operand);
     arrays.push_back(describe(role, scaled != nullptr ? scaled->data : std::get<View>(operand)));
     if (scaled != nullptr) arrays.push_back(describe(scale_role, scaled->scale));

@@ -85,6 +85,69 @@ TEST(Tcgen05, AddsAsAB200Does) {
   }
 }
 
+// From the same source. A digit is an element, and two scales are MXFP4's.
+TEST(Tcgen05, AddsFloat4AsAB200Does) {
+  struct Scaled {
+    std::string_view left;
+    std::string_view right;
+    std::vector<std::uint8_t> left_scales;
+    std::vector<std::uint8_t> right_scales;
+    std::uint32_t old;
+    std::uint32_t sum;
+  };
+  const std::vector<Scaled> recorded{
+      {"56e6a0257a959aac7221bc1d1f25d3c1dd69bb19ff54c54dd0ec01d866402c79",
+       "cc65fb01dd3122ca5ebdf507cd408b2d48d0bf9e74d585f8c693b2e47c74ebe9",
+       {0x0c, 0x04, 0x74, 0x47},
+       {0x17, 0x50, 0x24, 0x61},
+       0xb23210eb,
+       0x4429730b},
+      {"27f0bd2b4d3f41a211cf03c8ad764f05ed5a3aa53e4fad3903c2604fdf6b9e1a",
+       "ca2c1d615cf7d2b03a55d133f4a689f45714941325bdbfe804a29ddfe565ebc2",
+       {0x66, 0x0e, 0x73, 0x0d},
+       {0x16, 0x48, 0x03, 0x16},
+       0x89769172,
+       0xc30545d3},
+      {"ad4a507cf20c761cd59e4a699b9230134ab7fb06de60d7620f512910c9a660e6",
+       "5a3d0978d0bf24b5a2a0a568621905b24478bffdf762b654c23981a51fce061b",
+       {0x7c, 0x7a},
+       {0x8a, 0x76},
+       0x00000000,
+       0x46ba8000},
+      {"bbc25075c1d6add223328beb6af32f858bad41d4430a300ed02566d91b376e28",
+       "d93d8d306d8ca16269b6ae93b18aff1eee2fbc28b6c424f8f6dadcfa8d45ba3c",
+       {0x7f, 0x83},
+       {0x74, 0x77},
+       0x00000000,
+       0x40580000},
+      {"eeb608f9ab39f7e02615a8647c6b1c6dbb86c8c5041f16f52465a7b701adbfe7",
+       "6cb289b43d299c187263d29a59f5a8608dd2cc52834ff11aba5bf3bea571178a",
+       {0x09, 0x7c, 0x6d, 0x44},
+       {0x07, 0x78, 0x26, 0x79},
+       0x094e5986,
+       0x49fcafb7},
+      {"1111111111111111111111111111111111111111111111111111111111111111",
+       "1111111111111111111111111111111111111111111111111111111111111111",
+       {0x7f, 0x38, 0x38, 0x38},
+       {0x38, 0x38, 0x38, 0x38},
+       0x00000000,
+       0x7fffffff},
+  };
+  const auto factor = [](std::string_view digits, std::vector<std::uint8_t> scales) {
+    std::vector<std::byte> packed(warp_rows * digits.size() / 2);
+    for (std::size_t k = 0; k < digits.size(); ++k)
+      packed[k / 2] |= static_cast<std::byte>(std::stoi(std::string(1, digits[k]), nullptr, 16) << k % 2 * 4);
+    const DType scale = scales.size() == 2 ? float8_e8m0fnu : e4m3;
+    scales.resize(warp_rows * scales.size());
+    return Float4Factor(packed, scale, scales);
+  };
+  for (const Scaled& each : recorded) {
+    std::array<SumColumn, 1> sums{{{each.old}}};
+    add_aligned_products(factor(each.left, each.left_scales), factor(each.right, each.right_scales), sums);
+    EXPECT_EQ(sums[0][0], each.sum) << each.left;
+  }
+}
+
 struct Breach {
   const char* body;
   const char* message;
@@ -139,7 +202,9 @@ constexpr auto breaches = std::to_array<Breach>({
      "without its wait and fence"},
     {"load_fragments<1>(words, sums + (32 << 16));", "cannot reach lane 32"},
     {"load_fragments<1>(words, sums + thread);", "disagree"},
-    {"if (thread != 0) return; tcgen05_mma_scaled(sums, tile, tile, scaled, sums + 16, sums + 16, false);"
+    {"if (thread != 0) return; "
+     "tcgen05_mma_scaled<DType::float8_e4m3fn, DType::float8_e8m0fnu>(sums, tile, tile, scaled, sums + 16, "
+     "sums + 16, false);"
      " copy_scale_atom(sums + 16, tile);",
      "a copy and a multiply's scales"},
 });

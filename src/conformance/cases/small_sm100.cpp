@@ -104,6 +104,22 @@ void small_sm100_scaled(TestContext& context) {
   }
 }
 
+void small_sm100_float4(TestContext& context) {
+  const auto in = [](PackedFormat format, const Case& spec) {
+    return with_formats(spec, packed(format), packed(format));
+  };
+  check_all(
+      context,
+      {
+          in(PackedFormat::mxfp4, {.m = 141, .n = 200, .k = 544, .kernel = "128x192x256_stages2"}),
+          in(PackedFormat::nvfp4,
+             gathered(
+                 grouped({.n = 272, .k = 352, .activation = swiglu, .kernel = "256x48x256_stages3_swapped"},
+                         ragged_m, {70, 0, 3}),
+                 50)),
+      });
+}
+
 void small_sm100_groups(TestContext& context) {
   const Case gradient{.m = 72, .n = 136, .a = column_major, .b = row_major, .kernel = "128x64x64_stages3"};
   check_all(context,
@@ -132,11 +148,9 @@ void small_sm100_programs(TestContext& context) {
 }  // namespace
 
 std::vector<Test> small_sm100_tests() {
-  return {{"small_sm100_dense", small_sm100_dense},
-          {"small_sm100_pairs", small_sm100_pairs},
-          {"small_sm100_scaled", small_sm100_scaled},
-          {"small_sm100_groups", small_sm100_groups},
-          {"small_sm100_programs", small_sm100_programs}};
+  return {{"small_sm100_dense", small_sm100_dense},   {"small_sm100_pairs", small_sm100_pairs},
+          {"small_sm100_scaled", small_sm100_scaled}, {"small_sm100_float4", small_sm100_float4},
+          {"small_sm100_groups", small_sm100_groups}, {"small_sm100_programs", small_sm100_programs}};
 }
 
 }  // namespace tilemul::conformance

@@ -60,16 +60,32 @@ __forceinline__ void tcgen05_mma(uint32 sums, uint64 left, uint64 right, uint32 
 
 #undef TILEMUL_TCGEN05_MMA
 
-// The same for FP8 in one block, with a power of two from tensor memory for each row and each column.
+#define TILEMUL_TCGEN05_MMA(kind)                                                            \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %6, 0; tcgen05.mma.cta_group::1.kind::" kind  \
+               " [%0], %1, %2, %3, [%4], [%5], p; }" ::"r"(sums),                            \
+               "l"(left), "l"(right), "r"(instruction), "r"(left_scales), "r"(right_scales), \
+               "r"(static_cast<uint32>(accumulate))                                          \
+               : "memory")
+
+// The same for FP8 or FP4 in one block. Each line has scales in tensor memory: a float8_e8m0fnu for every 32
+// elements or, with FP4, a float8_e4m3fn without a sign for every 16.
+template <DType input, DType scale>
 __forceinline__ void tcgen05_mma_scaled(uint32 sums, uint64 left, uint64 right, uint32 instruction,
                                         uint32 left_scales, uint32 right_scales, bool accumulate) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %6, 0;"
-      " tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale [%0], %1, %2, %3, [%4], [%5], p; }" ::"r"(sums),
-      "l"(left), "l"(right), "r"(instruction), "r"(left_scales), "r"(right_scales),
-      "r"(static_cast<uint32>(accumulate))
-      : "memory");
+  if constexpr (is_float8(input)) {
+    TILEMUL_TCGEN05_MMA("mxf8f6f4.block_scale");
+  } else if constexpr (scale == DType::float8_e8m0fnu) {
+    TILEMUL_TCGEN05_MMA("mxf4.block_scale");
+  } else {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1209  // B300 knows only the newer spelling.
+    TILEMUL_TCGEN05_MMA("mxf4nvf4.block_scale.block16");
+#else
+    TILEMUL_TCGEN05_MMA("mxf4nvf4.block_scale.scale_vec::4X");
+#endif
+  }
 }
+
+#undef TILEMUL_TCGEN05_MMA
 
 // Copies 32 lines of 16 bytes to four columns, in each quarter of the lanes. This thread's later multiplies
 // see them.

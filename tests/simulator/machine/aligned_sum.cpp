@@ -7,6 +7,8 @@
 #include <cmath>
 #include <limits>
 
+#include "machine/fault.hpp"
+
 namespace tilemul::simulator {
 namespace {
 
@@ -88,6 +90,36 @@ TILEMUL_WIDEST_VECTORS void add_finite(const LeftColumns& left, const float* sig
   }
 }
 
+std::uint32_t float4_sum(const Float4Factor& left, std::size_t row, const Float4Factor& right,
+                         std::size_t column, float old) {
+  constexpr int runs = Float4Factor::runs;
+  constexpr int run_depth = Float4Factor::depth / runs;
+  constexpr int float4_fraction_bits = 35;
+  std::array<double, runs> terms{};
+  int top = old == 0 ? least_top : exponent_of(old, least_float_exponent);
+  double rough = old;
+  for (std::size_t run = 0; run < runs; ++run) {
+    const std::size_t x = row * runs + run;
+    const std::size_t y = column * runs + run;
+    int quarters = 0;
+    int any = 0;
+    for (int k = 0; k < run_depth; ++k) {
+      const int product = left.halves[x * run_depth + k] * right.halves[y * run_depth + k];
+      quarters += product;
+      any |= product;
+    }
+    const double significand = left.significands[x] * right.significands[y];
+    const int exponent = left.exponents[x] + right.exponents[y];
+    if (any != 0 && significand != 0) top = std::max(top, exponent);
+    rough += terms.at(run) = scaled(quarters * significand, exponent - 2);
+  }
+  if (!std::isfinite(rough)) return std::isnan(rough) ? nan_bits : std::bit_cast<std::uint32_t>(old);
+  const int quantum = top - float4_fraction_bits;
+  auto units = static_cast<std::int64_t>(scaled(old, -quantum));
+  for (const double term : terms) units += static_cast<std::int64_t>(scaled(term, -quantum));
+  return std::bit_cast<std::uint32_t>(cut_off(scaled(static_cast<double>(units), quantum)));
+}
+
 }  // namespace
 
 SplitFactor::SplitFactor(const Factor& factor, int rows, std::span<const std::uint8_t> scales)
@@ -131,6 +163,34 @@ void add_aligned_products(const SplitFactor& left, const SplitFactor& right, std
       if (!has_finite_column || !is_finite[row] || !std::isfinite(old[row]))
         sums[column][row] = special_sum(left, row, right, column, old[row]);
     }
+  }
+}
+
+Float4Factor::Float4Factor(std::span<const std::byte> packed, DType scale,
+                           std::span<const std::uint8_t> scales) {
+  constexpr std::array<std::int16_t, 16> doubled{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+  for (const std::byte pair : packed)
+    halves.insert(halves.end(), {doubled.at(std::to_integer<std::size_t>(pair) % 16),
+                                 doubled.at(std::to_integer<std::size_t>(pair) / 16)});
+  const std::size_t count = halves.size() / depth * runs;
+  const float nan = std::numeric_limits<float>::quiet_NaN();
+  for (std::size_t run = 0; run < count; ++run) {
+    const int bits = scales[run * scales.size() / count];
+    if (scale == DType::float8_e8m0fnu) {
+      significands.push_back(bits == 0xff ? nan : 1);
+      exponents.push_back(bits - 127);
+    } else {
+      if (bits > 0x7f) fault("a ue4m3 scale has its top bit set");
+      significands.push_back(bits == 0x7f ? nan : static_cast<float>(bits % 8 + (bits >= 8 ? 8 : 0)) / 8);
+      exponents.push_back(std::max(bits / 8, 1) - 7);
+    }
+  }
+}
+
+void add_aligned_products(const Float4Factor& left, const Float4Factor& right, std::span<SumColumn> sums) {
+  for (std::size_t column = 0; column < sums.size(); ++column) {
+    for (std::size_t row = 0; row < warp_rows; ++row)
+      sums[column][row] = float4_sum(left, row, right, column, std::bit_cast<float>(sums[column][row]));
   }
 }
 

@@ -28,4 +28,20 @@ class SplitFactor {
 // `left` has 16 rows.
 void add_aligned_products(const SplitFactor& left, const SplitFactor& right, std::span<SumColumn> sums);
 
+// Rows of 64 FP4 elements. Each run of 16 products is added exactly, and those sums are then aligned as
+// above, by their scales' exponents and to 35 bits.
+struct Float4Factor {
+  static constexpr int depth = 64;
+  static constexpr int runs = 4;
+
+  // `scales` has one for each block of each row, and no sign.
+  Float4Factor(std::span<const std::byte> packed, DType scale, std::span<const std::uint8_t> scales);
+
+  std::vector<std::int16_t> halves;  // Twice each element.
+  std::vector<float> significands;   // Of each run's scale.
+  std::vector<std::int32_t> exponents;
+};
+
+void add_aligned_products(const Float4Factor& left, const Float4Factor& right, std::span<SumColumn> sums);
+
 }  // namespace tilemul::simulator

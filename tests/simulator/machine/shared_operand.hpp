@@ -67,10 +67,12 @@ struct SharedOperand {
   int depth_bytes;
 };
 
+using OperandBytes = std::array<std::byte, std::size_t{max_columns} * 2 * dense_depth_bytes>;
+
 // read(row, address) gives a chunk whose first row is `row`.
 template <class Read>
-Factor gather(const SharedOperand& operand, const Read& read) {
-  std::array<std::byte, std::size_t{max_columns} * 2 * dense_depth_bytes> packed;
+std::span<const std::byte> gather_bytes(const SharedOperand& operand, const Read& read,
+                                        OperandBytes& packed) {
   std::size_t filled = 0;
   const auto append = [&](int row, std::uint32_t address) {
     std::memcpy(&packed[filled], read(row, address), chunk_bytes);
@@ -89,7 +91,13 @@ Factor gather(const SharedOperand& operand, const Read& read) {
       }
     }
   }
-  return {operand.element, {packed.data(), filled}, operand.rows, operand.mn_major};
+  return {packed.data(), filled};
+}
+
+template <class Read>
+Factor gather(const SharedOperand& operand, const Read& read) {
+  OperandBytes packed;
+  return {operand.element, gather_bytes(operand, read, packed), operand.rows, operand.mn_major};
 }
 
 }  // namespace tilemul::simulator

@@ -28,6 +28,16 @@ class Tcgen05Multiply {
 
  private:
   void decode();
+  [[nodiscard]] bool is_scaled() const { return mma_.block_depth > 0; }
+  [[nodiscard]] bool is_float4() const { return mma_.kind == DType::float4_e2m1fn; }
+  [[nodiscard]] std::uint32_t line_scales() const { return (is_float4() ? 64 : 32) / mma_.block_depth; }
+
+  // Those that the 16 lanes from `lane` on take.
+  [[nodiscard]] std::vector<std::uint8_t> scales_of(TensorMemory& memory, bool is_right,
+                                                    std::uint32_t lane) const;
+
+  template <class Make, class Add>
+  void multiply(const Make& make, const Add& add) const;
 
   template <class Visit>
   void for_each_region(const Visit& visit) const;

@@ -61,7 +61,7 @@ struct Tcgen05Mma {
   uint64 right;
   uint32 instruction;
   bool accumulate;
-  bool is_block_scaled = false;
+  int block_depth = 0;  // Of its scales, if it has any.
   uint32 left_scales = 0;
   uint32 right_scales = 0;
 };

@@ -8,8 +8,13 @@
 #include "complaints.hpp"
 #include "conformance/cases/programs.hpp"
 #include "conformance/harness/planning.hpp"
+#include "cuda/backend.hpp"
+#include "cuda/driver/offline_driver.hpp"
 #include "cuda/sm100/device/interface.cuh"
 #include "cuda/sm100/host/traits.hpp"
+#include "cuda/verification.hpp"
+#include "runtime/explain.hpp"
+#include "stand_ins.hpp"
 
 namespace tilemul::cuda::sm100 {
 namespace {
@@ -35,6 +40,10 @@ Constants constants_of(const Case& spec) {
 
 Case by_powers_of_two(const Case& spec = {}, DType a = e4m3, DType b = e4m3) {
   return with_formats(spec, scaled(a, {1, 32}, e8m0), scaled(b, {1, 32}, e8m0));
+}
+
+Case in_float4(PackedFormat format, const Case& spec = {}) {
+  return with_formats(spec, packed(format), packed(format));
 }
 
 // From UMMA::make_instr_desc and make_instr_desc_block_scaled.
@@ -63,6 +72,9 @@ TEST(Sm100, InstructionDescriptorsMatchCutlass) {
   EXPECT_EQ(in_slot(1, "128x256x128", e4m3, e4m3), 0x28c00010U);
   EXPECT_EQ(in_slot(2, "128x16x128", e5m2, e4m3), 0x488400a0U);
   EXPECT_EQ(in_slot(3, "128x192x128", e4m3, e5m2), 0x68b00430U);
+  const Case float4{.kernel = "128x128x256"};
+  EXPECT_EQ(instruction_descriptor(constants_of(in_float4(PackedFormat::mxfp4, float4)), 2), 0x48a004a0U);
+  EXPECT_EQ(instruction_descriptor(constants_of(in_float4(PackedFormat::nvfp4, float4))), 0x08200480U);
 }
 
 // From UMMA::make_umma_desc, with how far the next 16 elements of K lie.
@@ -92,6 +104,22 @@ TEST(Sm100, ScaleAtomsMatchCutlass) {
     EXPECT_EQ(line / atom_lines * atom_bytes + offset_in_atom(line % atom_lines, slot), offset);
 }
 
+TEST(Sm100, IsOffUntilItHasWon) {
+  const test::TemporaryFolder folder;
+  const auto compiler = std::make_shared<test::EchoCompiler>();
+  Request request = test::linear_request(4096, 4096, 4096);
+  request.settings.cache_dir = folder / "cache";
+  for (const int capability : {100, 101, 103, 110}) {
+    const Hardware gpu = test::described(capability);
+    const auto explained = [&] {
+      return to_string(runtime::explain(*make_backend(make_offline_driver(gpu), compiler), request, {}));
+    };
+    EXPECT_TRUE(test::mentions(explained(), {"would run: sm80_", "sm100_*: off until `tilemul verify`"}));
+    Verdicts(compiler).record(family, gpu, request.settings, {true, {kind_of(request)}});
+    EXPECT_TRUE(test::mentions(explained(), {"would run: sm100_"}));
+  }
+}
+
 TEST(Sm100, LeavesWhatItCannotServeToTheNextFamily) {
   const auto serves = [](const Case& spec, int capability = 100) {
     const Task task = task_of(spec, capability);
@@ -119,23 +147,29 @@ TEST(Sm100, EachKindCompilesCleanly) {
   const std::vector<std::int64_t> sizes{3000, 1096};
   const Case gated{.bias = Addend{}, .activation = Activation::swiglu};
   const Case gradient{.a = column_major, .b = row_major};
-  std::vector<Case> variants{
-      {.c = full}, gathered(grouped(by_blocks(gated), Form::ragged_m, sizes), 512), by_powers_of_two()};
+  std::vector<Case> variants{{.c = full},
+                             gathered(grouped(by_blocks(gated), Form::ragged_m, sizes), 512),
+                             in_float4(PackedFormat::nvfp4)};
   if (takes_all) {
-    variants.insert(variants.end(), {{},
-                                     {.m = 16},
-                                     {.dtype = int8},
-                                     {.dtype = float32, .tf32 = true},
-                                     by_rows(gated),
-                                     by_blocks(),
-                                     weighted(grouped(by_rows(), Form::ragged_m, sizes)),
-                                     gathered(grouped(gated, Form::ragged_m, sizes), 512),
-                                     gathered(grouped(by_powers_of_two(gated), Form::ragged_m, sizes), 512),
-                                     grouped(gradient, Form::ragged_k, sizes),
-                                     gathered(grouped(gradient, Form::ragged_k, sizes), 512),
-                                     compact(grouped(by_blocks(), Form::ragged_k, sizes)),
-                                     with_program({}, residual_and_norm()),
-                                     with_program({}, swiglu_quantized(GateLayout::halves, {1, 128}))});
+    variants.insert(variants.end(),
+                    {{},
+                     {.m = 16},
+                     by_powers_of_two(),
+                     in_float4(PackedFormat::mxfp4),
+                     in_float4(PackedFormat::mxfp4, gathered(grouped(gated, Form::ragged_m, sizes), 512)),
+                     in_float4(PackedFormat::nvfp4, gathered(grouped(gated, Form::ragged_m, sizes), 512)),
+                     {.dtype = int8},
+                     {.dtype = float32, .tf32 = true},
+                     by_rows(gated),
+                     by_blocks(),
+                     weighted(grouped(by_rows(), Form::ragged_m, sizes)),
+                     gathered(grouped(gated, Form::ragged_m, sizes), 512),
+                     gathered(grouped(by_powers_of_two(gated), Form::ragged_m, sizes), 512),
+                     grouped(gradient, Form::ragged_k, sizes),
+                     gathered(grouped(gradient, Form::ragged_k, sizes), 512),
+                     compact(grouped(by_blocks(), Form::ragged_k, sizes)),
+                     with_program({}, residual_and_norm()),
+                     with_program({}, swiglu_quantized(GateLayout::halves, {1, 128}))});
   }
   std::size_t turn = 0;
   for (const Case& variant : variants) {

@@ -28,10 +28,18 @@ constexpr int line_atoms(const sm90::StagedScales& scales) {
   return (scales.entries + atom_lines - 1) / atom_lines;
 }
 
-// Of both operands, in one stage. The left one's come first.
+// In a stage they run along the lines first, and then along K.
+constexpr int atoms_of(const sm90::StagedScales& scales) {
+  return line_atoms(scales) * scales.slots / atom_slots;
+}
+
+// The left operand's come first.
 constexpr int stage_atoms(const Constants& kernel) {
-  return kernel.tcgen05.is_block_scaled ? line_atoms(kernel.left_scales) + line_atoms(kernel.right_scales)
-                                        : 0;
+  return kernel.tcgen05.is_block_scaled ? atoms_of(kernel.left_scales) + atoms_of(kernel.right_scales) : 0;
+}
+
+constexpr bool is_nvfp4(const Constants& kernel) {
+  return kernel.tcgen05.is_block_scaled && kernel.left_scales.element == DType::float8_e4m3fn;
 }
 
 // A shared-memory descriptor is wgmma's with a version. Its low bits are left for the address.
@@ -45,14 +53,14 @@ constexpr uint32 type_code(DType input) {
   return input == DType::float16 || input == DType::float8_e4m3fn ? 0 : 1;
 }
 
-// With block scales, `slot` says which of an atom's to take.
+// With block scales, `slot` is the first of an atom's that it takes.
 constexpr uint32 instruction_descriptor(const Constants& kernel, uint32 slot = 0) {
   const uint32 common = type_code(kernel.left_input) << 7 | type_code(kernel.right_input) << 10 |
                         (kernel.left.mn_major ? 1U << 15 : 0) | (kernel.right.mn_major ? 1U << 16 : 0) |
                         static_cast<uint32>(kernel.mma_columns / 8) << 17 |
                         static_cast<uint32>(kernel.tcgen05.blocks * tensor_memory_lanes / 16) << 24;
-  constexpr uint32 scales_are_e8m0 = 1U << 23;
-  if (kernel.tcgen05.is_block_scaled) return common | scales_are_e8m0 | slot << 4 | slot << 29;
+  const uint32 scale_code = is_nvfp4(kernel) ? 0 : 1;
+  if (kernel.tcgen05.is_block_scaled) return common | scale_code << 23 | slot << 4 | slot << 29;
   const uint32 sum_code = is_integral(kernel.left_input) ? 2 : 1;
   return common | sum_code << 4;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/sm100/device/accumulator_ring.cuh"
+#include "cuda/sm100/device/nvfp4_blocks.cuh"
 #include "cuda/sm90/device/stage.cuh"
 
 namespace tilemul::device::sm100 {
@@ -14,13 +15,15 @@ class Issuer {
  public:
   __forceinline__ explicit Issuer(AccumulatorRing<kernel> accumulators) : accumulators_(accumulators) {}
 
-  __forceinline__ void run(const WorkPlan& plan) {
+  // A warp that does not issue only helps to prepare the stages.
+  __forceinline__ void run(const WorkPlan& plan, bool issues) {
     if constexpr (kernel.scheduling.ragged != Ragged::none) ptx::wait_for_previous_kernel();
     StaticTileScheduler<kernel.scheduling> scheduler(plan);
     for (Work work{}; scheduler.next(work);) {
 #pragma unroll 1
       for (uint32 step = 0; step < work.steps; ++step, pipeline_.advance()) {
         wait_for_stage(work, step);
+        if (!issues) continue;
 #pragma unroll
         for (int mma = 0; mma < kernel.step_mmas; mma += kernel.batch_mmas)
           issue_batch(mma, promotes || step == 0, promotes || step + 1 == work.steps);
@@ -38,6 +41,7 @@ class Issuer {
   // The tensor cores read shared memory as TMA does, so whatever threads wrote there needs the proxy fence.
   __forceinline__ void wait_for_stage(const Work& work, uint32 step) const {
     pipeline_.wait_until_full();
+    if constexpr (is_nvfp4(kernel)) separate_blocks<kernel>(pipeline_.address());
     if constexpr (kernel.gathers() || is_block_scaled) ptx::fence_shared_for_tma();
     if constexpr (kernel.scheduling.ragged == Ragged::depth) {
       const int32 depth = work.depth - static_cast<int32>(step) * kernel.scheduling.tile_k;
@@ -76,9 +80,14 @@ class Issuer {
     constexpr uint32 instruction = instruction_descriptor(kernel);
     if constexpr (is_block_scaled) {
       constexpr uint32 next_slot = instruction_descriptor(kernel, 1) - instruction;
-      constexpr int left_atoms = line_atoms(kernel.left_scales);
-      ptx::tcgen05_mma_scaled(sums, left, right, instruction + mma * next_slot, atom_address(block),
-                              atom_address(left_atoms), accumulate);
+      constexpr int left_lines = line_atoms(kernel.left_scales);
+      constexpr int right_lines = line_atoms(kernel.right_scales);
+      constexpr int left_atoms = atoms_of(kernel.left_scales);
+      const int slot = mma * (kernel.left_scales.slots / kernel.step_mmas);
+      ptx::tcgen05_mma_scaled<kernel.left_input, kernel.left_scales.element>(
+          sums, left, right, instruction + slot % atom_slots * next_slot,
+          atom_address(slot / atom_slots * left_lines + block),
+          atom_address(left_atoms + slot / atom_slots * right_lines), accumulate);
     } else {
       ptx::tcgen05_mma<kernel.left_input, blocks>(sums, left, right, instruction, accumulate);
     }

@@ -53,9 +53,9 @@ __forceinline__ void run_loader(const sm90::Params& params, uint32 loader) {
 }
 
 template <const Constants& kernel>
-__forceinline__ void run_issuer(const sm90::Params& params) {
+__forceinline__ void run_issuer(const sm90::Params& params, bool issues) {
   if (ptx::block_index() % kernel.tcgen05.blocks == 0)
-    Issuer<kernel>(AccumulatorRing<kernel>()).run(params.work);
+    Issuer<kernel>(AccumulatorRing<kernel>()).run(params.work, issues);
 }
 
 template <const Constants& kernel>
@@ -91,11 +91,12 @@ __forceinline__ void run_block(const sm90::KernelParams<kernel>& params) {
     } else if constexpr (kernel.has_loaders) {
       run_loader<kernel>(params, warp - producer_warp - 1);
     } else if (warp == issuer_warp) {
-      run_issuer<kernel>(params);
+      run_issuer<kernel>(params, true);
     }
   } else if constexpr (kernel.has_loaders) {
     ptx::shrink_registers<issuer_registers>();
-    if (warp == issuer_warp) run_issuer<kernel>(params);
+    constexpr bool has_helpers = is_nvfp4(kernel);
+    if (has_helpers || warp == issuer_warp) run_issuer<kernel>(params, warp == issuer_warp);
   }
 
   sync_all<kernel>();

@@ -13,6 +13,7 @@ Task lower(const Request& request, const Hardware& hardware) {
                         {.can_load = has_aligned_lines,
                          .mn_major_bits = 16,
                          .decodes = decoder_rules,
+                         .multiplies_float4 = true,
                          .has_sparse_float8 = true,
                          .decoded_mma_k = 16,
                          .eight_bit_mma_k = 32,

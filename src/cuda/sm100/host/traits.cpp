@@ -27,7 +27,7 @@ Reason check_tile(const Task& task, const KernelConfig& config) {
   if (depth_bytes % slab_depth_bytes != 0 || depth_bytes > 4 * slab_depth_bytes)
     return "a stage is a multiple of 128 bytes deep, up to 512";
   if (is_block_scaled(task) && depth_bytes != slab_depth_bytes)
-    return "with float8_e8m0fnu scales on both operands, a stage is 128 deep";
+    return "where the tensor cores apply block scales, a stage is 128 bytes deep";
   return {};
 }
 
@@ -44,16 +44,16 @@ Reason check_sharing(const Task& task, const KernelConfig& config) {
                              : Reason{};
 }
 
-// They lie in the stage, with an entry for every line and every instruction.
+// They lie in the stage, with an entry for every line and for every block that an instruction can scale.
 void add_scale_atoms(const KernelConfig& config, Constants& kernel) {
   int offset_bytes = kernel.stage_bytes;
   for (StagedScales* scales : {&kernel.left_scales, &kernel.right_scales}) {
-    scales->slots = atom_slots;
-    scales->slot_depth = kernel.mma_depth;
+    scales->slot_depth = scales->element == DType::float8_e4m3fn ? 16 : 32;
+    scales->slots = config.tile_k / scales->slot_depth;
     scales->entries = scales == &kernel.left_scales ? config.tile_m : config.tile_n;
     scales->run = 1;
     scales->offset_bytes = offset_bytes;
-    scales->bytes = line_atoms(*scales) * atom_bytes;
+    scales->bytes = atoms_of(*scales) * atom_bytes;
     offset_bytes += scales->bytes;
   }
   kernel.stage_bytes = round_up(offset_bytes, device::sm90::swizzle_lines * slab_depth_bytes);
@@ -74,14 +74,22 @@ Reason lay_out_tensor_memory(Constants& kernel) {
   return kernel.tcgen05.accumulators < 1 ? "the sums and the scales do not fit in tensor memory" : Reason{};
 }
 
-// The figures were found by compiling: the tests fail if a kernel spills.
+// The figures here and in the next were found by compiling: the tests fail if a kernel spills.
+int loader_registers(Constants kernel) {
+  if (!kernel.tcgen05.is_block_scaled) return sm90::producer_registers(kernel);
+  // A loader holds a word, and not a register for each slot.
+  const int words = stage_atoms(kernel) * device::unit_bytes / 4;
+  kernel.left_scales.slots = kernel.right_scales.slots = 0;
+  return sm90::producer_registers(kernel) + round_up(words + 16, 8);
+}
+
 Reason share_registers(const Task& task, KernelTraits& traits) {
   // A quarter of an SM has 512 registers for each lane, and holds one warp of every warpgroup.
   constexpr int lane_registers = 512;
   Constants& kernel = traits.constants;
   const int warpgroups = kernel.consumers + (kernel.has_loaders ? 2 : 1);
   const int at_launch = lane_registers / warpgroups / 8 * 8;
-  kernel.producer_registers = std::max(sm90::producer_registers(kernel), issuer_registers);
+  kernel.producer_registers = std::max(loader_registers(kernel), issuer_registers);
   if (kernel.producer_registers > at_launch) return "a stage has too many scales for the loaders' registers";
   const int others = kernel.producer_registers + (kernel.has_loaders ? issuer_registers : 0);
   kernel.consumer_registers = (at_launch * warpgroups - others) / kernel.consumers / 8 * 8;
@@ -102,7 +110,7 @@ bool is_block_scaled(const Task& task) {
     return is_float8(input.element) && input.depth_scale &&
            input.depth_scale->array.element == DType::float8_e8m0fnu;
   };
-  return suits(task.a) && suits(task.b);
+  return task.input_bits() == 4 || (suits(task.a) && suits(task.b));
 }
 
 Reason check_task(const Task& task) {
@@ -111,7 +119,8 @@ Reason check_task(const Task& task) {
     return "this family needs a B200, a B300 or a Thor";
   if (task.is_true_float32 || task.epilogue.sum == DType::float64)
     return "this family takes float32 only with tf32=True, and float64 not at all";
-  if (task.a.must_be_left() || task.b.must_be_left()) return "this family takes no low-bit or sparse operand";
+  if (task.a.must_be_left() || task.b.must_be_left())
+    return "this family decodes no weights, and takes no sparse operand";
   if (task.input_element() == DType::int8 && architecture.lacks_tcgen05_int8)
     return "this GPU multiplies int8 only through mma.sync";
   return {};

@@ -32,7 +32,7 @@ class Gather {
       for (int layer = 0; layer < operand.layers; ++layer) {
         const auto first_k = static_cast<int32>(step * operand.step_depth + layer * operand.layer_depth);
         const uint32 address = pipeline.address() + operand.offset_bytes + layer * operand.layer_bytes;
-        if (first_k + operand.layer_depth <= params.work.depth) {
+        if (first_k + operand.layer_depth <= depth_of(params)) {
           copy_layer<true>(params, first_k, address);
         } else {
           copy_layer<false>(params, first_k, address);
@@ -48,6 +48,11 @@ class Gather {
   static constexpr int line_units = slab_depth_bytes / unit_bytes;
   static constexpr int lines_at_once = warp_threads / line_units;
 
+  // In the stored array's elements, which for FP4 are bytes.
+  static __forceinline__ int32 depth_of(const Params& params) {
+    return kernel.right_input == DType::float4_e2m1fn ? params.work.depth / 2 : params.work.depth;
+  }
+
   // From the thread's first line. The loaders alternate by whole repeats of the swizzle, so that a thread's
   // destinations are two addresses and constant offsets from them.
   static constexpr int repeat_of(int copy) { return copy / 2 * loader_warps * swizzle_lines; }
@@ -59,7 +64,7 @@ class Gather {
     constexpr int element_bytes = slab_depth_bytes / operand.layer_depth;
     const uint32 in_line = lane_index() % line_units * unit_bytes;
     const int32 k = first_k + static_cast<int32>(in_line / element_bytes);
-    const int32 elements = least(greatest(params.work.depth - k, 0), unit_bytes / element_bytes);
+    const int32 elements = least(greatest(depth_of(params) - k, 0), unit_bytes / element_bytes);
     const uint8* const first_row = ptx::opaque(static_cast<const uint8*>(params.gathered) +
                                                int64{is_whole || elements > 0 ? k : 0} * element_bytes);
 #pragma unroll

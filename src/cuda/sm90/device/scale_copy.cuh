@@ -93,8 +93,11 @@ class ScaleCopy {
   }
 
  protected:
-  // Of the lane's entry `i`, which is entry 32 * i + lane.
-  __forceinline__ auto fetched(int slot, int i) const { return scales_[slot][i][0]; }
+  // Of the lane's entry `i`, which is entry 32 * i + lane, and how many elements further a slot's scale lies.
+  __forceinline__ const auto* first_scale(int i) const { return first_scales_[i]; }
+  __forceinline__ int64 offset_of(uint32 step, int slot) const {
+    return ptx::opaque(block_of(step, slot) * source_.scales.depth_stride);
+  }
 
  private:
   static constexpr StagedScales scales = is_right ? kernel.right_scales : kernel.left_scales;

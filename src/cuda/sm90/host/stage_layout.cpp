@@ -29,7 +29,7 @@ class StageLayout {
   Reason add(const Input& input, bool is_right, bool is_positions, int mma_bytes, MmaOperand& mma) {
     const device::Tiling tiling = kernel_.tiling();
     const int extent = is_right ? tiling.tile_n / (kernel_.is_pair() ? 2 : 1) : tiling.tile_m;
-    const int element_bytes = is_positions ? 1 : device::size_of(input.element);
+    const int element_bytes = is_positions ? 1 : std::max(device::size_of(input.element), 1);
     const int part_bytes = kernel_.step_mmas * mma_bytes;
     const int step_bytes = part_bytes * kernel_.k_slices;
     const int row_bytes = std::max(std::gcd(part_bytes, slab_depth_bytes), device::unit_bytes);

@@ -25,10 +25,12 @@ void tcgen05_mma(uint32 sums, uint64 left, uint64 right, uint32 instruction, boo
   simulator::instructions::issue_tcgen05_mma({input, blocks, sums, left, right, instruction, accumulate});
 }
 
-inline void tcgen05_mma_scaled(uint32 sums, uint64 left, uint64 right, uint32 instruction, uint32 left_scales,
-                               uint32 right_scales, bool accumulate) {
-  simulator::instructions::issue_tcgen05_mma(
-      {DType::float8_e4m3fn, 1, sums, left, right, instruction, accumulate, true, left_scales, right_scales});
+template <DType input, DType scale>
+void tcgen05_mma_scaled(uint32 sums, uint64 left, uint64 right, uint32 instruction, uint32 left_scales,
+                        uint32 right_scales, bool accumulate) {
+  simulator::instructions::issue_tcgen05_mma({input, 1, sums, left, right, instruction, accumulate,
+                                              scale == DType::float8_e8m0fnu ? 32 : 16, left_scales,
+                                              right_scales});
 }
 
 template <int blocks>

@@ -1,9 +1,10 @@
-// Faults planted in the sm120 kernel are caught. NVFP4 takes every part of it.
+// Faults planted in the kernels for NVFP4 are caught. That format takes every part of the sm120 kernel.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "conformance/harness/rng.hpp"
 #include "cuda/backend.hpp"
 #include "probe.hpp"
 #include "reference/expand.hpp"
@@ -50,16 +51,24 @@ float expected(std::int64_t row, std::int64_t column) {
   return static_cast<float>(quarters) / 4;
 }
 
+struct Target {
+  int capability;
+  const char* kernel;
+};
+
+constexpr Target sm100{100, "sm100_128x32x256_stages3"};
+constexpr Target sm120{120, "sm120_32x32x256_stages3"};
+
 // A fault's message, or what is the matter with the first wrong element.
-std::string verdict(std::vector<Mutation> mutations, std::uint8_t first_sign = 0) {
-  Allocations memory(make_driver({.sm_count = 2, .compute_capability = 120}));
+std::string verdict(Target target, std::vector<Mutation> mutations, std::uint8_t first_sign = 0) {
+  Allocations memory(make_driver({.sm_count = 2, .compute_capability = target.capability}));
   float* const out = memory.upload(std::vector<float>(lines * lines));
   const Description call = describe(operand(memory, 1, first_sign), operand(memory, 2, 0).transposed(),
                                     MutableView(out, DType::float32, {lines, lines}, Device::cuda()));
   const Settings settings{.cache_dir = std::get<std::string>(config::get("cache_dir", config::Scope::cuda))};
   const auto backend = cuda::make_backend(memory.driver(), make_compiler(std::move(mutations)));
   const Steps steps =
-      backend->build({.problem = call.problem, .settings = settings}, "sm120_32x32x256_stages3");
+      backend->build({.problem = call.problem, .settings = settings}, target.kernel);
   for (int run = 0; run < 4; ++run) {
     if (std::string fault = fault_of([&] { steps.run(call.arguments, nullptr, {}); }); fault != no_fault)
       return fault;
@@ -70,9 +79,9 @@ std::string verdict(std::vector<Mutation> mutations, std::uint8_t first_sign = 0
   return "right answer";
 }
 
-TEST(Sm120Kernel, IsRightWithoutAFault) { EXPECT_EQ(verdict({}), "right answer"); }
+TEST(Sm120Kernel, IsRightWithoutAFault) { EXPECT_EQ(verdict(sm120, {}), "right answer"); }
 
-TEST(Sm120Kernel, GivesNanForANegativeScale) { EXPECT_EQ(verdict({}, 0x80), "NaN"); }
+TEST(Sm120Kernel, GivesNanForANegativeScale) { EXPECT_EQ(verdict(sm120, {}, 0x80), "NaN"); }
 
 TEST(Sm120Kernel, HasEachPlantedFaultCaught) {
   constexpr const char* pipeline = "cuda/sm120/device/tma_pipeline.cuh";
@@ -89,9 +98,26 @@ TEST(Sm120Kernel, HasEachPlantedFaultCaught) {
       {{"cuda/sm80/device/scale_copy.cuh", "unit / 4 % 2 + slot % 2 * 2", "unit / 4 % 2 * 2 + slot % 2"},
        {"wrong answer"}}};
   for (const auto& [mutation, wanted] : plants) {
-    const std::string found = verdict({mutation});
+    const std::string found = verdict(sm120, {mutation});
     const auto matches = [&](const std::string& words) { return found.find(words) != std::string::npos; };
     EXPECT_TRUE(std::ranges::any_of(wanted, matches)) << mutation.from << ": " << found;
+  }
+}
+
+TEST(Sm100Kernel, GivesNanForANegativeScale) {
+  EXPECT_EQ(verdict(sm100, {}), "right answer");
+  EXPECT_EQ(verdict(sm100, {}, 0x80), "NaN");
+}
+
+TEST(Sm100Kernel, HasEachFaultInNvfp4Caught) {
+  if (conformance::from_environment("SIMULATOR_FULL", 0) == 0) GTEST_SKIP() << "it needs SIMULATOR_FULL=1";
+  constexpr const char* separation = "cuda/sm100/device/nvfp4_blocks.cuh";
+  for (const Mutation& mutation : std::vector<Mutation>{
+           {separation, "0x6420", "0x5410"},
+           {separation, "ptx::sync_named(2 + kernel.consumers, warpgroup_threads);", ""},
+           {"cuda/sm100/device/issuer.cuh", "slot / atom_slots * right_lines", "0"},
+           {"cuda/sm100/device/interface.cuh", "is_nvfp4(kernel) ? 0 : 1", "1"}}) {
+    EXPECT_NE(verdict(sm100, {mutation}), "right answer") << mutation.from;
   }
 }
 
