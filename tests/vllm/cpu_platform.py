@@ -125,6 +125,9 @@ for name in (
 ):
     torch.library.define(f"_C::{name}", "() -> ()")
 
+# For AMX, vLLM would have the missing extension pack each embedding table.
+torch.cpu._is_amx_tile_supported = lambda: False
+
 
 class CpuPlatform(Platform):
     _enum = PlatformEnum.CPU

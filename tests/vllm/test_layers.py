@@ -1,7 +1,4 @@
-"""vLLM's own loader and layer classes, without its engine, on the GPU if there is one.
-
-It needs vLLM's compiled kernels only where vLLM itself packs weights, as its CPU wheel does for AMX.
-"""
+"""vLLM's own loader and layer classes, without its engine, on the GPU if there is one."""
 
 import contextlib
 from pathlib import Path
