@@ -164,7 +164,14 @@ __forceinline__ uint16 pack_float8(float low, float high) {
   return pair;
 }
 
-// The same for int8, where NaN gives 0.
+// The same for a pair of float16, to float8_e4m3fn. It needs compute capability 8.9.
+__forceinline__ uint16 narrow_float16_pair(uint32 values) {
+  uint16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f16x2 %0, %1;" : "=h"(pair) : "r"(values));
+  return pair;
+}
+
+// Like pack_float8() for int8, where NaN gives 0.
 __forceinline__ uint32 pack_int8(float low, float high) {
   uint32 pair;
   asm("{ .reg .s32 l, h; cvt.rni.s32.f32 l, %1; cvt.rni.s32.f32 h, %2; cvt.pack.sat.s8.s32.b32 %0, h, l, 0; }"
@@ -201,6 +208,16 @@ __forceinline__ uint32 pick_bits(uint32 set, uint32 clear, uint32 mask) {
   uint32 result;
   asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(result) : "r"(set), "r"(clear), "r"(mask));
   return result;
+}
+
+// `sum` plus the products of the two halves of `factors` and the two lower, or upper, bytes of `bytes`.
+__forceinline__ uint32 dot_pair(uint32 factors, uint32 bytes, bool upper, uint32 sum) {
+  if (upper) {
+    asm("dp2a.hi.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(factors), "r"(bytes));
+  } else {
+    asm("dp2a.lo.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(factors), "r"(bytes));
+  }
+  return sum;
 }
 
 // |a - b| for each of four unsigned bytes.

@@ -10,6 +10,7 @@
 //   away.
 // - FP8 goes through float32, which keeps its NaN and the scale's precision.
 // - NF4 has no rule, so its values are looked up a byte at a time, in tables that are held in registers.
+//   A kernel with room for common/device/pair_table.cuh does that only to fill it.
 //
 // Where a scale's type has more range than float16, float16 weights are held at 2^8 times their value, which
 // suits the sizes that models have. A weight that cannot be held is not finite, and neither is any
@@ -18,6 +19,7 @@
 
 #include "core/nf4.hpp"
 #include "cuda/common/device/element.cuh"
+#include "cuda/common/device/pair_table.cuh"
 
 namespace tilemul::device {
 
@@ -58,6 +60,16 @@ class Decoder {
     return is_float8 ? ptx::bits_of(scale) : narrow_pair<result>(scale, scale);
   }
 
+  // The same for a scale as it is stored. MXFP4 has so many that they are worth converting by logic.
+  static __forceinline__ uint32 stored_scale_word(BitsOf<decoding.scale> bits) {
+    if constexpr (decoding.scale == DType::float8_e8m0fnu && is_tiny && is_float4) {
+      constexpr uint32 gain = 116, least_normal = 12, nan = both(0x7fff);
+      return bits - 2U < least_normal - 2 ? nan : least(bits * both(1U << 7) + both(gain << 7), nan);
+    } else {
+      return scale_word(widen<decoding.scale, float>(bits));
+    }
+  }
+
   static constexpr uint32 zero_word(uint32 zero = middle) {
     return both(is_tiny ? zero : float16_1024 + zero);
   }
@@ -73,7 +85,8 @@ class Decoder {
     } else if constexpr (is_float4) {
       return from_float4(word, field, scale);
     } else if constexpr (is_nf4) {
-      return scaled(from_nf4(word, field), scale);
+      return scaled(decoding.table_offset_bytes > 0 ? Table::look_up(word, field) : from_nf4(word, field),
+                    scale);
     } else {
       // An upper nibble stays where it is, as sixteen times its value.
       const bool upper = decoding.bits() == 4 && field % 2 == 1;
@@ -84,7 +97,12 @@ class Decoder {
     }
   }
 
+  static __forceinline__ void fill_table(uint32 thread, uint32 threads) {
+    Table::fill(thread, threads, [](uint32 word) { return from_nf4(word, 0); });
+  }
+
  private:
+  using Table = PairTable<decoding.table_offset_bytes>;
   static constexpr uint32 middle = 1U << (decoding.bits() - 1);
   static constexpr uint32 sign = 0x8000;
   static constexpr uint32 float16_1024 = 0x6400;

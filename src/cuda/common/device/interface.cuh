@@ -7,6 +7,8 @@
 
 namespace tilemul::device {
 
+inline constexpr int widest_swizzle_bytes = 128;  // All the banks of shared memory.
+
 // How a low-bit operand becomes the 16-bit or 8-bit one that the tensor cores take.
 struct Decoding {
   DType code = no_dtype;  // Of an operand that is not decoded.
@@ -17,6 +19,7 @@ struct Decoding {
   DType result = DType::float32;
   bool mn_major = false;       // The codes, and their groups, run along M or N.
   bool has_row_scale = false;  // Only if they do, since a stored row is then an element of K.
+  int table_offset_bytes = 0;  // In shared memory, if the kernel has common/device/pair_table.cuh.
 
   constexpr int bits() const { return code == no_dtype ? 8 : bits_in(code); }
   constexpr bool is_interleaved() const { return layout == CodeLayout::interleaved; }
@@ -26,6 +29,8 @@ struct Decoding {
   constexpr int scale_words() const { return has_zeros || merged_groups() > 1 ? 2 : 1; }
   constexpr bool operator==(const Decoding&) const = default;
 };
+
+inline constexpr int pair_table_bytes = 256 * widest_swizzle_bytes;
 
 // A batch of matrices. Strides count elements.
 struct Strided {
@@ -100,8 +105,7 @@ struct Sweep {
 };
 
 inline constexpr int max_block_threads = 1024;
-inline constexpr int unit_bytes = 16;             // The most that a thread loads or stores at once.
-inline constexpr int widest_swizzle_bytes = 128;  // All the banks of shared memory.
+inline constexpr int unit_bytes = 16;  // The most that a thread loads or stores at once.
 inline constexpr int finish_chunk_columns = 4;
 
 // L2 policies, as createpolicy would make them.

@@ -14,7 +14,8 @@ class MnMajorDecoder {
   using Unscaled = Decoder<Decoding{.code = decoding.code,
                                     .layout = decoding.layout,
                                     .has_zeros = decoding.has_zeros,
-                                    .result = decoding.result}>;
+                                    .result = decoding.result,
+                                    .table_offset_bytes = decoding.table_offset_bytes}>;
 
  public:
   static constexpr float sum_factor = 1;

@@ -58,7 +58,7 @@ TILEMUL_PRINT_MEMBERS(device::EpilogueConfig, sum, number, paired, gathers, a_sc
 TILEMUL_PRINT_MEMBERS(device::Clearing, count, bytes)
 TILEMUL_PRINT_MEMBERS(device::Folding, kind, number)
 TILEMUL_PRINT_MEMBERS(device::Decoding, code, layout, scaled, has_zeros, scale, result, mn_major,
-                      has_row_scale)
+                      has_row_scale, table_offset_bytes)
 TILEMUL_PRINT_MEMBERS(device::Tiling, tile_m, tile_n, cluster_m, cluster_n)
 TILEMUL_PRINT_MEMBERS(device::SchedulerConfig, tiling, tile_k, cluster_k, splits, ragged)
 TILEMUL_PRINT_MEMBERS(device::Repacking, element, gathers_rows, gathers_depth, pads_groups)

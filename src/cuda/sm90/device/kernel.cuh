@@ -144,6 +144,11 @@ __forceinline__ void run_block(const Problems<kernel>& problems) {
 
   if (warp < producer_warp) {
     if constexpr (kernel.consumer_registers > 0) ptx::grow_registers<kernel.consumer_registers>();
+    if constexpr (kernel.decoding.table_offset_bytes > 0) {
+      constexpr uint32 threads = kernel.consumers * warpgroup_threads;
+      Decoder<kernel.decoding>::fill_table(ptx::thread_index(), threads);
+      ptx::sync_named(1 + kernel.consumers, threads);
+    }
     Consumer<kernel> consumer(
         {.consumer = kernel.consumers == 1 ? 0 : warp / warpgroup_warps, .warp = warp % warpgroup_warps});
     for_each_problem<kernel>(problems, [&](const KernelParams<kernel>& params) { consumer.run(params); });

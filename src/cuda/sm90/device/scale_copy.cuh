@@ -113,8 +113,7 @@ class ScaleCopy {
     if constexpr (scales.slots > 0 && decoding.is_to_eight_bits()) {
       return EightBitDecoder<decoding>::words_of(bits, zero);
     } else if constexpr (decoding.code != no_dtype && !decoding.is_to_eight_bits()) {
-      return {Decoder<decoding>::scale_word(widen<scales.element, float>(bits[0])),
-              Decoder<decoding>::zero_word(zero)};
+      return {Decoder<decoding>::stored_scale_word(bits[0]), Decoder<decoding>::zero_word(zero)};
     } else {
       return {ptx::bits_of(widen<scales.element, float>(bits[0])), 0};
     }

@@ -83,6 +83,11 @@ bool is_dynamically_scheduled(const KernelConfig& config, const Constants& kerne
 // Lays out all but the stages, their scales and the epilogue's buffers, from `offset_bytes` on, and returns
 // where it ends.
 int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Constants& kernel) {
+  // It is never first, so an offset of 0 can mean that there is none. FP4 was measured to gain nothing by it.
+  if (kernel.decoding.code == DType::normal_float4) {
+    kernel.decoding.table_offset_bytes = offset_bytes;
+    offset_bytes += device::pair_table_bytes;
+  }
   kernel.reduction_offset_bytes = offset_bytes;
   offset_bytes += (config.k_partitions() - 1) * config.tile_m * config.tile_n * 4;
   for (int vector = 0; vector < first_input_vector + kernel.epilogue.input_count; ++vector) {

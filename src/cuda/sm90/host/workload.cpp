@@ -53,7 +53,7 @@ double decoding_instructions(const device::Decoding& decoding) {
     return decoding_instructions(k_major) + 10;
   }
   if (tilemul::is_float8(decoding.code)) return 29;
-  if (decoding.code == DType::normal_float4) return 29;
+  if (decoding.code == DType::normal_float4) return 17;
   if (decoding.code == DType::float4_e2m1fn) return 19;
   return decoding.has_zeros || decoding.result == DType::float16 ? 15 : 11;
 }
@@ -130,8 +130,12 @@ SlabWork count_slab(const Task& task, const KernelConfig& config, const Constant
   } else if (kernel.feed != Feed::shared) {
     slab.waits = depth_mmas / kernel.batch_mmas / kernel.k_slices;
   }
-  if (kernel.feed == Feed::decoded)
-    slab.decoding_instructions = slab.mmas * decoding_instructions(kernel.decoding);
+  if (kernel.feed == Feed::decoded) {
+    // However few rows the loaders gather, they take about so many from the same warp schedulers.
+    constexpr double gathering_instructions = 40;
+    slab.decoding_instructions =
+        slab.mmas * decoding_instructions(kernel.decoding) + (kernel.gathers() ? gathering_instructions : 0);
+  }
   return slab;
 }
 

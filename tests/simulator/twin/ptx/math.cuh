@@ -113,6 +113,10 @@ uint16 pack_float8(float low, float high) {
   return twin::to_float8<element>(low) | twin::to_float8<element>(high) << 8;
 }
 
+inline uint16 narrow_float16_pair(uint32 values) {
+  return pack_float8<DType::float8_e4m3fn>(widen_float16(values), widen_float16(values >> 16));
+}
+
 template <DType element>
 uint32 widen_float8_pair(uint16 pair) {
   return twin::float8_to_float16<element>(pair & 0xff) | twin::float8_to_float16<element>(pair >> 8) << 16;
@@ -147,6 +151,11 @@ inline uint32 pick_bytes(uint32 low, uint32 high, uint32 selector) {
 }
 
 inline uint32 pick_bits(uint32 set, uint32 clear, uint32 mask) { return (set & mask) | (clear & ~mask); }
+
+inline uint32 dot_pair(uint32 factors, uint32 bytes, bool upper, uint32 sum) {
+  bytes >>= upper ? 16 : 0;
+  return sum + (factors & 0xffff) * (bytes & 0xff) + (factors >> 16) * (bytes >> 8 & 0xff);
+}
 
 inline uint32 byte_distances(uint32 a, uint32 b) {
   uint32 result = 0;
