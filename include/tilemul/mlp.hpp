@@ -20,7 +20,7 @@ struct MlpOptions {
   std::optional<View> down_bias{};     // [H].
   // Rounds each multiply's input to 8 bits, with a scale for each 128 values of a row: to int8 for int8
   // weights, and to float8_e4m3fn for FP8 weights. The CPU also takes a Packed of int4 or mxfp4, with int8.
-  // Other weights are refused.
+  // An NVIDIA GPU takes any of 4 bits, and multiplies it in FP8 where that is faster. Others are refused.
   bool quantize_input = false;
   // Under batch_invariant, a token's bits do not depend on the other tokens. Unset: the settings decide.
   std::optional<Reduction> reduction{};

@@ -34,8 +34,8 @@ id of -1 is skipped. The result has x's shape and dtype. Nothing waits for the G
 activation: as for linear(). If it is not gated, gate_up is [E, I, H].
 gate_layout: "halves" (the default) or "interleaved".
 gate_up_bias, down_bias: [E, 2I] and [E, H].
-quantize_input: rounds the input of both multiplies to 8 bits, for FP8 or int8 weights, and on the CPU for
-    int4 or mxfp4.
+quantize_input: rounds the input of both multiplies to 8 bits, for FP8 or int8 weights, and where that is
+    faster for int4 and mxfp4, or on an NVIDIA GPU any 4-bit format.
 reduction: under "batch_invariant", a token's bits do not depend on the other tokens.
 fp8_training: multiplies dense weights in FP8, in both passes.
 rounded_gate_up, rounded_down: under fp8_training, what round_weights() made of each. Without them, each pass

@@ -67,7 +67,7 @@ def mlp(
     gate_layout: "halves" (the default) or "interleaved".
     gate_up_bias, down_bias: [2I] and [H].
     quantize_input: rounds the input of both multiplies to 8 bits, for FP8 or int8 weights, and where that is
-        faster for int4, or on the CPU mxfp4.
+        faster for int4 and mxfp4, or on an NVIDIA GPU any 4-bit format.
     reduction: under "batch_invariant", a token's bits do not depend on the other tokens.
     """
     out = _dispatch.mlp(

@@ -100,6 +100,14 @@ class Backend {
   // device has none for the job.
   [[nodiscard]] virtual Step quantize_in_one_pass(const formats::Job& /*job*/) { return nullptr; }
 
+  // Where multiplies_fp8_by_int4(): the step that rounds 4-bit weights, with no order, to float8_e4m3fn with
+  // a float32 scale for each row. The result's rows are aligned and padded to 16 bytes. The slots are the
+  // codes, scale, zeros and row_scale, and then the result's data and scale.
+  [[nodiscard]] virtual Step requantize(const Packed& /*weights*/, const Scaled& /*result*/,
+                                        const Settings& /*settings*/) {
+    return nullptr;
+  }
+
   // The step for one of the passes around the multiplies of a mixture of experts. Null if the device has
   // none.
   [[nodiscard]] virtual Step route(const routing::Job& /*job*/, const Settings& /*settings*/) {

@@ -9,6 +9,7 @@
 #include "cuda/common/host/gemm_steps.hpp"
 #include "cuda/common/host/quantizing.hpp"
 #include "cuda/convert/host/converter.hpp"
+#include "cuda/convert/host/requantize.hpp"
 #include "cuda/cublaslt/offer.hpp"
 #include "cuda/loss/host/steps.hpp"
 #include "cuda/routing/host/steps.hpp"
@@ -150,6 +151,11 @@ class CudaBackend final : public Backend, public loss::Passes {
     const Architecture& architecture = architecture_for(job);
     const std::optional<ConversionPlan> plan = plan_one_pass(job, architecture);
     return plan ? converter_.step_of(job, *plan, architecture) : nullptr;
+  }
+
+  Step requantize(const Packed& weights, const Scaled& result, const Settings& settings) override {
+    return requantize_step(weights, result, *driver_, loader_->store(), hardware(weights.codes.device.index),
+                           settings);
   }
 
   Step route(const routing::Job& job, const Settings& settings) override {

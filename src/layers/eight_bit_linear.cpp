@@ -5,6 +5,7 @@
 #include "layers/call.hpp"
 #include "layers/checks.hpp"
 #include "layers/quantized_input.hpp"
+#include "layers/requantized_weights.hpp"
 
 namespace tilemul::layers {
 namespace {
@@ -29,16 +30,18 @@ void eight_bit_linear(const View& x, const Operand& w, const std::optional<View>
   call.run([&](Builder& builder) {
     require_floats("x", x, x.shape);
     check_operand("w", w);
-    if (!rounding_pays(builder, w, x.shape[0], reduction))
-      return builder.linear("w", own_x, own_w, own_out,
+    const Operand weights =
+        requantizing_pays(builder, {w}, x.shape[0], reduction) ? Operand(requantized(builder, own_w)) : own_w;
+    if (!rounding_pays(builder, weights, x.shape[0], reduction))
+      return builder.linear("w", own_x, weights, own_out,
                             {.bias = own_bias, .reduction = reduction, .tf32 = true});
-    const auto* scaled = std::get_if<Scaled>(&w);
-    const Block block = block_for(w);
+    const auto* scaled = std::get_if<Scaled>(&weights);
+    const Block block = block_for(weights);
     const MutableView data =
         builder.buffer(scaled != nullptr ? scaled->data.dtype : input_dtype("w", w), x.shape);
     const MutableView scale = scale_buffer(builder, x.shape, block);
     builder.quantize(own_x, block, data, scale);
-    builder.linear("w", Scaled{data, scale, block}, own_w, own_out,
+    builder.linear("w", Scaled{data, scale, block}, weights, own_out,
                    {.bias = own_bias, .reduction = reduction});
   });
 }

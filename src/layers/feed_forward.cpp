@@ -7,6 +7,7 @@
 #include "layers/activation_gradient.hpp"
 #include "layers/program_call.hpp"
 #include "layers/quantized_input.hpp"
+#include "layers/requantized_weights.hpp"
 #include "runtime/selection.hpp"
 
 namespace tilemul::layers {
@@ -67,6 +68,13 @@ void FeedForward::check_gradients(const View& out_gradient, const MlpGradients& 
   check_weight_gradient("down", wanted.down, down);
   check_bias_gradient("gate_up_bias", wanted.gate_up_bias, options.gate_up_bias);
   check_bias_gradient("down_bias", wanted.down_bias, options.down_bias);
+}
+
+void FeedForward::requantize_weights(Builder& builder, std::int64_t rows) {
+  if (!options.quantize_input || !requantizing_pays(builder, {gate_up, down}, rows, options.reduction))
+    return;
+  gate_up = requantized(builder, gate_up);
+  down = requantized(builder, down);
 }
 
 bool FeedForward::rounds_inputs(const Builder& builder) const {

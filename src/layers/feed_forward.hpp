@@ -36,6 +36,9 @@ struct FeedForward {
   [[nodiscard]] std::int64_t width() const { return down.shape()[down.shape().size() - 1]; }
   [[nodiscard]] std::int64_t first_width() const { return gate_up.shape()[gate_up.shape().size() - 2]; }
 
+  // Replaces both weights by their FP8 roundings, if that pays for so many rows to each matrix.
+  void requantize_weights(Builder& builder, std::int64_t rows);
+
   // Whether the inputs of both multiplies are rounded to 8 bits.
   [[nodiscard]] bool rounds_inputs(const Builder& builder) const;
 

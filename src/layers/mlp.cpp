@@ -72,7 +72,7 @@ class Forward {
   std::optional<Quantized> quantized_;
 };
 
-void build_forward(Builder& builder, const FeedForward& layer, const MutableView& out,
+void build_forward(Builder& builder, FeedForward layer, const MutableView& out,
                    const std::optional<MutableView>& pre_activation) {
   layer.check(false);
   require_floats("out", out, layer.x.shape);
@@ -80,6 +80,7 @@ void build_forward(Builder& builder, const FeedForward& layer, const MutableView
   require_form("pre_activation", pre_activation, {tokens, layer.first_width()}, layer.x.dtype);
   if (tokens == 0) return;
 
+  layer.requantize_weights(builder, tokens);
   const std::int64_t chunk = chunk_tokens(builder, layer);
   Forward forward(builder, layer, chunk);
   for (std::int64_t first = 0; first < tokens; first += chunk) {

@@ -115,7 +115,8 @@ void build(Builder& builder, const Experts& experts, const MutableView& out,
 
   const std::int64_t tokens = experts.x.shape[0];
   const std::int64_t chunk = pre_activation ? tokens : chunk_tokens(experts);
-  const Experts multiplied = experts.as_multiplied(builder);
+  Experts multiplied = experts.as_multiplied(builder);
+  multiplied.requantize_weights(builder, tokens * experts.ids.shape[1] / experts.count());
   Forward forward(builder, multiplied, pre_activation, chunk);
   for (std::int64_t first = 0; first < tokens; first += chunk)
     forward.add_chunk(first, std::min(chunk, tokens - first), out);

@@ -10,10 +10,9 @@ namespace {
 
 bool is_on_cpu(const Operand& weights) { return weights.device().kind == DeviceKind::cpu; }
 
-// Experts have too few rows each, and MXFP4 takes too long to decode, for a GPU to gain.
 bool suits_gpu(const Operand& weights) {
   const auto* packed = std::get_if<Packed>(&weights);
-  return packed != nullptr && packed->format == PackedFormat::int4 && weights.shape().size() == 2 &&
+  return packed != nullptr && bits_in(traits_of(packed->format).code) == 4 &&
          weights.device().kind == DeviceKind::cuda;
 }
 
@@ -40,19 +39,27 @@ DType input_dtype(const char* subject, const Operand& weights) {
   fail(ErrorCode::invalid_type, "quantize_input is set, but ", subject,
        stored != nullptr ? concat(" has dtype ", name(stored->dtype)) : " is Packed",
        "; quantise the weights to a Scaled of FP8 or int8, or leave quantize_input out. On the CPU int4 and "
-       "mxfp4 go with it too, and on an NVIDIA GPU int4 that is not experts'");
+       "mxfp4 go with it too, and on an NVIDIA GPU every format of 4 bits");
+}
+
+bool may_round_on_gpu(const Builder& builder, const Operand& weights, std::optional<Reduction> reduction) {
+  if (!suits_gpu(weights)) return false;
+  const auto& packed = std::get<Packed>(weights);
+  return !packed.order && !packed.is_transposed &&
+         builder.backend().multiplies_fp8_by_int4(builder.device()) &&
+         reduction.value_or(builder.settings().reduction) != Reduction::batch_invariant;
 }
 
 bool rounding_pays(const Builder& builder, const Operand& weights, std::int64_t rows,
                    std::optional<Reduction> reduction) {
   const auto* packed = std::get_if<Packed>(&weights);
   if (packed == nullptr) return true;
-  if (packed->order || packed->is_transposed) return false;
-  if (is_on_cpu(weights)) return true;
-  return suits_gpu(weights) && builder.backend().multiplies_fp8_by_int4(builder.device()) &&
+  if (is_on_cpu(weights)) return has_w4a8_kernels(packed->format) && !packed->order && !packed->is_transposed;
+  // MXFP4 takes too long to decode for a GPU to gain, and experts' inputs have scales that change along K.
+  return may_round_on_gpu(builder, weights, reduction) && packed->format == PackedFormat::int4 &&
+         weights.shape().size() == 2 &&
          (packed->group_size == whole_axis || packed->group_size >= QuantizedInput::run.columns) &&
-         repays_rounding(rows, weights.shape()[0]) &&
-         reduction.value_or(builder.settings().reduction) != Reduction::batch_invariant;
+         repays_rounding(rows, weights.shape()[0]);
 }
 
 // Scales that change along K on both sides would cost a GPU all that it gains.

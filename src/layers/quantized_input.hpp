@@ -8,6 +8,10 @@ namespace tilemul::layers {
 // What the input of a multiply by these weights is rounded to. Weights with no 8-bit multiply are an error.
 [[nodiscard]] DType input_dtype(const char* subject, const Operand& weights);
 
+// Whether these are 4-bit weights whose input a GPU rounds, given enough rows.
+[[nodiscard]] bool may_round_on_gpu(const Builder& builder, const Operand& weights,
+                                    std::optional<Reduction> reduction);
+
 // Whether an input of so many rows is rounded. For a Packed it is left as it is unless that is the faster.
 [[nodiscard]] bool rounding_pays(const Builder& builder, const Operand& weights, std::int64_t rows,
                                  std::optional<Reduction> reduction);

@@ -78,7 +78,12 @@ def test_quantize_input_is_two_multiplies_in_fp8(xp):
 def test_quantize_input_with_four_bits_is_int8_on_the_cpu(xp, format):
     x = xp.array(normal(40, COLUMNS), "float32")
     gate_up, down = (tm.pack(xp.array(each), format) for each in dense_weights())
-    if format == "nvfp4" or xp.device != "cpu":
+    if xp.device != "cpu":  # So few rows are left as they are.
+        assert np.array_equal(
+            *(xp.values(tm.mlp(x, gate_up, down, quantize_input=flag)) for flag in (True, False))
+        )
+        return
+    if format == "nvfp4":
         with pytest.raises(TypeError, match="quantize_input is set, but gate_up is Packed"):
             tm.mlp(x, gate_up, down, quantize_input=True)
         return

@@ -105,23 +105,53 @@ def test_few_rows_are_rounded_for_four_bits_on_the_cpu_only(xp, format, group, b
         assert torch.equal(layer(x), expected)
 
 
+def skip_unless_hopper():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("only Hopper rounds the input of 4-bit weights")
+
+
 @on("torch-cuda")
 @torch.no_grad()
 def test_hopper_rounds_many_rows_for_int4(xp):
-    x, w = (torch.randn(rows, 4096, device=xp.device, dtype=torch.bfloat16) for rows in (1229, 4096))
-    weight, is_hopper = tm.pack(w, "int4", symmetric=False), torch.cuda.get_device_capability() == (9, 0)
-
-    def product(x):
-        return tm.linear(tm.quantize(x, "float8_e4m3fn", (1, -1)) if is_hopper else x, weight)
-
+    skip_unless_hopper()
+    x, w = (torch.randn(rows, 1024, device=xp.device, dtype=torch.bfloat16) for rows in (473, 8192))
+    weight = tm.pack(w, "int4", symmetric=False)
     layer = tm.torch.QuantizedLinear(weight, quantize_input=True)
     for call in (layer, torch.compile(layer, backend="tilemul", fullgraph=True, dynamic=True)):
-        assert torch.equal(call(x), product(x))
+        assert torch.equal(call(x), tm.linear(tm.quantize(x, "float8_e4m3fn", (1, -1)), weight))
         assert torch.equal(call(x[:-1]), tm.linear(x[:-1], weight))
         with tm.config.patch(reduction="batch_invariant"):
             assert torch.equal(call(x)[:5], tm.linear(x[:5], weight))
-    y = tm.mlp(x, weight, weight, activation=None, quantize_input=True)
-    assert torch.equal(y, product(product(x)))
+
+
+@on("torch-cuda")
+@pytest.mark.parametrize(
+    ("format", "options", "is_exact"),
+    [
+        ("int4", {"group_size": -1, "symmetric": False}, True),
+        ("mxfp4", {}, True),
+        ("int4", {"group_size": 32, "symmetric": False}, False),
+        ("nvfp4", {}, False),
+        ("nf4", {}, False),
+    ],
+)
+@torch.no_grad()
+def test_hopper_rounds_weights_to_fp8_for_more_rows(xp, format, options, is_exact):
+    skip_unless_hopper()
+    rows, columns = 4099, 4203
+    w = (
+        torch.randn(rows, columns, device=xp.device)
+        * torch.logspace(-12, 12, rows, device=xp.device)[:, None]
+    )
+    w[:, 128:256] /= 50
+    w[7] = 0
+    weight = tm.pack(w, format, **options)
+    layer, exact = tm.torch.QuantizedLinear(weight, quantize_input=True), weight.to_dense()
+    found = layer(448 * torch.eye(columns, device=xp.device)).T / 448
+    largest = exact.abs().amax(1, keepdim=True)
+    tolerance = exact.abs() * (2**-20 if is_exact else 2**-4 + 2**-9) + largest * 2**-14
+    assert ((found - exact).abs() <= tolerance).all()
+    assert is_exact or (found - exact)[-1].norm() > 0.01 * exact[-1].norm()
 
 
 @on("torch-cpu", "torch-cuda")
@@ -145,7 +175,7 @@ def test_the_backward_pass_makes_no_dense_copy_on_hopper(xp, format):
 @torch.no_grad()
 def test_quantize_input_with_other_packed_weights():
     dense, x = network()[0], inputs()
-    with pytest.raises(ValueError, match=r"int4, or on the CPU mxfp4, but it is .*nvfp4"):
+    with pytest.raises(ValueError, match=r"on an NVIDIA GPU nvfp4 or nf4, but it is .*nvfp4"):
         tm.torch.QuantizedLinear(tm.pack(dense.weight, "nvfp4"), quantize_input=True)
     ordered = dataclasses.replace(tm.pack(dense.weight, "int4"), order=torch.randperm(160, dtype=torch.int32))
     assert torch.equal(tm.torch.QuantizedLinear(ordered, quantize_input=True)(x), tm.linear(x, ordered))

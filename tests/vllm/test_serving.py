@@ -241,7 +241,7 @@ def test_every_kind_of_layer_is_prepared_once_and_batch_invariance_reaches_it(tm
         ({"recipe": "int3"}, "recipe is 'int3'"),
         ({"recipes": "int4"}, "any of the keys"),
         ({"skip": ["*"]}, "together with a recipe"),
-        ({"recipe": "int4", "quantize_input": True}, "needs an FP8"),
+        ({"recipe": "int8", "quantize_input": True}, "needs a quantised"),
     ],
 )
 def test_bad_options_are_refused(tmp_path, options, words):

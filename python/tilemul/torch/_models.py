@@ -27,6 +27,7 @@ ENCODERS: dict[str, Encoder] = {
     "nvfp4": functools.partial(pack, format="nvfp4"),
     "2:4": compress,
 }
+ROUNDING_RECIPES = ("fp8", "int4", "mxfp4")  # Those that go with quantize_input on every device.
 _TRAINING_RECIPES = ("fp8_training", "fp8_training_fast")
 
 

@@ -69,7 +69,7 @@ class QuantizedLinear(nn.Linear):
     """x @ weight.T + bias, for a frozen Scaled, Packed or Sparse weight [N, K]. Gradients reach x and bias.
 
     quantize_input: for a Scaled weight, rounds x to the weight's dtype in each call and multiplies in 8 bits.
-        That is faster for many rows. For int4, and on the CPU mxfp4, it rounds x where that is faster.
+        That is faster for many rows. For a 4-bit weight, it rounds x only where that is faster.
         Gradients are those of the weight-only product.
     dtype: that of `weight`. By default it is the bias's, or else that of the operand's values or scales.
 
@@ -97,7 +97,8 @@ class QuantizedLinear(nn.Linear):
             )
         if quantize_input and not takes_rounded_input(weight):
             raise ValueError(
-                f"quantize_input needs a Scaled weight, int4, or on the CPU mxfp4, but it is {weight}"
+                "quantize_input needs a Scaled weight, int4, mxfp4, or on an NVIDIA GPU nvfp4 or nf4, "
+                f"but it is {weight}"
             )
         if dtype is not None and dtype not in FLOATS:
             raise TypeError(f"dtype is {dtype!r}; pass torch.float32, torch.float16 or torch.bfloat16")

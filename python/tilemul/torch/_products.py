@@ -44,11 +44,11 @@ def takes_rounded_input(weight: Operand) -> bool:
         return isinstance(weight, Scaled)
     if weight.codes.is_cpu or weight.codes.is_meta:
         return weight.format in ("int4", "mxfp4")
-    return weight.format == "int4" and weight.ndim == 2
+    return weight.codes.is_cuda and weight.format in ("int4", "mxfp4", "nvfp4", "nf4")
 
 
 # Whether x is rounded depends on its rows and on the settings, which a compiled graph does not know.
-_by_packed = Operator(
+linear_by_packed = Operator(
     "eight_bit_linear",
     {"x": "Tensor", "w": "Weight", "bias": "Tensor?", "reduction": "str?"},
     "Tensor",
@@ -61,7 +61,7 @@ def _eight_bit_linear(
     verb: Callable[..., Tensor], x: Tensor, weight: Scaled | Packed, bias: Tensor | None
 ) -> Tensor:
     if isinstance(weight, Packed):
-        result: Tensor = _by_packed(x=x.to(result_dtype(x)), w=weight, bias=bias, reduction=None)
+        result: Tensor = linear_by_packed(x=x.to(result_dtype(x)), w=weight, bias=bias, reduction=None)
         return result
     return verb(quantize(x, weight.data.dtype, (1, weight.block[1])), weight, bias, out_dtype=result_dtype(x))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from transformers.quantizers.auto import register_quantization_config
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from tilemul.torch._models import ENCODERS
+from tilemul.torch._models import ENCODERS, ROUNDING_RECIPES
 
 METHOD = "tilemul"
 
@@ -36,10 +36,10 @@ class TilemulConfig(QuantizationConfigMixin):
             )
         if quantize_input is not None and not isinstance(quantize_input, bool):
             raise TypeError(f"quantize_input is {quantize_input!r}; pass True or False")
-        if quantize_input and recipe not in ("fp8", "int4", "mxfp4", None):
+        if quantize_input and recipe not in (*ROUNDING_RECIPES, None):
             raise ValueError(
                 f"quantize_input is True, but the recipe {recipe!r} is weight-only; "
-                "use 'fp8', 'int4' or 'mxfp4'"
+                f"use one of {', '.join(map(repr, ROUNDING_RECIPES))}"
             )
         if quant_method != METHOD:
             raise ValueError(f"quant_method is {quant_method!r}; leave it out")

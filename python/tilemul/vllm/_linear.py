@@ -16,7 +16,8 @@ from vllm.model_executor.layers.vocab_parallel_embedding import UnquantizedEmbed
 
 from tilemul._dispatch import linear, quantize
 from tilemul._joining import concatenate
-from tilemul._operands import Operand
+from tilemul._operands import Operand, Packed
+from tilemul.torch._products import as_matrix, linear_by_packed
 from tilemul.vllm._loading import Held, Inbox, Source, add_placeholder, refusing_codes, suffixes_of
 from tilemul.vllm._runtime import Runtime, for_dense_input
 
@@ -140,6 +141,11 @@ class QuantizedLinearMethod(LinearMethodBase):
         _prepare(self, layer, weights)
 
     def _multiply(self, x: Tensor, weight: Any, rounds_input: bool, bias: Tensor | None) -> Tensor:
+        if rounds_input and isinstance(weight, Packed):
+            y: Tensor = linear_by_packed(
+                x=as_matrix(x), w=weight, bias=bias, reduction=self.runtime.reduction
+            )
+            return y.unflatten(0, x.shape[:-1])
         given = quantize(x, weight.data.dtype, (1, weight.block[1])) if rounds_input else x
         return linear(given, weight, bias, out_dtype=x.dtype, tf32=True, reduction=self.runtime.reduction)
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilemul.torch._models import ENCODERS
+from tilemul.torch._models import ENCODERS, ROUNDING_RECIPES
 
 _RECIPES = [name for name in ENCODERS if name != "2:4"]
 
@@ -30,6 +30,8 @@ def read_options(additional_config: Any, is_quantised: bool) -> Options:
         raise ValueError(f"skip is {options.skip!r}; pass a list of patterns, together with a recipe")
     if not isinstance(options.quantize_input, bool | None):
         raise ValueError(f"quantize_input is {options.quantize_input!r}; pass true or false")
-    if options.quantize_input and not (is_quantised or options.recipe == "fp8"):
-        raise ValueError("quantize_input is true; it needs an FP8 or int8 checkpoint, or the recipe 'fp8'")
+    if options.quantize_input and not (is_quantised or options.recipe in ROUNDING_RECIPES):
+        raise ValueError(
+            f"quantize_input is true; it needs a quantised checkpoint, or a recipe of {ROUNDING_RECIPES}"
+        )
     return options

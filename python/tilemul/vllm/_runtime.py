@@ -10,6 +10,7 @@ from vllm.logger import init_logger
 from tilemul._convert import pack
 from tilemul._operands import Operand, Scaled
 from tilemul._prepare import prepare
+from tilemul.torch._products import takes_rounded_input
 
 logger = init_logger("vllm.tilemul")  # vLLM prints only the loggers below its own.
 _PACKED_FORMATS: dict[Any, Any] = {torch.float8_e4m3fn: "float8_e4m3fn", torch.int8: "int8"}
@@ -37,10 +38,10 @@ class Runtime:
     prepared: set[str] = dataclasses.field(default_factory=set)
 
     def rounds_input(self, weight: Any) -> bool:
+        if self.quantize_input is not None:
+            return self.quantize_input and takes_rounded_input(weight)
         if not isinstance(weight, Scaled):
             return False
-        if self.quantize_input is not None:
-            return self.quantize_input
         is_fast = (
             weight.data.is_cuda
             and torch.cuda.get_device_capability(weight.device)[0] == 9

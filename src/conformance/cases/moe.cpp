@@ -181,7 +181,23 @@ void moe_invariance(TestContext& context) {
   if (context.on_cpu()) check_invariance(context, quantized);
 }
 
-void small_moe_copies(TestContext& context) { check_all(context, {copying_case(false), copying_case(true)}); }
+// With so many rows to an expert, Hopper rounds the weights to FP8. The last unit of a row is not whole.
+MoeCase requantizing_case(const char* name, const Format& format) {
+  return {.name = name,
+          .tokens = 342,
+          .experts = 2,
+          .columns = 88,
+          .width = 40,
+          .format = format,
+          .quantize_input = true};
+}
+
+void small_moe_copies(TestContext& context) {
+  check_all(context, {copying_case(false), copying_case(true)});
+  if (context.target().device.kind != DeviceKind::cuda) return;
+  check_all(context, {requantizing_case("int4 with zeros", with_zeros(packed(PackedFormat::int4, 32))),
+                      requantizing_case("nvfp4", packed(PackedFormat::nvfp4))});
+}
 
 void small_mlp(TestContext& context) {
   check_mlps(context, {{.name = "plain"},

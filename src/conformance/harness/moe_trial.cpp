@@ -116,6 +116,10 @@ Operand MoeTrial::make_weights(std::int64_t rows, std::int64_t columns, MoeRefer
     multiply.groups = {{.sizes = std::vector<std::int64_t>(static_cast<std::size_t>(spec_.experts), 1)}};
   weights.roundoff = roundoff_of(spec_.format, spec_.dtype);
   if (spec_.quantize_input) weights.input_dtype = spec_.format.packed ? DType::int8 : spec_.format.dtype;
+  if (spec_.quantize_input && spec_.format.packed && target().device.kind == DeviceKind::cuda) {
+    weights.input_dtype = DType::float8_e4m3fn;
+    weights.roundoff = 1.0 / 16;  // They may be rounded to FP8 too.
+  }
   if (spec_.fp8_training) weights.input_dtype = DType::float8_e4m3fn;
   weights.bias.resize(static_cast<std::size_t>(spec_.experts * rows));
   if (spec_.has_biases) bias = draw(spec_.other_dtype, bias_shape(rows), weights.bias);

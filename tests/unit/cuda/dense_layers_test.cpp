@@ -101,7 +101,8 @@ TEST_P(DenseLaunches, EachKernelOfTheLossCompilesWithoutComplaint) {
 }
 
 TEST_P(DenseLaunches, HopperRoundsManyRowsForInt4) {
-  const auto launches_of = [&](std::int64_t tokens, std::int64_t group_size, Reduction reduction) {
+  const auto launches_of = [&](std::int64_t tokens, std::int64_t group_size, Reduction reduction,
+                               std::string_view kind = "quantize") {
     const auto weights = [&](int region, std::int64_t rows, std::int64_t depth) {
       return Packed{PackedFormat::int4, depth, group_size, array(region, {rows, depth / 2}, uint8),
                     array(region + 1, {rows, depth / group_size})};
@@ -109,12 +110,13 @@ TEST_P(DenseLaunches, HopperRoundsManyRowsForInt4) {
     mlp(array(0, {tokens, columns}), weights(1, 2 * width, columns), weights(3, columns, width),
         array(5, {tokens, columns}), {.quantize_input = true, .reduction = reduction});
     return std::ranges::count_if(launches(),
-                                 [](const std::string& name) { return name.find("quantize") != name.npos; });
+                                 [=](const std::string& name) { return name.find(kind) != name.npos; });
   };
-  EXPECT_EQ(launches_of(1229, 128, Reduction::deterministic), GetParam() == 90 ? 2 : 0);
-  EXPECT_EQ(launches_of(1228, 128, Reduction::deterministic), 0);
-  EXPECT_EQ(launches_of(1000, 64, Reduction::deterministic), 0);
-  EXPECT_EQ(launches_of(1000, 128, Reduction::batch_invariant), 0);
+  EXPECT_EQ(launches_of(1194, 128, Reduction::deterministic), 0);
+  EXPECT_EQ(launches_of(1194, 64, Reduction::deterministic), 0);
+  EXPECT_EQ(launches_of(1195, 64, Reduction::deterministic, "requantize"), GetParam() == 90 ? 2 : 0);
+  EXPECT_EQ(compile_all("tilemul_requantize"), GetParam() == 90 ? 1 : 0);
+  EXPECT_EQ(launches_of(1195, 128, Reduction::batch_invariant), 0);
 }
 
 TEST_P(DenseLaunches, AListOfGateAndUpGetsTheKernelOfTheirJoinedWeights) {

@@ -67,18 +67,21 @@ TEST_P(MoeLaunches, TheSortAlsoQuantisesAFewTokens) {
   EXPECT_EQ(forward_in_fp8(2048).front(), "quantize_blocks");
 }
 
-TEST_P(MoeLaunches, NoInputIsRoundedForPackedWeights) {
+TEST_P(MoeLaunches, HopperRoundsPackedWeightsForManyRows) {
   const auto int4 = [](int region, const Axes& shape) {
     return Packed{PackedFormat::int4, shape[2], 128,
                   array(region, {experts, shape[1], shape[2] / 2}, DType::uint8),
                   array(region + 10, {experts, shape[1], shape[2] / 128})};
   };
-  const Packed gate_up = int4(1, gate_up_.shape);
-  EXPECT_REFUSED(
-      moe(array(0, {4, columns}), gate_up, int4(2, down_.shape), array(3, {4, top_k}, DType::int64),
-          array(4, {4, top_k}), array(5, {4, columns}), {.quantize_input = true}),
-      invalid_type, "gate_up is Packed", "On the CPU");
-  EXPECT_EQ(driver_->launches, Names{});
+  const auto roundings = [&](std::int64_t tokens) {
+    moe(array(0, {tokens, columns}), int4(1, gate_up_.shape), int4(2, down_.shape),
+        array(3, {tokens, top_k}, DType::int64), array(4, {tokens, top_k}), array(5, {tokens, columns}),
+        {.quantize_input = true});
+    return std::ranges::count(std::exchange(driver_->launches, {}), "requantize");
+  };
+  constexpr std::int64_t enough = 512 * experts / top_k;
+  EXPECT_EQ(roundings(enough - 1), 0);
+  EXPECT_EQ(roundings(enough), GetParam() == 90 ? 2 : 0);
 }
 
 TEST_P(MoeLaunches, HopperCopiesManyTokensInFp8WithTheirScales) {

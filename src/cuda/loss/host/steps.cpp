@@ -1,8 +1,7 @@
 // Chooses each pass's constants and grid.
 #include "cuda/loss/host/steps.hpp"
 
-#include <algorithm>
-
+#include "cuda/common/host/grid_stride.hpp"
 #include "cuda/common/host/printing.hpp"
 #include "cuda/common/host/program.hpp"
 #include "cuda/loss/device/interface.cuh"
@@ -49,17 +48,9 @@ Step loss_step(const loss::Job& job, Driver& driver, KernelStore& store, const H
                const Settings& settings) {
   const int device = job.device.index;
   const Kernel kernel = kernel_for(job.pass, job.params);
-  const bool is_limited = settings.max_sms > 0 && settings.max_sms < gpu.sm_count;
-  const std::int64_t most_blocks = kernel.is_one_block ? 1
-                                   : is_limited        ? settings.max_sms
-                                                       : 64 * gpu.sm_count;
-  LaunchShape shape{};
-  shape.blocks =
-      static_cast<unsigned>(std::min(divide_up(kernel.items, softmax::block_threads), most_blocks));
-  shape.threads = softmax::block_threads;
+  const std::int64_t blocks = kernel.is_one_block ? 1 : divide_up(kernel.items, softmax::block_threads);
+  LaunchShape shape = grid_stride_shape(blocks, softmax::block_threads, gpu, settings);
   shape.shared_bytes = 4 * softmax::block_warps;
-  // A kernel that started early would wait on the very SMs that the caller has kept for other work.
-  shape.dependent = !is_limited && gpu.architecture().has_dependent_launch;
 
   Program program = program_of({.name = concat("tilemul_loss_", kernel.function),
                                 .header = "loss/device/passes.cuh",
