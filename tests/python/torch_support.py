@@ -49,5 +49,9 @@ def without_code_generation(graph, inputs):
         run._boxed_call = True
         return run
 
-    with torch._functorch.config.patch(enable_autograd_cache=False):
+    # On a GPU, Inductor pads a multiply if a timing says so, and a padded one is not folded.
+    with (
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        torch._inductor.config.patch(shape_padding=False),
+    ):
         return compile_fx(graph, inputs, inner_compile=inner)
