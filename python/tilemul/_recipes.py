@@ -47,6 +47,7 @@ FORMATS = {
     "fp8-weights": (Recipe(), Recipe(packed=_FP8, block=(1, -1))),
     "mxfp4-weights": (Recipe(), _MXFP4),
     "nvfp4-weights": (Recipe(), _NVFP4),
+    "nf4-weights": (Recipe(), Recipe(packed="nf4", block=(1, 64))),
     "int4-fp8": (Recipe(_FP8, (1, -1)), Recipe(packed="int4", block=(1, 128))),
     "mxfp4-fp8": (Recipe(_FP8, (1, -1)), _MXFP4),
     "sparse": (Recipe(), Recipe(sparse=True)),
