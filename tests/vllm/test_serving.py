@@ -12,11 +12,13 @@ import pytest
 import torch
 import vllm
 from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
 import test_transformers as dense_models
 import test_transformers_moe as moe_models
 import tilemul as tm
 from test_transformers import DATA, decoded_model, rewrite, saved
+from tilemul.transformers import TilemulConfig
 
 PROMPTS = [[1, 2, 3, 4, 5, 6, 7, 8], [9, 3, 1], [30]]
 TWO_RANKS = {"tensor_parallel_size": 2}
@@ -114,6 +116,13 @@ def test_a_recipe_gives_what_convert_gives(tmp_path, name, options):
     tm.torch.convert(model, options["recipe"], skip=["lm_head", *options.get("skip", ())])
     # An input that lies near a tie may round to the other code. Not rounding at all would differ by 5%.
     assert_serves(tmp_path, model, 1e-2 if options.get("quantize_input") else 1e-4, options)
+
+
+def test_four_bit_layers_round_their_input_if_asked(tmp_path):
+    saved(with_large_weights(moe_models.tiny("qwen3_moe")), tmp_path)
+    config = TilemulConfig("int4", quantize_input=True)
+    model = AutoModelForCausalLM.from_pretrained(tmp_path, quantization_config=config)
+    assert_serves(tmp_path, model, 2e-3, {"recipe": "int4", "quantize_input": True})
 
 
 @pytest.mark.parametrize("folder", sorted((DATA / "checkpoints").iterdir()), ids=lambda folder: folder.name)
