@@ -7,6 +7,8 @@ import torch
 from vllm.model_executor.layers.quantization.base_config import QuantizationConfig
 
 METHOD = "tilemul"
+# bitsandbytes names its tensors as if they lay inside the weight, where vLLM looks for none.
+FLATTENED = {".weight.": ".weight_", "_quant_state.": "_quant_state_"}
 
 
 class TilemulConfig(QuantizationConfig):
@@ -56,7 +58,9 @@ class TilemulConfig(QuantizationConfig):
         """vLLM's own drops g_idx, which act-order weights need. No cache of vLLM's has ModelOpt's offsets."""
         from vllm.model_executor.models.utils import WeightsMapper
 
-        return WeightsMapper(orig_to_new_suffix={".k_proj.k_bias": None, ".v_proj.v_bias": None})
+        return WeightsMapper(
+            orig_to_new_substr=FLATTENED, orig_to_new_suffix={".k_proj.k_bias": None, ".v_proj.v_bias": None}
+        )
 
     @functools.cached_property
     def methods(self) -> Any:

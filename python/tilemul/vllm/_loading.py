@@ -18,6 +18,7 @@ from tilemul import _host, _storage
 from tilemul._operands import Operand
 from tilemul.checkpoints import Checkpoint
 from tilemul.torch._call import FLOATS
+from tilemul.vllm._config import FLATTENED
 from tilemul.vllm._slicing import cut
 
 _ALONG_COLUMNS = ("qweight", "qzeros", "scales")  # GPTQ's and AWQ's have N as their last axis.
@@ -61,6 +62,12 @@ class Source:
         return self.encode(part.to(like)) if self.encode else part.to(like, copy=True)
 
 
+def _suffix_of(name: str) -> str:
+    for old, new in FLATTENED.items():
+        name = name.replace(old, new)
+    return name.rpartition(".")[2]
+
+
 def stored_sources(checkpoint: Checkpoint, mappers: Iterable[Any]) -> dict[str, Source]:
     """The quantised weights, by vLLM's name for what would be the dense weight."""
     others: dict[str, list[str]] = {}
@@ -71,7 +78,7 @@ def stored_sources(checkpoint: Checkpoint, mappers: Iterable[Any]) -> dict[str, 
     sources = {
         name: Source(
             name,
-            {part.rpartition(".")[2]: argument for argument, part in weight.parts.items()},
+            {_suffix_of(part): argument for argument, part in weight.parts.items()},
             weight.convert,
             tuple(others.get(name.rpartition(".")[0], ())),
         )
