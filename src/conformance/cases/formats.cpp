@@ -166,6 +166,18 @@ void check_batch_sizes(TestContext& context, const std::vector<Case>& cases) {
   check_each(context, sized);
 }
 
+void check_warp_kernels(TestContext& context, const std::string& prefix, std::int64_t k,
+                        std::vector<Case> cases) {
+  for (Case& spec : cases) {
+    if (spec.m == 1) spec.m = spec.kernel.find("swapped") == std::string::npos ? 77 : 21;
+    if (spec.n == 1) spec.n = 86;
+    if (spec.k == 1) spec.k = k;
+    spec.max_sms = 2;
+    spec.kernel = prefix + spec.kernel;
+    context.check_if_served(spec);
+  }
+}
+
 void check_workspace(TestContext& context, const std::vector<Case>& cases) {
   for (const Case& spec : cases) {
     context.spawn([&context, spec = for_target(context, spec)] {

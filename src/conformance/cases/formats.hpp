@@ -71,6 +71,11 @@ void check_each(TestContext& context, const std::vector<Case>& cases);
 // The CPU tries one row of activations, a few, and many. On a GPU each is a compile, so they take turns.
 void check_batch_sizes(TestContext& context, const std::vector<Case>& cases);
 
+// For the small tiers of the families on mma.sync, whose names lack `prefix`. An extent of 1 becomes one that
+// fills no tile. With two SMs, blocks take several tiles.
+void check_warp_kernels(TestContext& context, const std::string& prefix, std::int64_t k,
+                        std::vector<Case> cases);
+
 // Every run checks its workspace's size. This only plans, for shapes too large to run that ask for the most.
 void check_workspace(TestContext& context, const std::vector<Case>& cases);
 

@@ -1,5 +1,4 @@
-// The small tier for the sm120 family: each shape of box, and each kind of block scale. With two SMs, blocks
-// take several tiles.
+// The small tier for the sm120 family: each shape of box, and each kind of block scale.
 #include "conformance/cases/formats.hpp"
 
 namespace tilemul::conformance {
@@ -11,14 +10,7 @@ using enum Form;
 
 // A GPU without TMA skips them all, and one without the block-scaled mma.sync skips some.
 void check_all(TestContext& context, std::vector<Case> cases) {
-  for (Case& spec : cases) {
-    if (spec.m == 1) spec.m = spec.kernel.find("swapped") == std::string::npos ? 77 : 21;
-    if (spec.n == 1) spec.n = 86;
-    if (spec.k == 1) spec.k = 608;
-    spec.max_sms = 2;
-    spec.kernel = "sm120_" + spec.kernel;
-    context.check_if_served(spec);
-  }
+  check_warp_kernels(context, "sm120_", 608, std::move(cases));
 }
 
 void small_sm120_boxes(TestContext& context) {

@@ -1,5 +1,4 @@
-// The small tier for the sm80 family, which every GPU runs: each method, loader and store once or twice. With
-// two SMs, blocks take several tiles.
+// The small tier for the sm80 family, which every GPU runs: each method, loader and store once or twice.
 #include "conformance/cases/formats.hpp"
 
 namespace tilemul::conformance {
@@ -11,14 +10,7 @@ using enum Form;
 
 // A GPU with little shared memory skips the largest tiles.
 void check_all(TestContext& context, std::vector<Case> cases) {
-  for (Case& spec : cases) {
-    if (spec.m == 1) spec.m = spec.kernel.find("swapped") == std::string::npos ? 77 : 21;
-    if (spec.n == 1) spec.n = 86;
-    if (spec.k == 1) spec.k = 395;
-    spec.max_sms = 2;
-    spec.kernel = "sm80_" + spec.kernel;
-    context.check_if_served(spec);
-  }
+  check_warp_kernels(context, "sm80_", 395, std::move(cases));
 }
 
 void small_sm80_dense(TestContext& context) {
