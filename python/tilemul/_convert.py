@@ -33,6 +33,10 @@ def quantize(
     compact_scales: with offsets, the groups share one axis of blocks instead, so that the scale's size is in
         proportion to x.
     """
+    if isinstance(dtype, str) and dtype in ("mxfp4", "nvfp4", "float4_e2m1fn"):
+        raise ValueError(
+            f"dtype is {dtype!r}, but FP4 is a Packed; call pack(x, 'mxfp4') or pack(x, 'nvfp4')"
+        )
     if ragged_axis is not None and (offsets is None or ragged_axis not in (-1, -2)):
         raise ValueError(f"ragged_axis is {ragged_axis!r}; pass -1 or -2 together with offsets, or neither")
     data, scale = _native.quantize(

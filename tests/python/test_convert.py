@@ -213,6 +213,7 @@ W = np.ones((8, 64), "float32")
         (lambda: tm.quantize(W.tolist(), "int8", (1, -1)), TypeError, "x has type list"),
         (lambda: tm.quantize(W[0], "int8", (1, -1)), ValueError, r"x has shape \(64,\)"),
         (lambda: tm.quantize(W, "float16", (1, -1)), TypeError, "float16"),
+        (lambda: tm.quantize(W, "mxfp4", (1, 32)), ValueError, "call pack"),
         (lambda: tm.quantize(W, "int8", 128), TypeError, "block is 128"),
         (lambda: tm.quantize(W, "int8", (0, 1)), ValueError, "block"),
         (lambda: tm.quantize(W, "int8", (1, -1), ragged_axis=-2), ValueError, "offsets"),
