@@ -67,8 +67,7 @@ std::string verdict(Target target, std::vector<Mutation> mutations, std::uint8_t
                                     MutableView(out, DType::float32, {lines, lines}, Device::cuda()));
   const Settings settings{.cache_dir = std::get<std::string>(config::get("cache_dir", config::Scope::cuda))};
   const auto backend = cuda::make_backend(memory.driver(), make_compiler(std::move(mutations)));
-  const Steps steps =
-      backend->build({.problem = call.problem, .settings = settings}, target.kernel);
+  const Steps steps = backend->build({.problem = call.problem, .settings = settings}, target.kernel);
   for (int run = 0; run < 4; ++run) {
     if (std::string fault = fault_of([&] { steps.run(call.arguments, nullptr, {}); }); fault != no_fault)
       return fault;
@@ -112,11 +111,11 @@ TEST(Sm100Kernel, GivesNanForANegativeScale) {
 TEST(Sm100Kernel, HasEachFaultInNvfp4Caught) {
   if (conformance::from_environment("SIMULATOR_FULL", 0) == 0) GTEST_SKIP() << "it needs SIMULATOR_FULL=1";
   constexpr const char* separation = "cuda/sm100/device/nvfp4_blocks.cuh";
-  for (const Mutation& mutation : std::vector<Mutation>{
-           {separation, "0x6420", "0x5410"},
-           {separation, "ptx::sync_named(2 + kernel.consumers, warpgroup_threads);", ""},
-           {"cuda/sm100/device/issuer.cuh", "slot / atom_slots * right_lines", "0"},
-           {"cuda/sm100/device/interface.cuh", "is_nvfp4(kernel) ? 0 : 1", "1"}}) {
+  for (const Mutation& mutation :
+       std::vector<Mutation>{{separation, "0x6420", "0x5410"},
+                             {separation, "ptx::sync_named(2 + kernel.consumers, warpgroup_threads);", ""},
+                             {"cuda/sm100/device/issuer.cuh", "slot / atom_slots * right_lines", "0"},
+                             {"cuda/sm100/device/interface.cuh", "is_nvfp4(kernel) ? 0 : 1", "1"}}) {
     EXPECT_NE(verdict(sm100, {mutation}), "right answer") << mutation.from;
   }
 }
