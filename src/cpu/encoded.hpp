@@ -76,6 +76,16 @@ struct ScaledSums {
   bool accumulate;
 };
 
+// Memory that will be wanted soon, as runs of bytes. Kernels fetch it piecemeal, behind their arithmetic.
+struct Lookahead {
+  const std::byte* run;
+  std::int64_t run_stride;
+  std::int64_t run_bytes;
+  std::int64_t runs_left;
+  std::int64_t offset_bytes;
+  std::int64_t cache_lines_per_call;
+};
+
 // How to decode B in registers, and the scales of each group along K. Tables are [group][line].
 struct GroupScales {
   Storage storage;
@@ -89,11 +99,14 @@ struct GroupScales {
   const std::byte* positions;  // Of a sparse B's first line, which has no scales. Otherwise null.
   std::int64_t positions_stride;
   bool first_patch;  // Otherwise A is as at the last call, and so is the spare memory.
+  Lookahead next;    // Scales of B that later patches will read.
 };
 
-// Rows are taken this many at a time. Those left over may be added up in another order, so tiles begin at
-// its multiples, and each has spare memory: this many bytes for every stretch of K.
-inline constexpr std::int64_t decoding_rows = 4;
+inline constexpr std::int64_t decoding_rows = 8;       // The most that share one decoding of B.
+inline constexpr std::int64_t most_group_depth = 256;  // A group divides it, or is the whole block.
+
+// In a tile of so few rows, each has spare memory: this many bytes for every stretch of K.
+inline constexpr std::int64_t nibble_rows = 2;
 inline constexpr int whole_stretch_depth = 128;
 inline constexpr std::int64_t whole_stretch_bytes = 1728;
 

@@ -26,16 +26,6 @@ struct Slab {
   std::int64_t depth;
 };
 
-// Memory that will be wanted soon, as runs of bytes. Kernels fetch it piecemeal, behind their arithmetic.
-struct Lookahead {
-  const std::byte* run;
-  std::int64_t run_stride;
-  std::int64_t run_bytes;
-  std::int64_t runs_left;
-  std::int64_t offset_bytes;
-  std::int64_t cache_lines_per_call;
-};
-
 // sums = previous + a @ b, for one register tile. Always writes every column of the tile, and may write
 // every row.
 struct MicroTile {
@@ -111,9 +101,10 @@ struct KernelSet {
   // some operands, and gives the rest to the first.
   MultiplyDecoding multiply_decoding;
   void (*multiply_nibbles)(const DirectBlock&, const GroupScales&, MultiplyDecoding in_floats);
-  // They take a sparse B of floats unless this is 0. Each row then costs a shuffle, so for more rows than
-  // this it is quicker to expand B once.
-  std::int64_t most_picking_rows;
+  // The most rows for which they take a sparse B, of float32 and of 16 bits. For more it is quicker to expand
+  // B once.
+  std::int64_t most_sparse_rows_32;
+  std::int64_t most_sparse_rows_16;
 
   // If set, these bracket a thread's calls of `multiply` and of columns.multiply, and those of the W4A8
   // micro-kernel. No instruction will add up more than `run_depth` bytes of a row.

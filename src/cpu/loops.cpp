@@ -127,10 +127,11 @@ class Tile {
           schedule_.direct().multiply(block);
           continue;
         }
-        const GroupScales scales =
+        GroupScales scales =
             scaler_.group_scales(rows_, columns, step.depth, half, !has_a_ && half + column == 0);
+        if (scales.storage == Storage::packed) scales.next = next_scales(columns, step.depth, half);
         if (is_w4a8()) {
-          schedule_.w4a8.multiply_by_dots(block, scales, next_scales(columns, step.depth, half));
+          schedule_.w4a8.multiply_by_dots(block, scales);
         } else if (kernels_.multiply_nibbles != nullptr) {
           kernels_.multiply_nibbles(block, scales, kernels_.multiply_decoding);
         } else {

@@ -24,7 +24,7 @@ constexpr double dots_factor = 1.3;  // Where it makes several passes.
 constexpr double cycles_per_staged_vector = 4;
 constexpr double cycles_per_expanded_vector = 12;  // Of a sparse operand.
 constexpr double cycles_per_scaled_vector = 3;
-constexpr double products_per_decoded_code = 3;    // For every four rows.
+constexpr double products_per_decoded_code = 4;    // For every pass over the rows.
 constexpr double products_per_pick = 1;            // For every row.
 constexpr double products_per_widened_code = 0.6;  // In W4A8, for every four rows.
 constexpr double cycles_per_packed_level_vector = 5;
@@ -64,7 +64,7 @@ double decoding_products(const Recipe& recipe, std::int64_t rows) {
   if (recipe.scaling != Scaling::groups) return 0;
   if (recipe.problem.b_encoding.storage == Storage::sparse)
     return products_per_pick * static_cast<double>(rows);
-  return products_per_decoded_code * static_cast<double>(divide_up(rows, 4));
+  return products_per_decoded_code * static_cast<double>(divide_up(rows, decoding_rows));
 }
 
 // Kernel time, and the reading of B, for one step along K.

@@ -111,10 +111,8 @@ std::int64_t fewest_rows(const Problem& problem) {
 // gain from float32 in registers. NVFP4 has too many scales to gain at all.
 bool dots_take_bfloat16(const Problem& problem, const InstructionSet& isa) {
   const Encoding& b = problem.b_encoding;
-  std::int64_t least_rows = 3;
-  if (b.storage == Storage::packed && code_bits(b.format) == 4)
-    least_rows = b.format == PackedFormat::nvfp4 ? 1 : decoding_rows;
-  return problem.a.dtype == DType::bfloat16 && fewest_rows(problem) >= least_rows &&
+  const bool is_nvfp4 = b.storage == Storage::packed && b.format == PackedFormat::nvfp4;
+  return problem.a.dtype == DType::bfloat16 && (is_nvfp4 || fewest_rows(problem) > 2) &&
          isa.kernels(DType::bfloat16).word_depth > 1;
 }
 
@@ -124,14 +122,10 @@ bool decodes_in_registers(const Recipe& recipe) {
       recipe.b.gathered)
     return false;
   if (problem.b_encoding.storage == Storage::sparse) {
-    // 16 bits are far quicker to expand than 32.
-    const std::int64_t most_rows = problem.b.dtype == DType::float32
-                                       ? recipe.kernels.most_picking_rows
-                                       : std::min<std::int64_t>(recipe.kernels.most_picking_rows, 2);
+    const std::int64_t most_rows = problem.b.dtype == DType::float32 ? recipe.kernels.most_sparse_rows_32
+                                                                     : recipe.kernels.most_sparse_rows_16;
     return size_bytes(problem.b.dtype) > 1 && fewest_rows(problem) <= most_rows;
   }
-  // Each pass over the rows would decode B again.
-  if (floats.contains(problem.a.dtype) && fewest_rows(problem) > decoding_rows) return false;
   if (problem.b_encoding.storage == Storage::packed) return true;
   if (problem.a_encoding.storage == Storage::packed) return false;
   return size_bytes(problem.b.dtype) == 1 && problem.b.row_stride == 1 && problem.a.dtype != DType::int8 &&

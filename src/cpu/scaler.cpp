@@ -87,7 +87,8 @@ GroupScales Scaler::group_scales(Range rows, Range columns, Range depth, std::in
           .of_lines = of_b(b.row_scale, {0, 1}, 3),
           .positions = positions.data,
           .positions_stride = positions.line_stride,
-          .first_patch = first_patch};
+          .first_patch = first_patch,
+          .next = {}};
 }
 
 }  // namespace tilemul::cpu

@@ -15,19 +15,16 @@ constexpr std::int64_t most_workspace_bytes = std::int64_t{64} << 20;
 constexpr std::int64_t exact_int32_depth = 1 << 16;  // Products of int8 reach 2^14.
 constexpr std::int64_t direct_sums_bytes = 128 << 10;
 constexpr std::int64_t most_kept_bytes = 1 << 20;
-constexpr std::int64_t most_group_depth = 256;
 constexpr std::int64_t w4a8_dot_depth = 4096;         // A patch's scales stay in the first-level cache.
 constexpr std::int64_t staged_line_bytes = 16 << 10;  // A patch of them stays in the second-level cache.
 
 // As long as the rows of A can be and still stay in the second-level cache, since B then comes in long runs.
-// A kernel that decodes B uses each vector of A less, and needs those of one pass in the first level.
 std::int64_t dot_depth(const Recipe& recipe) {
   const Problem& problem = recipe.problem;
   const std::int64_t rows = problem.grouping ? 1 : std::min(problem.m, direct_tile_rows);
   const bool decodes = recipe.reads_codes();
-  std::int64_t row_bytes =
-      decodes ? (16 << 10) / std::min<std::int64_t>(rows, 4) : (256 << 10) / std::max<std::int64_t>(rows, 8);
-  if (recipe.b.staged) row_bytes = std::min(row_bytes, staged_line_bytes);
+  std::int64_t row_bytes = (256 << 10) / std::max<std::int64_t>(rows, 8);
+  if (recipe.b.staged || decodes) row_bytes = std::min(row_bytes, staged_line_bytes);
   const std::int64_t most = recipe.scaling == Scaling::w4a8
                                 ? w4a8_dot_depth
                                 : row_bytes / recipe.kernels.word_bytes * recipe.kernels.word_depth;
@@ -72,9 +69,11 @@ void choose_blocks(Schedule& schedule) {
 void choose_steps(Schedule& schedule) {
   const KernelSet& kernels = schedule.kernels;
   const bool packed = schedule.path == Path::packed;
-  schedule.row_step = schedule.scaling == Scaling::groups ? decoding_rows
-                      : packed                            ? kernels.word_multiple
-                                                          : 1;
+  // The order in which the decoding kernel adds depends on the rows of its tile, so the threads must not.
+  schedule.row_step = schedule.scaling == Scaling::groups
+                          ? std::clamp<std::int64_t>(schedule.problem.m, 1, direct_tile_rows)
+                      : packed ? kernels.word_multiple
+                               : 1;
   schedule.column_step = packed                        ? kernels.sizes.micro_columns
                          : schedule.path == Path::rows ? row_kernel_column_multiple
                                                        : direct_column_multiple;
@@ -95,7 +94,7 @@ void choose_kept_blocks(Schedule& schedule, std::int64_t most_bytes) {
   const std::int64_t stretches =
       schedule.scaling == Scaling::groups ? schedule.depth / whole_stretch_depth : 0;
   schedule.a_block_bytes = rows * schedule.a_stride;
-  schedule.spare_block_bytes = std::min(rows, decoding_rows - 1) * stretches * whole_stretch_bytes;
+  schedule.spare_block_bytes = std::min(rows, nibble_rows) * stretches * whole_stretch_bytes;
   const std::int64_t blocks = divide_up(problem.k, schedule.depth);
   const bool fits = blocks * (schedule.a_block_bytes + schedule.spare_block_bytes) <= most_bytes;
   schedule.kept_blocks = schedule.streams_columns() && problem.k <= schedule.span && fits ? blocks : 0;

@@ -102,13 +102,18 @@ inline Shorts to_bfloat16(Floats values) {
 
 // Seven places up, e4m3 is a float16 of 1/256 its value, but for a copy of the sign in the exponent's top
 // bit. Adding one to the last place flips that copy only for NaN, so the difference clears it for all else.
+// The result is left in units of 256.
+inline constexpr float e4m3_unit = 256;
+
 template <class Halves>
 Floats from_shifted_e4m3(Halves shifted, int vector = 0) {
   const Halves halves = shifted ^ ((shifted + 0x80U) & 0x4000U);
-  return from_float16(bytes_in(halves) + vector * sizeof(Shorts)) * 256;
+  return from_float16(bytes_in(halves) + vector * sizeof(Shorts));
 }
 
-inline Floats from_e4m3(const std::byte* from) { return from_shifted_e4m3(widen_float8(from) << 7U); }
+inline Floats from_e4m3(const std::byte* from) {
+  return from_shifted_e4m3(widen_float8(from) << 7U) * e4m3_unit;
+}
 
 inline Floats from_e5m2(const std::byte* from) {
   const Shorts halves = widen_float8(from) << 8U;

@@ -27,8 +27,9 @@ class FloatWriter {
   }
 
  protected:
-  [[nodiscard]] Floats vector(const std::byte* run, std::int64_t position, int index) const {
-    return codec_(run, position, index) * scale_;
+  [[nodiscard, gnu::always_inline]] Floats vector(const std::byte* run, std::int64_t position,
+                                                  int index) const {
+    return times_unit<Codec>(codec_(run, position, index)) * scale_;
   }
 
  private:

@@ -1,40 +1,17 @@
-// Puts the zeros back into a 2:4 operand of 16 bits. One byte of positions covers eight columns, and picks
-// the shuffle that spreads their four kept values. It is for AVX2 and wider.
+// Puts the zeros back into a patch of a 2:4 operand of 16 bits. It is for AVX2 and wider.
 #pragma once
 
 #include "cpu/simd/decode_groups.hpp"
+#include "cpu/simd/sparse_codec.hpp"
 
 namespace tilemul::cpu::TILEMUL_ISA {
-
-struct SpreadingShuffles {
-  alignas(16) std::uint16_t of_byte[256][8];
-};
-
-inline constexpr SpreadingShuffles spreading_shuffles = [] {
-  SpreadingShuffles shuffles{};
-  for (int byte = 0; byte < 256; ++byte) {
-    for (std::uint16_t& column : shuffles.of_byte[byte]) column = 0x8080;  // Stands for zero.
-    for (int kept = 0; kept < 4; ++kept)
-      shuffles.of_byte[byte][kept / 2 * 4 + (byte >> 2 * kept & 3)] = 0x0100 + kept * 0x0202;
-  }
-  return shuffles;
-}();
 
 // One decoding step. Element is Stored or float.
 template <class Stored, class Element>
 [[gnu::always_inline]] inline void expand_step(const std::byte* kept, const std::byte* positions,
                                                std::byte* to) {
   unrolled<decoding_step / 8>([&](std::int64_t i) {
-    const auto shuffle =
-        load<__m128i>(bytes_in(spreading_shuffles.of_byte[load<std::uint8_t>(positions + i)]));
-    const __m128i spread = _mm_shuffle_epi8(_mm_loadu_si64(kept + 8 * i), shuffle);
-    if constexpr (std::is_same_v<Element, Stored>) {
-      store(to + i * 16, spread);
-    } else if constexpr (std::is_same_v<Stored, Float16>) {
-      store(to + i * 32, _mm256_cvtph_ps(spread));
-    } else {
-      store(to + i * 32, _mm256_slli_epi32(_mm256_cvtepu16_epi32(spread), 16));
-    }
+    store(to + 8 * i * bytes_of<Element>, expand_eight<Stored, Element>(kept + 8 * i, positions + i));
   });
 }
 

@@ -59,7 +59,8 @@ KernelSet kernel_set(DType sum_dtype) {
   set.multiply_decoding = multiply_decoding;
 #if TILEMUL_VECTOR_BYTES > 16
   set.multiply_nibbles = multiply_nibbles;
-  set.most_picking_rows = lanes<float> / 2;
+  set.most_sparse_rows_32 = lanes<float> / 2;
+  set.most_sparse_rows_16 = expands_in_registers ? 6 : 2;
 #endif
   return with_format<Format, Tuned>(set);
 }

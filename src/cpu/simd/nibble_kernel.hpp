@@ -118,16 +118,13 @@ enum class StretchScales { one, with_zero, by_unit };
 template <PackedFormat Format, StretchScales Scales>
 class NibbleKernel {
  public:
-  // Four rows share the decoding to floats, so only those left over go one by one.
   static void run(const DirectBlock& block, const GroupScales& scales, MultiplyDecoding in_floats) {
     DirectBlock part = block;
-    part.rows = block.rows - block.rows % decoding_rows;
-    in_floats(part, scales);
-    for (std::int64_t row = part.rows; row < block.rows; ++row) {
-      part.rows = 1;
-      part.a = block.a + row * block.a_stride;
-      part.sums = block.sums + row * block.sums_stride;
+    part.rows = 1;
+    for (std::int64_t row = 0; row < block.rows; ++row) {
       multiply_row(part, scales, in_floats);
+      part.a += block.a_stride;
+      part.sums += block.sums_stride;
       part.spare += block.b.depth / whole_stretch_depth * whole_stretch_bytes;
     }
   }
@@ -155,8 +152,12 @@ class NibbleKernel {
       misfits += stretches[i].fits ? 0 : 1;
     }
     const std::int64_t lines = 3 * misfits < count ? block.b.lines - block.b.lines % set_lines : 0;
+    Lookahead ahead = scales.next;
     for (std::int64_t set = 0; set < lines; set += set_lines) {
-      for (std::int64_t i = 0; i < spacing; ++i) multiply(block, scales, stretches, set + i);
+      for (std::int64_t i = 0; i < spacing; ++i) {
+        advance(ahead, lines_at_once * block.b.depth / scales.group_depth / set_lines + 1);
+        multiply(block, scales, stretches, set + i);
+      }
     }
 
     const auto in_floats_for = [&](std::int64_t line, std::int64_t end_line, std::int64_t depth,
@@ -169,6 +170,7 @@ class NibbleKernel {
       part.accumulate = accumulate;
       GroupScales its = scales;
       const std::int64_t skipped = depth / scales.group_depth * group_table_stride + line;
+      its.next = ahead;
       its.of_b += skipped;
       if (its.zeros != nullptr) its.zeros += skipped;
       in_floats(part, its);
@@ -256,11 +258,12 @@ inline void multiply_nibbles(const DirectBlock& block, const GroupScales& scales
   const auto run = [&]<PackedFormat Format, StretchScales Scales>() {
     NibbleKernel<Format, Scales>::run(block, scales, in_floats);
   };
-  const bool is_packed = scales.storage == Storage::packed;
+  // More rows share the decoding to floats.
+  if (block.rows > nibble_rows || scales.storage != Storage::packed) return in_floats(block, scales);
   const bool small_groups = scales.group_depth < whole_stretch_depth;
-  if (is_packed && scales.format == PackedFormat::mxfp4) {
+  if (scales.format == PackedFormat::mxfp4) {
     run.operator()<PackedFormat::mxfp4, StretchScales::by_unit>();
-  } else if (!is_packed || scales.format != PackedFormat::int4 || (small_groups && scales.zeros != nullptr)) {
+  } else if (scales.format != PackedFormat::int4 || (small_groups && scales.zeros != nullptr)) {
     in_floats(block, scales);
   } else if (small_groups) {
     run.operator()<PackedFormat::int4, StretchScales::by_unit>();

@@ -82,7 +82,8 @@ inline Floats load_for_units(const float* table, const std::int64_t (&offsets)[v
 template <class Arithmetic, PackedFormat Format, bool HasZeros>
 class LevelDots {
  public:
-  static void run(const DirectBlock& block, const GroupScales& scales, Lookahead ahead) {
+  static void run(const DirectBlock& block, const GroupScales& scales) {
+    Lookahead ahead = scales.next;
     for (std::int64_t line = 0; line < block.b.lines; line += columns) {
       for (std::int64_t row = 0; row < block.rows; row += direct_rows) {
         with_constant<direct_rows>(block.rows - row,
@@ -170,12 +171,10 @@ class LevelDots {
 };
 
 template <class Arithmetic>
-void multiply_w4a8_by_dots(const DirectBlock& block, const GroupScales& scales, Lookahead next_scales) {
-  if (scales.zeros != nullptr)
-    return LevelDots<Arithmetic, PackedFormat::int4, true>::run(block, scales, next_scales);
-  with_levels(scales.format, [&]<PackedFormat Format>() {
-    LevelDots<Arithmetic, Format, false>::run(block, scales, next_scales);
-  });
+void multiply_w4a8_by_dots(const DirectBlock& block, const GroupScales& scales) {
+  if (scales.zeros != nullptr) return LevelDots<Arithmetic, PackedFormat::int4, true>::run(block, scales);
+  with_levels(scales.format,
+              [&]<PackedFormat Format>() { LevelDots<Arithmetic, Format, false>::run(block, scales); });
 }
 
 }  // namespace tilemul::cpu::TILEMUL_ISA

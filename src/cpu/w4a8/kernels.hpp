@@ -34,7 +34,7 @@ struct W4A8Kernels {
   void (*multiply)(const MicroTile&, W4A8Groups);
 
   void (*pack_a_for_dots)(const Slab& from, const GroupScales&, std::byte* to, std::int64_t row_bytes);
-  void (*multiply_by_dots)(const DirectBlock&, const GroupScales&, Lookahead next_scales);
+  void (*multiply_by_dots)(const DirectBlock&, const GroupScales&);
   double dot_products_per_cycle;
 };
 

@@ -160,6 +160,23 @@ TEST(CpuFormats, LongRowsOfManyGroupsMeetTheirScales) {
   }
 }
 
+// The decoding kernel is compiled for each count of rows, and shares more of them out among passes.
+TEST(CpuFormats, EveryCountOfRowsMeetsEveryFormat) {
+  constexpr std::int64_t n = 19;
+  constexpr std::int64_t k = 32 * 17 + 21;  // Several stretches, and then more than a group of nvfp4.
+  Maker make;
+  for (const Operand& weight : std::initializer_list<Operand>{
+           make.packed(PackedFormat::int4, n, k, 64, 16), make.packed(PackedFormat::int8, n, k, 128),
+           make.packed(PackedFormat::float8_e4m3fn, n, k, whole_axis),
+           make.packed(PackedFormat::mxfp4, n, k, 32), make.packed(PackedFormat::nvfp4, n, k, 16),
+           make.packed(PackedFormat::nf4, n, k, 64), make.scaled(DType::float8_e4m3fn, n, k, {16, 128}),
+           make.scaled(DType::float8_e5m2, n, k, {1, 32}), make.scaled(DType::int8, n, k, {1, whole_axis}),
+           make.sparse(DType::float16, n, k)}) {
+    for (const std::int64_t m : {1, 2, 3, 4, 5, 6, 7, 8, 13, 33})
+      expect_close(make.dense(DType::float16, m, k), weight.transposed());
+  }
+}
+
 TEST(CpuFormats, SparseRowsOfAnyLengthMeetTheRightActivations) {
   for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
     // The long ones take several blocks of K.
@@ -184,7 +201,7 @@ TEST(CpuFormats, FourBitsLoseNoActivationBesideALargerOne) {
     return weight.transposed();
   };
   for (const int binades : {0, 7, 8, 15, 16, 40}) {
-    const View x = make.dense(DType::bfloat16, 3, k, [&, digits = make.below(128, 128)](auto row, auto at) {
+    const View x = make.dense(DType::bfloat16, 2, k, [&, digits = make.below(128, 128)](auto row, auto at) {
       const int exponent = at % 128 != 0 ? 0 : at / 128 % 5 == row ? binades : std::min(binades, 15);
       return std::ldexp(at % 3 == 0 ? -digits(row, at) : digits(row, at), exponent);
     });
@@ -255,7 +272,7 @@ TEST(CpuFormats, BitsDoNotDependOnTheThreads) {
   constexpr std::int64_t k = 4500;
   Maker make;
   const Packed weight = make.packed(PackedFormat::int4, 70, k, 128, 18);
-  for (const std::int64_t m : {1, 6, 11, 70}) {
+  for (const std::int64_t m : {1, 2, 6, 11, 70}) {
     GuardedMatrix x(DType::bfloat16, m, k);
     x.fill_randomly(1);
     const Scaled rounded = make.scaled(DType::int8, m, k, {1, 128});
