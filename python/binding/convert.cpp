@@ -9,6 +9,7 @@
 #include "core/shapes.hpp"
 #include "core/storage.hpp"
 #include "core/text.hpp"
+#include "formats/arrays.hpp"
 #include "formats/scale_layout.hpp"
 #include "layers/checks.hpp"
 #include "layers/with_transpose.hpp"
@@ -153,10 +154,10 @@ nb::tuple pack_array(nb::handle w, nb::handle format, nb::handle group_size, nb:
   const PackedArrays<MutableView> out{conversion.add_padded(specs.codes), conversion.add(specs.scale),
                                       conversion.add_or_none(specs.zeros),
                                       conversion.add_or_none(specs.row_scale)};
-  std::int64_t used = 0;
-  const nb::list arrays =
-      conversion.run([&](Stream stream) { used = pack(matrix, packing, out, stream).group_size; });
-  return nb::make_tuple(used, arrays);
+  const nb::list arrays = conversion.run([=](Stream stream, const Placement& at) {
+    pack(at(matrix), packing, {at(out.codes), at(out.scale), at(out.zeros), at(out.row_scale)}, stream);
+  });
+  return nb::make_tuple(formats::group_size_of(packing), arrays);
 }
 
 nb::list pack_code_array(nb::handle codes, nb::handle format_name) {

@@ -4,45 +4,76 @@ The results have the same bits on every device. docs/reference/formats.md has th
 """
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast, overload
 
 from tilemul import _native
 from tilemul._frameworks import dtype_name, view_as_bytes
 from tilemul._operands import Array, Block, Packed, PackedFormat, Scaled, Sparse
 
 Algorithm = Literal["magnitude", "largest_values_greedy", "largest_abs_values_greedy", "causal1122"]
+Float4Format = Literal["mxfp4", "nvfp4"]
+FLOAT4_GROUP_SIZES = {"mxfp4": 32, "nvfp4": 16}
 
 
+@overload
+def quantize(x: Array, dtype: Float4Format, block: Block) -> Packed: ...  # type: ignore[overload-overlap]
+@overload
 def quantize(
     x: Array,
     dtype: object,
     block: Block,
     *,
-    scale_dtype: object = "float32",
+    scale_dtype: object = ...,
+    power_of_two: bool = ...,
+    offsets: Array | None = ...,
+    ragged_axis: Literal[-1, -2] | None = ...,
+    compact_scales: bool = ...,
+) -> Scaled: ...
+def quantize(
+    x: Array,
+    dtype: object,
+    block: Block,
+    *,
+    scale_dtype: object = None,
     power_of_two: bool = False,
     offsets: Array | None = None,
     ragged_axis: Literal[-1, -2] | None = None,
     compact_scales: bool = False,
-) -> Scaled:
+) -> Scaled | Packed:
     """Round x to "float8_e4m3fn", "float8_e5m2" or "int8", with one scale for each block.
 
+    dtype: may also be "mxfp4" with a block of (1, 32), or "nvfp4" with (1, 16). Those take no keyword,
+        and give a Packed.
     block: the extent that one scale covers along the last two axes, where -1 is the whole axis.
+    scale_dtype: float32 by default.
     power_of_two: rounds each scale up to one. A scale_dtype of "float8_e8m0fnu" implies it.
     offsets, ragged_axis: for a grouped multiply along a ragged K, which is axis -1 of a (the default) and
         axis -2 of b. Blocks then restart with each group, and the scale has a leading axis of groups.
     compact_scales: with offsets, the groups share one axis of blocks instead, so that the scale's size is in
         proportion to x.
     """
-    if isinstance(dtype, str) and dtype in ("mxfp4", "nvfp4", "float4_e2m1fn"):
-        raise ValueError(
-            f"dtype is {dtype!r}, but FP4 is a Packed; call pack(x, 'mxfp4') or pack(x, 'nvfp4')"
-        )
+    if format := float4_format(dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales):
+        used, arrays = _native.pack(x, format, None, True)
+        return Packed(format, x.shape[-1], used, *arrays)
     if ragged_axis is not None and (offsets is None or ragged_axis not in (-1, -2)):
         raise ValueError(f"ragged_axis is {ragged_axis!r}; pass -1 or -2 together with offsets, or neither")
+    scale_dtype = "float32" if scale_dtype is None else scale_dtype
     data, scale = _native.quantize(
         x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis or -1, compact_scales
     )
     return Scaled(data, scale, block)
+
+
+def float4_format(dtype: object, block: Block, *keywords: object) -> Float4Format | None:
+    """The FP4 format that the arguments of quantize() ask for, if they do."""
+    if not isinstance(dtype, str) or dtype not in FLOAT4_GROUP_SIZES:
+        return None
+    fixed = (1, FLOAT4_GROUP_SIZES[dtype])
+    if not isinstance(block, (tuple, list)) or tuple(block) != fixed:
+        raise ValueError(f"block is {block!r}, but {dtype} has a block of {fixed}; pass that")
+    if any(each is not None and each is not False for each in keywords):
+        raise ValueError(f"{dtype} fixes its scales; call quantize(x, {dtype!r}, {fixed}) without keywords")
+    return cast(Float4Format, dtype)
 
 
 def pack(
@@ -53,7 +84,6 @@ def pack(
     group_size: how many columns share a scale: 32, 64, 128 (the default), 256, or -1 for a whole row.
         It is always 32 for mxfp4, and 16 for nvfp4.
     symmetric: without it, int4 and int8 also get zero points.
-
 
     A Scaled weight keeps its values and its scales exactly, in the layout that multiplies faster.
     """

@@ -249,6 +249,18 @@ def test_fp8(xp):
 
 
 @on_jax
+@pytest.mark.parametrize(("format", "block"), [("mxfp4", (1, 32)), ("nvfp4", (1, 16))])
+def test_activations_are_rounded_to_fp4_under_jit_and_vmap(xp, format, block):
+    x, w = xp.array(normal(3, M, 70)), tm.pack(xp.array(normal(24, 70)), format)
+
+    def function(x):
+        return tm.linear(tm.quantize(x, format, block), w)
+
+    for traced in (jax.jit(function), jax.vmap(function)):
+        assert_close(traced(x), tm.linear(tm.pack(x, format), w), 0)
+
+
+@on_jax
 def test_subnormals_are_not_flushed(xp):
     a, b = xp.array(np.full((M, K), 2.0**-140), "float32"), xp.array(np.full((K, N), 2.0**30), "float32")
     xp.check(jax.jit(tm.matmul)(a, b), np.full((M, N), K * 2.0**-110), "float32")

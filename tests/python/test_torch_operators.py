@@ -260,6 +260,27 @@ def test_opcheck_of_quantize(block):
 
 
 @on("torch-cpu", "torch-cuda")
+@pytest.mark.parametrize(("format", "block"), [("mxfp4", (1, 32)), ("nvfp4", (1, 16))])
+def test_a_compiled_graph_rounds_activations_to_fp4(xp, format, block):
+    w = tm.pack(torch.randn(24, 70, device=xp.device), format)
+
+    def model(x):
+        return tm.linear(tm.quantize(x, format, block), w)
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    for rows, stance in ((7, "default"), (130, "fail_on_recompile")):
+        x = torch.randn(2, rows, 70, device=xp.device)
+        with torch.compiler.set_stance(stance):
+            assert torch.equal(compiled(x), tm.linear(tm.pack(x, format), w))
+    assert torch.equal(model(x), tm.linear(tm.pack(x, format), w))
+    operator = torch.ops.tilemul.quantize_float4.default
+    for real, fake in zip(operator(x, format), operator(x.to("meta"), format), strict=True):
+        assert (real.shape, real.stride(), real.dtype) == (fake.shape, fake.stride(), fake.dtype)
+    with pytest.raises(RuntimeError, match=r"quantize\(\) has none"):
+        model(x.requires_grad_())
+
+
+@on("torch-cpu", "torch-cuda")
 def test_one_graph_serves_every_m(xp):
     w, packed = xp.array(integers(128, 32)).requires_grad_(), xp.int4(64, 64)[0]
     sparse, scaled = xp.weight("sparse", 32, 64)[0], xp.scaled((16, 32), (16, 32))[0]

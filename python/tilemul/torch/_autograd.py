@@ -153,7 +153,7 @@ for _operator, _recorder in (
         "Autograd",
         with_keyset=True,
     )
-for _operator in (_operators.quantize, _operators.quantize_with_transpose):
+for _operator in (_operators.quantize, _operators.quantize_float4, _operators.quantize_with_transpose):
     torch.library.register_autograd(
         _operator, lambda ctx, *gradients: None, setup_context=_refuse_quantize, lib=_operators.library
     )

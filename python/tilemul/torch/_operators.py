@@ -31,6 +31,7 @@ library.define(
     "Tensor? offsets, int? ragged_axis, bool compact_scales=False) -> (Tensor, Tensor)",
     tags=torch.Tag.pt2_compliant_tag,
 )
+library.define("quantize_float4(Tensor x, str format) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
 # The blocks are not lists, because DTensor's cache of shardings would not tell those apart.
 library.define(
     "quantize_with_transpose(Tensor x, int rows, int columns, int transposed_rows, int transposed_columns) "
@@ -47,6 +48,7 @@ matmul = torch.ops.tilemul.matmul.default
 matmul_keeping = torch.ops.tilemul.matmul_keeping.default
 matmul_epilogue = torch.ops.tilemul.matmul_epilogue.default
 quantize = torch.ops.tilemul.quantize.default
+quantize_float4 = torch.ops.tilemul.quantize_float4.default
 quantize_with_transpose = torch.ops.tilemul.quantize_with_transpose.default
 to_dense = torch.ops.tilemul.to_dense.default
 
@@ -234,6 +236,21 @@ def _fake_quantize(
     return x.new_empty_strided(x.shape, strides, dtype=dtype), x.new_empty_strided(*scale, dtype=scale_dtype)
 
 
+def _run_float4(x: Tensor, format: str) -> list[Tensor]:
+    """The codes, the scale and any row_scale."""
+    return [each for each in _native.pack(x, format, None, True)[1] if each is not None]
+
+
+def _fake_float4(x: Tensor, format: str) -> list[Tensor]:
+    *batch, rows, columns = x.shape
+    codes = x.new_empty((*batch, rows, (columns + 31) // 32 * 16), dtype=torch.uint8)
+    group_size = _convert.FLOAT4_GROUP_SIZES[format]
+    scale_dtype = torch.float8_e8m0fnu if format == "mxfp4" else torch.float8_e4m3fn
+    scale = x.new_empty((*batch, (columns + group_size - 1) // group_size, rows), dtype=scale_dtype).mT
+    row_scale = [x.new_empty((*batch, rows, 1), dtype=torch.float32)] if format == "nvfp4" else []
+    return [codes, scale, *row_scale]
+
+
 def _run_with_transpose(x: Tensor, *blocks: int) -> tuple[Tensor, ...]:
     """The data and the scale of a matrix in float8_e4m3fn, and then those of its transpose."""
     return tuple(_native.quantize_with_transpose(x, blocks[:2], blocks[2:]))
@@ -265,6 +282,7 @@ for _key in ("CPU", "CUDA"):
     library.impl("matmul_keeping", _run_matmul_keeping, _key)
     library.impl("matmul_epilogue", _run_matmul_epilogue, _key)
     library.impl("quantize", _run_quantize, _key)
+    library.impl("quantize_float4", _run_float4, _key)
     library.impl("quantize_with_transpose", _run_with_transpose, _key)
     library.impl("to_dense", _run_to_dense, _key)
     _autocast_key = getattr(torch._C.DispatchKey, f"Autocast{_key}")
@@ -275,5 +293,6 @@ torch.library.register_fake(matmul_keeping, _fake_matmul_keeping, lib=library)
 torch.library.register_fake(matmul_epilogue, fake_matmul_epilogue, lib=library)
 torch.library.register_fake(matmul, fake_matmul, lib=library)
 torch.library.register_fake(quantize, _fake_quantize, lib=library)
+torch.library.register_fake(quantize_float4, _fake_float4, lib=library)
 torch.library.register_fake(quantize_with_transpose, _fake_with_transpose, lib=library)
 torch.library.register_fake(to_dense, _fake_to_dense, lib=library)

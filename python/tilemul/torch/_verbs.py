@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tilemul._convert import float4_format
 from tilemul._frameworks import dtype_name
-from tilemul._operands import Block, Operand, Scaled
+from tilemul._operands import Block, Operand, Packed, Scaled
 from tilemul.torch import _epilogues, _loss, _mlp, _moe, _operators, _parallel_layers
 from tilemul.torch._call import reshape_result
 
@@ -154,14 +155,18 @@ def quantize(
     dtype: Any,
     block: Block,
     *,
-    scale_dtype: Any = "float32",
+    scale_dtype: Any = None,
     power_of_two: bool = False,
     offsets: Tensor | None = None,
     ragged_axis: int | None = None,
     compact_scales: bool = False,
-) -> Scaled:
-    dtype, scale_dtype = _to_dtype(dtype, "dtype"), _to_dtype(scale_dtype, "scale_dtype")
+) -> Scaled | Packed:
     _operators.refuse_tangents({"x": x})
+    if format := float4_format(dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales):
+        codes, scale, *row_scale = _operators.quantize_float4(x, format)
+        return Packed(format, x.shape[-1], block[1], codes, scale, None, *row_scale)
+    dtype = _to_dtype(dtype, "dtype")
+    scale_dtype = _to_dtype("float32" if scale_dtype is None else scale_dtype, "scale_dtype")
     data, scale = _operators.quantize(
         x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales
     )
