@@ -88,6 +88,22 @@ def test_dense_experts_have_the_models_own_results_and_gradients(xp, tmp_path, m
     assert gradients(model).keys() == gradients(expected).keys()
 
 
+@on_torch
+@each_model
+@pytest.mark.parametrize("recipe", [None, "fp8", "int4"])
+@torch.no_grad()
+def test_a_prompt_has_the_same_logits_alone_and_in_a_batch(xp, name, recipe):
+    """Eager attention is batch invariant once its multiplies are."""
+    model = tiny(name, num_hidden_layers=2).to(xp.device)
+    model.set_attn_implementation("eager")
+    model.set_experts_implementation("tilemul")
+    if recipe:
+        tm.torch.convert(model, recipe)
+    prompts = torch.randint(1, 48, (40, 3), device=xp.device)
+    with tm.torch.enable([xp.device], reduction="batch_invariant"):
+        assert torch.equal(model(prompts[17:18]).logits[0], model(prompts).logits[17])
+
+
 def with_rounded_experts(dense, converted):
     for key, operand in zip(("gate_up_proj", "down_proj"), experts(converted).operands, strict=True):
         values = operand.to_dense()
