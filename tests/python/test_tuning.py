@@ -1,6 +1,7 @@
 """The commands tune, precompile, explain and cache."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -50,6 +51,26 @@ def test_tune_writes_a_table_that_calls_then_follow(tmp_path):
     assert tm.explain(x, w.T).kernel == slowest
     assert tm.explain(x[:16], w.T).problem.endswith("deterministic")
     np.testing.assert_array_equal(tm.linear(x, w), x @ w.T)
+
+
+def test_every_entry_of_a_table_from_release_0_1_0_is_followed(tmp_path):
+    """That release tuned two shapes in each of its formats. Here the entries get this processor's name."""
+    formats = "dense fp8-tensor fp8-row fp8-block mxfp8 int8-row int4-weights int4-asymmetric int8-weights"
+    formats += " fp8-weights mxfp4-weights nvfp4-weights sparse sparse-fp8"
+    table = tmp_path / "cpu.tuning"
+    tm.config.cpu.isa = "portable"
+    command(f"tune --device cpu --shape 1x8x8 --table {table}")
+    device = table.read_text().splitlines()[1].partition(" | ")[0]
+    released = (Path(__file__).parent / "data" / "version1.tuning").read_text()
+    here = released.replace("AMD EPYC; isa=portable", device).replace(
+        "| default |", "| cpu_portable_packed |"
+    )
+    table.write_text(here)
+    tm.config.tuning_table = str(table)
+    shapes = "--shape 5x136x320 --shape 40x32x128x3"
+    output = "".join(command(f"explain --device cpu --format {name} {shapes}") for name in formats.split())
+    assert output.count("tuned") == 28
+    assert re.findall(r"would run: (\w+)", output) == re.findall(r"\| (cpu_\w+) \|", here)
 
 
 def test_autotune_leaves_an_accumulating_call_its_one_result(tmp_path):
