@@ -1,13 +1,11 @@
-// A verdict's lines are "passed" or "failed", the compiler, and then each kind that the family won.
+// A verdict belongs to a family, a model of GPU and a build.
 #include "cuda/verification.hpp"
 
 #include <algorithm>
-#include <sstream>
 
 #include "core/storage.hpp"
 #include "core/text.hpp"
 #include "jit/cache.hpp"
-#include "jit/disk_store.hpp"
 #include "tilemul/version.hpp"
 
 namespace tilemul::cuda {
@@ -33,15 +31,6 @@ std::string key_of(const KernelFamily& family, const Hardware& gpu) {
                       .options = {},
                       .compiler = {},
                       .target = std::string(gpu.architecture().target)});
-}
-
-Verdict parse(const std::string& text) {
-  std::istringstream lines(text);
-  std::string line;
-  Verdict verdict{.has_passed = std::getline(lines, line) && line == "passed"};
-  std::getline(lines, verdict.compiler);
-  while (std::getline(lines, line)) verdict.kinds_won.push_back(line);
-  return verdict;
 }
 
 }  // namespace
@@ -91,34 +80,20 @@ std::string Verdicts::status_of(const KernelFamily& family, const Hardware& gpu,
 
 void Verdicts::record(const KernelFamily& family, const Hardware& gpu, const Settings& settings,
                       Verdict verdict) {
-  jit::require_usable_folder(settings.cache_dir);
-  verdict.kinds_won.insert(verdict.kinds_won.begin(),
-                           {verdict.has_passed ? "passed" : "failed", compiler_of(settings)});
-  const std::string text = join(verdict.kinds_won, "\n");
-  const std::string key = key_of(family, gpu);
-  jit::store_entry(settings.cache_dir, key, text, jit::verdict_entry);
-  if (jit::load_entry(settings.cache_dir, key, jit::verdict_entry) != text)
-    fail(ErrorCode::invalid_argument, "cache_dir '", settings.cache_dir, "' did not keep the verdict");
+  verdict.compiler = compiler_of(settings);
+  jit::store_verdict(settings.cache_dir, key_of(family, gpu), std::move(verdict));
 }
 
 const std::optional<Verdict>& Verdicts::find(const KernelFamily& family, const Hardware& gpu,
                                              const Settings& settings) {
   const std::scoped_lock lock(mutex_);
   const auto [entry, is_new] = known_.try_emplace({settings.cache_dir, gpu.model, &family});
-  if (is_new) {
-    if (const auto text = jit::load_entry(settings.cache_dir, key_of(family, gpu), jit::verdict_entry))
-      entry->second = parse(*text);
-  }
+  if (is_new) entry->second = jit::load_verdict(settings.cache_dir, key_of(family, gpu));
   return entry->second;
 }
 
 std::string Verdicts::why_off(const std::optional<Verdict>& verdict, const Settings& settings) {
-  if (!verdict) return "off until `tilemul verify` has passed on this model of GPU, with this build";
-  if (!verdict->has_passed) return "off, since it failed `tilemul verify`";
-  const std::string compiler = compiler_of(settings);
-  if (compiler == verdict->compiler) return {};
-  return concat("off until `tilemul verify` has passed with ", compiler, ", as it did with ",
-                verdict->compiler);
+  return jit::why_off(verdict, [&] { return compiler_of(settings); });
 }
 
 std::string Verdicts::compiler_of(Settings settings) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cuda/common/host/family.hpp"
+#include "jit/verdict.hpp"
 
 namespace tilemul::cuda {
 
@@ -25,11 +26,7 @@ namespace tilemul::cuda {
 // not. That forces the family, as `kernel=` forces one kernel.
 [[nodiscard]] bool is_forced(const KernelFamily& family, const Settings& settings);
 
-struct Verdict {
-  bool has_passed = false;
-  std::vector<std::string> kinds_won{};
-  std::string compiler{};  // record() fills it in.
-};
+using jit::Verdict;
 
 // Thread-safe. It reads each file once, so that a running process never changes its bits.
 class Verdicts {
@@ -44,7 +41,7 @@ class Verdicts {
   [[nodiscard]] std::string status_of(const KernelFamily& family, const Hardware& gpu,
                                       const Settings& settings);
 
-  // For later processes. Fails if the cache cannot be written.
+  // For later processes. It fills in the compiler, and fails if the cache cannot be written.
   void record(const KernelFamily& family, const Hardware& gpu, const Settings& settings, Verdict verdict);
 
  private:
