@@ -43,6 +43,12 @@ void restore_negative_strides(MutableView& view) {
   }
 }
 
+nb::list to_list(std::span<const nb::object> objects) {
+  nb::list list;
+  for (const nb::object& object : objects) list.append(object);
+  return list;
+}
+
 class AdaptedFramework final : public Framework {
  public:
   explicit AdaptedFramework(nb::handle adapter)
@@ -52,7 +58,9 @@ class AdaptedFramework final : public Framework {
         zeros_(adapter.attr("zeros")),
         current_stream_(adapter.attr("current_stream")),
         finish_(adapter.attr("finish")),
-        xpu_index_(nb::getattr(adapter, "xpu_index", nb::none())) {}
+        xpu_index_(nb::getattr(adapter, "xpu_index", nb::none())),
+        enter_queue_(nb::getattr(adapter, "enter_queue", nb::none())),
+        leave_queue_(nb::getattr(adapter, "leave_queue", nb::none())) {}
 
   [[nodiscard]] Borrowed borrow(Argument array, Access access) const override {
     const nb::object exported = export_(array.value, array.name, access == Access::write);
@@ -64,7 +72,7 @@ class AdaptedFramework final : public Framework {
     if (!xpu_index_.is_none()) device = Device::xpu(nb::cast<int>(xpu_index_(array.value)));
     MutableView view = to_view(tensor_in(capsule, array), array, dtype, device);
     restore_negative_strides(view);
-    return {view, std::move(capsule)};
+    return {view, device ? nb::borrow(array.value) : std::move(capsule)};
   }
 
   [[nodiscard]] nb::object empty(nb::handle like, Device /*device*/, const Axes& shape, const Axes& strides,
@@ -78,8 +86,15 @@ class AdaptedFramework final : public Framework {
     return zeros_(like, to_tuple(shape), to_str(name(dtype)));
   }
 
-  [[nodiscard]] Stream current_stream(Device gpu) const override {
-    return PyLong_AsVoidPtr(nb::int_(current_stream_(gpu.index)).ptr());
+  [[nodiscard]] Stream current_stream(Device gpu, nb::handle like,
+                                      std::span<const nb::object> owners) const override {
+    const bool is_sycl = gpu.kind == DeviceKind::xpu;
+    return PyLong_AsVoidPtr(
+        nb::int_(is_sycl ? enter_queue_(like, to_list(owners)) : current_stream_(gpu.index)).ptr());
+  }
+
+  void leave_stream(nb::handle like, std::span<const nb::object> owners) const override {
+    leave_queue_(like, to_list(owners));
   }
 
   void finish(nb::handle result, Access /*access*/) const override { finish_(result); }
@@ -91,7 +106,10 @@ class AdaptedFramework final : public Framework {
   nb::object zeros_;
   nb::object current_stream_;
   nb::object finish_;
-  nb::object xpu_index_;  // Only for oneAPI arrays, whose context DLPack does not tell.
+  // Only for oneAPI arrays, whose context and queue DLPack does not tell. Each such array is its own owner.
+  nb::object xpu_index_;
+  nb::object enter_queue_;
+  nb::object leave_queue_;
 };
 
 }  // namespace

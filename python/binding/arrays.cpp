@@ -65,10 +65,10 @@ Device device_of(nb::dlpack::device given, Argument array) {
     case nb::device::cuda_managed::value:
       return Device::cuda(given.device_id);
     case nb::device::oneapi::value:
-      fail(ErrorCode::unsupported, array.name,
-           " is a torch.xpu tensor or another oneAPI array, and tilemul reaches Intel GPUs only from C++ and "
-           "dpnp; "
-           "move it to the CPU or an NVIDIA GPU");
+      fail(
+          ErrorCode::unsupported, array.name,
+          " is a oneAPI array whose SYCL queue tilemul cannot tell; pass a torch.xpu tensor or a dpnp array, "
+          "such as one from their from_dlpack()");
     default:
       fail(ErrorCode::unsupported, array.name, " is on ", attribute_text(array.value, "device"),
            ", for which tilemul has no kernels; move it to the CPU or an NVIDIA GPU");
@@ -270,7 +270,7 @@ Allocation Arrays::allocate_scratch(Device device, std::size_t bytes) const {
 }
 
 Stream Arrays::current_stream(Device device) const {
-  return device.kind == DeviceKind::cpu ? Stream() : framework_.current_stream(device);
+  return device.kind == DeviceKind::cpu ? Stream() : framework_.current_stream(device, first_array_, owners_);
 }
 
 }  // namespace tilemul::python

@@ -51,6 +51,7 @@ class Arrays {
   [[nodiscard]] bool lets_scratch_be_kept() const { return framework_.lets_scratch_be_kept(); }
 
   [[nodiscard]] Stream current_stream(Device device) const;
+  void leave_stream() const { framework_.leave_stream(first_array_, owners_); }
   void finish(nb::handle result, Access access) const { framework_.finish(result, access); }
 
  private:

@@ -6,6 +6,7 @@
 #include <nanobind/ndarray.h>
 
 #include <memory>
+#include <span>
 
 #include "tilemul/view.hpp"
 
@@ -47,7 +48,12 @@ class Framework {
   // A dense row-major array where `like` lives.
   [[nodiscard]] virtual nb::object zeros(nb::handle like, const Axes& shape, DType dtype) const = 0;
 
-  [[nodiscard]] virtual Stream current_stream(Device gpu) const = 0;
+  // For a call whose first array is `like`. `owners` are those of all that it has borrowed.
+  [[nodiscard]] virtual Stream current_stream(Device gpu, nb::handle like,
+                                              std::span<const nb::object> owners) const = 0;
+
+  // Called once such a call has queued its work, or has failed, and before the owners are dropped.
+  virtual void leave_stream(nb::handle /*like*/, std::span<const nb::object> /*owners*/) const {}
 
   // Whether an array that tilemul holds for good stays valid, and is used in the default stream's order.
   [[nodiscard]] virtual bool lets_scratch_be_kept() const { return false; }

@@ -15,7 +15,7 @@ void define_modules(nb::module_& module);       // For the modules of tilemul.to
 void define_moe(nb::module_& module);           // route() and moe().
 void define_preparation(nb::module_& module);   // For _prepare.py.
 void define_rules(nb::module_& module);         // For PyTorch's fake kernels, and the benchmark.
-void define_sycl(nb::module_& module);          // For _dpnp.py.
+void define_sycl(nb::module_& module);          // For _sycl.py.
 void define_tuning(nb::module_& module);        // For the commands tune, precompile, explain and cache.
 void define_verification(nb::module_& module);  // For the command verify.
 void define_xla(nb::module_& module);           // For tilemul.jax.

@@ -50,16 +50,23 @@ void run_unlocked(const Arrays& arrays, Device device, const Work& work) {
     return;
   }
   FrameworkAllocator allocator(arrays, stream);
+  const auto leave = [&] {
+    if (device.kind == DeviceKind::xpu) arrays.leave_stream();
+    allocator.collect();
+  };
   try {
     const nb::gil_scoped_release unlocked;
     const AllocatorScope scope(allocator);
     work(stream);
   } catch (const Error& error) {
-    allocator.collect();
+    leave();
     allocator.rethrow_cause(error);
     throw;
+  } catch (...) {
+    leave();
+    throw;
   }
-  allocator.collect();
+  leave();
 }
 
 }  // namespace tilemul::python

@@ -1,28 +1,35 @@
-// Finds the OpenCL context behind a framework's sycl::queue. The extension links no SYCL, whose binary
-// interface changes between releases, so it asks the copy that the framework has loaded.
+// A framework's SYCL queues as xpu devices, and the verdicts on them.
 #include <nanobind/stl/string.h>
 
-#include "core/library.hpp"
 #include "module.hpp"
 #include "xpu/context.hpp"
+#include "xpu/verification.hpp"
 
 namespace tilemul::python {
-namespace {
 
-// `client` is the file of a loaded library that links libsycl, and the queue is of the OpenCL back end.
-int attach_sycl_queue(const std::string& client, std::uintptr_t queue) {
-  const Library sycl{dlopen(client.c_str(), RTLD_LAZY | RTLD_NOLOAD),
-                     "tilemul cannot use this release of SYCL"};
-  if (sycl.handle == nullptr) fail(ErrorCode::unavailable, client, " is not loaded");
-  // sycl::queue::getNative(), which is what sycl::get_native() calls. The reference that it gives is kept.
-  void* (*const get_native)(const void* self, std::int32_t* kind) =
-      sycl.find("_ZNK4sycl3_V15queue9getNativeERi");
-  std::int32_t kind = 0;
-  return xpu::adopt_context_of(get_native(reinterpret_cast<const void*>(queue), &kind)).index;
+void define_sycl(nb::module_& module) {
+  // SYCL may wait for a host task of dpnp's, and that for the GIL.
+  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  module.def(
+      "attach_sycl_queue",
+      [](std::uintptr_t queue) { return xpu::attach_sycl(reinterpret_cast<void*>(queue)).index; },
+      without_gil);
+  module.def(
+      "xpu_model", [](int index) { return xpu::hardware_of(Device::xpu(index)).model; }, without_gil);
+  module.def(
+      "xpu_interface", [](int index) { return xpu::hardware_of(Device::xpu(index)).interface; }, without_gil);
+  module.def(
+      "why_sycl_is_off",
+      [](int index, const std::string& framework, const std::string& versions) {
+        return xpu::why_off({Device::xpu(index), framework, versions});
+      },
+      without_gil);
+  module.def(
+      "record_sycl_verdict",
+      [](int index, const std::string& framework, const std::string& versions, bool has_passed) {
+        xpu::record_verdict({Device::xpu(index), framework, versions}, has_passed);
+      },
+      without_gil);
 }
-
-}  // namespace
-
-void define_sycl(nb::module_& module) { module.def("attach_sycl_queue", attach_sycl_queue); }
 
 }  // namespace tilemul::python

@@ -46,6 +46,8 @@ nb::object private_function(nb::handle torch, std::initializer_list<const char*>
   return found;
 }
 
+nb::module_ sycl() { return nb::module_::import_("tilemul._sycl"); }
+
 class Torch final : public Framework {
  public:
   [[nodiscard]] Borrowed borrow(Argument array, Access access) const override {
@@ -71,7 +73,10 @@ class Torch final : public Framework {
            ", dtype ", attribute_text(array.value, "dtype"),
            "); pass a dense tensor on the CPU or a GPU, outside torch.func transforms");
     }
-    return {to_view(tensor, array), std::move(resolved)};
+    std::optional<Device> device;
+    if (tensor.device.device_type == nb::device::oneapi::value)
+      device = Device::xpu(nb::cast<int>(sycl().attr("torch_xpu_index")(array.value)));
+    return {to_view(tensor, array, {}, device), std::move(resolved)};
   }
 
   // DLPack's own allocator would give a tensor whose storage is foreign to PyTorch, on which
@@ -92,7 +97,9 @@ class Torch final : public Framework {
     return like.attr("new_zeros")(to_tuple(shape), nb::arg("dtype") = dtype_object(dtype));
   }
 
-  [[nodiscard]] Stream current_stream(Device gpu) const override {
+  [[nodiscard]] Stream current_stream(Device gpu, nb::handle like,
+                                      std::span<const nb::object> /*owners*/) const override {
+    if (gpu.kind == DeviceKind::xpu) return PyLong_AsVoidPtr(sycl().attr("torch_queue")(like).ptr());
     void* stream = nullptr;
     if (table_->current_stream(nb::device::cuda::value, gpu.index, &stream) != 0) throw nb::python_error();
     return stream;
@@ -127,7 +134,8 @@ class Torch final : public Framework {
   }
 
   [[nodiscard]] bool is_current(Device gpu) const {
-    return !current_gpu_.is_none() && nb::cast<int>(current_gpu_()) == gpu.index;
+    return gpu.kind == DeviceKind::cuda && !current_gpu_.is_none() &&
+           nb::cast<int>(current_gpu_()) == gpu.index;
   }
 
   [[nodiscard]] nb::handle dtype_object(DType dtype) const {

@@ -24,6 +24,8 @@ conformance::Target target_named(const std::string& device_name) {
     if (name(device) != device_name) continue;
     return {device_name, device, std::get<std::string>(config::get("isa", config::Scope::cpu))};
   }
+  // A SYCL queue's device is not listed.
+  if (device_name.starts_with("xpu:")) return {device_name, Device::xpu(std::stoi(device_name.substr(4)))};
   fail(ErrorCode::invalid_argument, "device '", device_name, "' is not one of tilemul.devices()");
 }
 

@@ -196,7 +196,10 @@ class PlaceholderFramework final : public Framework {
     fail(ErrorCode::unsupported, "XLA does not clear a custom call's results");
   }
 
-  [[nodiscard]] Stream current_stream(Device /*gpu*/) const override { return {}; }
+  [[nodiscard]] Stream current_stream(Device /*gpu*/, nb::handle /*like*/,
+                                      std::span<const nb::object> /*owners*/) const override {
+    return {};
+  }
   void finish(nb::handle /*result*/, Access /*access*/) const override {}
 };
 

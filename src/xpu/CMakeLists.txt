@@ -1,4 +1,5 @@
 tilemul_embed(xpu device/*.cl device/*.h ../core/slots.h)
+tilemul_digest(xpu *.cl *.h *.hpp *.cpp)
 
 target_sources(
   tilemul
@@ -10,8 +11,12 @@ target_sources(
           steps.cpp
           kernel_store.cpp
           memory.cpp
+          ocloc.cpp
           opencl.cpp
+          opencl_context.cpp
           planner.cpp
           program.cpp
           routing.cpp
-          shape.cpp)
+          shape.cpp
+          sycl_context.cpp
+          verification.cpp)

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "xpu/engine.hpp"
-#include "xpu/memory.hpp"
 #include "xpu/planner.hpp"
 #include "xpu/steps.hpp"
 
@@ -58,18 +57,18 @@ class XpuBackend final : public Backend {
   }
 
   void* allocate(Device device, std::size_t bytes, Stream /*stream*/) override {
-    return xpu::allocate(context_of(device), bytes);
+    return context_of(device).allocate(bytes);
   }
 
-  void release(Device /*device*/, void* memory, Stream /*stream*/) noexcept override { xpu::release(memory); }
+  void release(Device device, void* memory, Stream stream) noexcept override {
+    context_of(device).release(memory, stream);
+  }
 
   void copy(Device device, void* to, const void* from, std::size_t bytes) override {
-    xpu::copy(context_of(device), to, from, bytes);
+    context_of(device).copy(to, from, bytes);
   }
 
-  void wait(Device device, Stream stream) override {
-    check(opencl().finish(context_of(device).queue_for(stream)), "waiting for a queue");
-  }
+  void wait(Device device, Stream stream) override { context_of(device).wait(stream); }
 
  private:
   [[nodiscard]] Hardware hardware(Device device) const {

@@ -6,10 +6,11 @@
 #include <filesystem>
 #include <fstream>
 #include <mutex>
-#include <optional>
 
 #include "core/text.hpp"
 #include "tilemul/xpu.hpp"
+#include "xpu/opencl_context.hpp"
+#include "xpu/sycl_context.hpp"
 
 namespace tilemul::xpu {
 namespace {
@@ -27,11 +28,6 @@ bool kernel_knows_an_intel_gpu() {
   return false;
 }
 
-bool has_extension(Handle device, const char* extension) {
-  return concat(' ', query_text(opencl().get_device_info, device, abi::device_extensions), ' ')
-             .find(concat(' ', extension, ' ')) != std::string::npos;
-}
-
 Hardware describe_device(Handle device) {
   abi::GetInfo* const get = opencl().get_device_info;
   return {.model = query_text(get, device, abi::device_name),
@@ -45,7 +41,10 @@ Hardware describe_device(Handle device) {
           .has_float64 = has_extension(device, "cl_khr_fp64"),
           .compute_units = query<abi::Count>(get, device, abi::device_compute_units),
           .work_group_items = query<std::int64_t>(get, device, abi::device_work_group_size),
-          .local_bytes = query<std::int64_t>(get, device, abi::device_local_bytes)};
+          .local_bytes = query<std::int64_t>(get, device, abi::device_local_bytes),
+          .ip_version = has_extension(device, "cl_intel_device_attribute_query")
+                            ? query<abi::Count>(get, device, abi::device_ip_version)
+                            : 0};
 }
 
 // A loader with no drivers, and a driver with no devices, both report an error.
@@ -58,27 +57,10 @@ std::vector<Handle> enumerate(Function* function, Subject... subject) {
   return handles;
 }
 
-Context make_context(Handle handle, Handle device) {
-  const abi::Functions& api = opencl();
-  const bool has_usm = has_extension(device, "cl_intel_unified_shared_memory");
-  const auto usm = [&](const char* name) {
-    return has_usm ? api.get_extension(query<Handle>(api.get_device_info, device, abi::device_platform), name)
-                   : nullptr;
-  };
-  return {handle, device, create("making a queue", api.create_queue, handle, device, 0),
-          reinterpret_cast<abi::SetPointer*>(usm("clSetKernelArgMemPointerINTEL")),
-          reinterpret_cast<abi::CopyPointers*>(usm("clEnqueueMemcpyINTEL"))};
-}
-
-void require_in_order(Handle queue, const char* subject) {
-  if ((query<abi::Bits>(opencl().get_queue_info, queue, abi::queue_properties) & abi::out_of_order) != 0)
-    fail(ErrorCode::invalid_argument, subject, " runs its commands out of order; make it an in-order queue");
-}
-
 struct Entry {
   Handle device;
   Hardware hardware;
-  std::optional<Context> context{};  // The machine's own devices get theirs at first use.
+  std::unique_ptr<const Context> context{};  // The machine's own devices get theirs at first use.
 };
 
 class Registry {
@@ -110,23 +92,45 @@ class Registry {
   const Context& context_of(Device device) {
     Entry& entry = at(device);
     const std::scoped_lock lock(mutex_);
-    if (entry.context) return *entry.context;
-    return entry.context.emplace(make_context(
-        create("making a context", opencl().create_context, nullptr, 1, &entry.device, nullptr, nullptr),
-        entry.device));
+    if (!entry.context) {
+      entry.context = std::make_unique<OpenClContext>(
+          create("making a context", opencl().create_context, nullptr, 1, &entry.device, nullptr, nullptr),
+          entry.device);
+    }
+    return *entry.context;
   }
 
   Device adopt(Handle context, Handle device) {
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return entry.context && entry.context->handle == context && entry.device == device;
-    });
-    const auto index = static_cast<int>(found - entries_.begin());
-    if (found == entries_.end()) {
-      entries_.push_back({device, describe_device(device), make_context(context, device)});
+    const Device found = find<OpenClContext>(
+        [&](const OpenClContext& each) { return each.handle == context && each.device == device; });
+    if (found.index == std::ssize(entries_)) {
+      entries_.push_back({device, describe_device(device), std::make_unique<OpenClContext>(context, device)});
       check(opencl().retain_context(context), "keeping a context");
     }
-    return Device::xpu(index);
+    return found;
+  }
+
+  // dpctl does not tell a device's extensions or its architecture, so OpenCL's device of that name does.
+  Device adopt_sycl(Handle queue) {
+    const std::scoped_lock lock(mutex_);
+    const Device found = find<SyclContext>([&](const SyclContext& each) { return each.takes(queue); });
+    if (found.index < std::ssize(entries_)) return found;
+    const std::string model = sycl_model_of(queue);
+    const auto last = entries_.begin() + own_devices_;
+    const auto twin =
+        std::find_if(entries_.begin(), last, [&](const Entry& each) { return each.hardware.model == model; });
+    if (twin == last) {
+      fail(ErrorCode::unavailable, "OpenCL does not list ", model,
+           ", and tilemul asks it what the device can do; install Intel's driver, such as Debian's "
+           "intel-opencl-icd");
+    }
+    auto context = std::make_unique<SyclContext>(queue, twin->hardware);
+    Hardware hardware = twin->hardware;
+    hardware.driver = context->toolchain();
+    hardware.interface = context->interface();
+    entries_.push_back({nullptr, std::move(hardware), std::move(context)});
+    return found;
   }
 
   // Whether it is the machine's own, and the settings leave it out.
@@ -135,6 +139,16 @@ class Registry {
   }
 
  private:
+  // The next free index, if no context matches.
+  template <class Kind, class Predicate>
+  [[nodiscard]] Device find(const Predicate& matches) const {
+    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      const auto* context = dynamic_cast<const Kind*>(entry.context.get());
+      return context != nullptr && matches(*context);
+    });
+    return Device::xpu(static_cast<int>(found - entries_.begin()));
+  }
+
   std::mutex mutex_;
   std::deque<Entry> entries_;
   int own_devices_ = 0;
@@ -147,18 +161,6 @@ Registry& registry() {
 }
 
 }  // namespace
-
-Handle Context::queue_for(Stream stream) const {
-  if (stream.handle == nullptr) return own_queue;
-  if (query<Handle>(opencl().get_queue_info, stream.handle, abi::queue_context) != handle ||
-      query<Handle>(opencl().get_queue_info, stream.handle, abi::queue_device) != device) {
-    fail(ErrorCode::invalid_argument,
-         "stream is a queue of another OpenCL context or device than the arrays'; give them the device that "
-         "xpu::attach() returns for it");
-  }
-  require_in_order(stream.handle, "stream");
-  return stream.handle;
-}
 
 std::vector<Device> listed_devices(const Settings& settings) {
   static const bool may_have_intel_gpu = kernel_knows_an_intel_gpu();
@@ -183,15 +185,16 @@ const Hardware& hardware_of(Device device) {
 
 const Context& context_of(Device device) { return registry().context_of(device); }
 
-Device adopt_context_of(Handle queue) {
-  return registry().adopt(query<Handle>(opencl().get_queue_info, queue, abi::queue_context),
-                          query<Handle>(opencl().get_queue_info, queue, abi::queue_device));
-}
-
 Device attach(Stream queue) {
   if (queue.handle == nullptr) fail(ErrorCode::invalid_argument, "queue is null; pass a cl_command_queue");
   require_in_order(queue.handle, "queue");
-  return adopt_context_of(queue.handle);
+  return registry().adopt(query<Handle>(opencl().get_queue_info, queue.handle, abi::queue_context),
+                          query<Handle>(opencl().get_queue_info, queue.handle, abi::queue_device));
+}
+
+Device attach_sycl(Stream queue) {
+  if (queue.handle == nullptr) fail(ErrorCode::invalid_argument, "queue is null; pass a sycl::queue");
+  return registry().adopt_sycl(queue.handle);
 }
 
 }  // namespace tilemul::xpu

@@ -15,6 +15,8 @@ struct Hardware {
   std::int64_t compute_units = 1;
   std::int64_t work_group_items = 0;
   std::int64_t local_bytes = 0;
+  std::uint32_t ip_version = 0;      // Intel's number for a GPU's architecture.
+  std::string interface = "OpenCL";  // Or one of SYCL's back ends.
 };
 
 }  // namespace tilemul::xpu

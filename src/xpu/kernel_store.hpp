@@ -15,12 +15,12 @@ namespace tilemul::xpu {
 // Thread-safe. No lock is held while compiling, but that of the program being loaded.
 class KernelStore {
  public:
-  // A built cl_program, which lives as long as the store.
+  // A loaded program, which lives as long as the store.
   [[nodiscard]] Handle get(Device device, const Program& program, const Settings& settings);
 
  private:
   struct Loaded {
-    Owned program{nullptr, nullptr};
+    Shared program;
     std::mutex mutex;
   };
 
@@ -28,8 +28,5 @@ class KernelStore {
   std::mutex mutex_;
   std::map<std::pair<int, std::string>, Loaded> loaded_;
 };
-
-// One of the program's kernels, with no argument set.
-[[nodiscard]] Owned make_kernel(Handle program, const char* name);
 
 }  // namespace tilemul::xpu

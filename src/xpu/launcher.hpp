@@ -9,12 +9,6 @@
 
 namespace tilemul::xpu {
 
-struct Launch {
-  Handle program;
-  std::size_t work_groups;
-  std::size_t work_items;  // In each.
-};
-
 // The kernels loop over what is left.
 [[nodiscard]] inline std::size_t at_most_enough(std::int64_t work_groups) {
   return static_cast<std::size_t>(std::clamp<std::int64_t>(work_groups, 1, 1 << 16));
@@ -35,13 +29,10 @@ class Launcher {
   void run(const Launch& launch, const char* kernel_name, const Frame& frame) const;
 
  private:
-  // Returns the bytes that the kernel must add to the argument.
-  long set_array(Handle kernel, abi::Count parameter, const void* address) const;
-
   const Context& context_;
   device::Shape shape_;
   std::vector<Argument> arguments_;
-  Owned shape_buffer_;
+  Shared shape_buffer_;
 };
 
 }  // namespace tilemul::xpu

@@ -3,7 +3,6 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -65,42 +64,12 @@ void* adopt(Handle buffer) {
 
 }  // namespace
 
-Buffer::Buffer(void* cl_mem) : address_(adopt(cl_mem), release) {}
+Buffer::Buffer(void* cl_mem) : address_(adopt(cl_mem), release_address) {}
 
 BufferPlace place_of(const void* address) { return address_book().find(address); }
 
-void* allocate(const Context& context, std::size_t bytes) {
-  const abi::Functions& api = opencl();
-  // Some drivers would only fail at the buffer's first use.
-  if (bytes > query<abi::Bits>(api.get_device_info, context.device, abi::device_allocation_bytes))
-    check(abi::invalid_buffer_size, "making a buffer");
-  return address_book().add({create("making a buffer", api.create_buffer, context.handle, abi::read_write,
-                                    std::max<std::size_t>(bytes, 1), nullptr),
-                             api.release_buffer});
-}
+void* address_for(Owned buffer) { return address_book().add(std::move(buffer)); }
 
-void release(void* address) noexcept { address_book().remove(address); }
-
-void copy(const Context& context, void* to, const void* from, std::size_t bytes) {
-  if (bytes == 0) return;
-  const abi::Functions& api = opencl();
-  const BufferPlace target = place_of(to);
-  const BufferPlace source = place_of(from);
-  Handle queue = context.own_queue;
-  abi::Status status = abi::success;
-  if (target.buffer != nullptr && source.buffer != nullptr) {
-    status = api.copy_buffer(queue, source.buffer, target.buffer, source.offset_bytes, target.offset_bytes,
-                             bytes, 0, nullptr, nullptr);
-  } else if (target.buffer != nullptr) {
-    status = api.write_buffer(queue, target.buffer, 0, target.offset_bytes, bytes, from, 0, nullptr, nullptr);
-  } else if (source.buffer != nullptr) {
-    status = api.read_buffer(queue, source.buffer, 0, source.offset_bytes, bytes, to, 0, nullptr, nullptr);
-  } else {
-    status = (context.copy_usm != nullptr ? context.copy_usm : api.copy_svm)(queue, 0, to, from, bytes, 0,
-                                                                             nullptr, nullptr);
-  }
-  check(status, "copying");
-  check(api.finish(queue), "copying");
-}
+void release_address(void* address) noexcept { address_book().remove(address); }
 
 }  // namespace tilemul::xpu

@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "xpu/context.hpp"
+#include "xpu/opencl.hpp"
 
 namespace tilemul::xpu {
 
@@ -16,12 +16,9 @@ struct BufferPlace {
 
 [[nodiscard]] BufferPlace place_of(const void* address);
 
-[[nodiscard]] void* allocate(const Context& context, std::size_t bytes);
+[[nodiscard]] void* address_for(Owned buffer);
 
 // OpenCL keeps the memory until the commands that use it have finished.
-void release(void* address) noexcept;
-
-// Either side may be host memory. Returns when the copy is done.
-void copy(const Context& context, void* to, const void* from, std::size_t bytes);
+void release_address(void* address) noexcept;
 
 }  // namespace tilemul::xpu

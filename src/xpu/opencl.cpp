@@ -31,4 +31,9 @@ void check(abi::Status status, const char* doing) {
        " of CL/cl.h");
 }
 
+bool has_extension(Handle device, const char* extension) {
+  return concat(' ', query_text(opencl().get_device_info, device, abi::device_extensions), ' ')
+             .find(concat(' ', extension, ' ')) != std::string::npos;
+}
+
 }  // namespace tilemul::xpu

@@ -17,6 +17,8 @@ using abi::Handle;
 // `doing` completes "OpenCL failed while".
 void check(abi::Status status, const char* doing);
 
+[[nodiscard]] bool has_extension(Handle device, const char* extension);
+
 // One reference to an OpenCL object.
 using Owned = std::unique_ptr<void, abi::Counting*>;
 

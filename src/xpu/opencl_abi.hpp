@@ -39,6 +39,7 @@ inline constexpr Count device_driver_version = 0x102D;
 inline constexpr Count device_version = 0x102F;
 inline constexpr Count device_extensions = 0x1030;
 inline constexpr Count device_platform = 0x1031;
+inline constexpr Count device_ip_version = 0x4250;  // Of cl_intel_device_attribute_query.
 inline constexpr Count queue_context = 0x1090;
 inline constexpr Count queue_device = 0x1091;
 inline constexpr Count queue_properties = 0x1093;

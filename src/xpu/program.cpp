@@ -55,8 +55,10 @@ std::string common_text(std::size_t arrays) {
 }
 
 // Otherwise Intel's compiler takes every offset into a buffer to fit 32 bits.
-const char* addressing_option(const Hardware& hardware) {
-  return hardware.is_intel_gpu ? " -cl-intel-greater-than-4GB-buffer-required" : "";
+constexpr std::string_view long_offsets = " -cl-intel-greater-than-4GB-buffer-required";
+
+std::string_view addressing_option(const Hardware& hardware) {
+  return hardware.is_intel_gpu ? long_offsets : "";
 }
 
 Program program_with_scales(const Hardware& hardware, int work_items, std::size_t arrays,
@@ -106,6 +108,12 @@ Program program_for(const Hardware& hardware, const Tiling& tiling, Sums sums,
   options += addressing_option(hardware);
   if (hardware.is_intel_gpu && hardware.has_engine) options += " -cl-intel-256-GRF-per-thread";
   return {source, options};
+}
+
+std::string for_level_zero(std::string options) {
+  if (const std::size_t at = options.find(long_offsets); at != std::string::npos)
+    options.replace(at, long_offsets.size(), " -ze-opt-greater-than-4GB-buffer-required");
+  return options;
 }
 
 Program quantizing_program(const Hardware& hardware) {

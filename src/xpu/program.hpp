@@ -61,6 +61,9 @@ struct Program {
                                   const EpilogueProgram* epilogue, std::optional<EngineInputs> inputs = {},
                                   std::string_view built_ins = {});
 
+// A program's options as Level Zero spells them. Its driver passes over OpenCL's word for 64-bit offsets.
+[[nodiscard]] std::string for_level_zero(std::string options);
+
 inline constexpr int quantizing_work_items = 32;
 
 [[nodiscard]] Program quantizing_program(const Hardware& hardware);

@@ -100,7 +100,7 @@ def test_devices_do_not_mix(misplaced):
         tm.matmul(**arguments)
 
 
-def test_intel_gpu_arrays_are_refused_by_name():
+def test_oneapi_arrays_of_other_libraries_are_refused():
     class OnIntelGpu(np.ndarray):
         """Exports what a torch.xpu tensor does: DLPack's device type kDLOneAPI."""
 
@@ -111,7 +111,7 @@ def test_intel_gpu_arrays_are_refused_by_name():
             ctypes.c_int32.from_address(tensor + ctypes.sizeof(ctypes.c_void_p)).value = 14
             return capsule
 
-    with pytest.raises(NotImplementedError, match=r"b is a torch\.xpu tensor.*only from C\+\+"):
+    with pytest.raises(NotImplementedError, match=r"b is a oneAPI array.*pass a torch\.xpu tensor or a dpnp"):
         tm.matmul(A, B.view(OnIntelGpu))
 
 

@@ -9,6 +9,7 @@ import tilemul as tm
 from tilemul import _native
 from tilemul.cli import app, family_trial, layers
 from tilemul.cli.shapes import Shape
+from tilemul.cli.verify import _select
 
 
 @pytest.fixture
@@ -96,3 +97,8 @@ def test_a_verdict_changes_what_the_planner_chooses(tmp_path):
     assert _native.family_statuses("gb10") == {"sm120": "verified, and on for packed nvfp4 by packed nvfp4"}
     assert "would run: sm120_" in explained("gb10")
     assert "would run: sm80_" in explained("rtx_5090")
+
+
+@pytest.mark.parametrize(("device", "is_listed"), [("cuda:0", False), ("xpu:0", True)])
+def test_on_xpu_a_verdict_needs_the_small_tier_too(device, is_listed):
+    assert ("small_moe" in _select(["layouts", "small_moe"], None, device, ["dpnp"])) == is_listed

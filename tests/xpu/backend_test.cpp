@@ -11,7 +11,6 @@
 #include "runtime/scratch.hpp"
 #include "tilemul/xpu.hpp"
 #include "unit/support.hpp"
-#include "xpu/memory.hpp"
 
 namespace tilemul::xpu {
 namespace {
@@ -42,7 +41,7 @@ class Xpu : public testing::Test {
     device_ = attach(queue_);
   }
 
-  static const Handle& hardware() { return context_of(Device::xpu()).device; }
+  static const Handle& hardware() { return opencl_context_of(Device::xpu()).device; }
 
   [[nodiscard]] Handle make_queue(abi::Bits properties) const {
     return create("testing", opencl().create_queue, context_, hardware(), properties);
@@ -67,10 +66,10 @@ class Xpu : public testing::Test {
   }
 
   Floats result_of(void* memory, Arrays arrays = {}) const {
-    copy(context_of(device_), memory, &arrays, sizeof arrays);
+    context_of(device_).copy(memory, &arrays, sizeof arrays);
     multiply(memory, queue_);
     check(opencl().finish(queue_), "testing");
-    copy(context_of(device_), &arrays, memory, sizeof arrays);
+    context_of(device_).copy(&arrays, memory, sizeof arrays);
     return arrays.out;
   }
 
@@ -95,7 +94,7 @@ TEST_F(Xpu, MultipliesInSharedVirtualMemory) {
 }
 
 TEST_F(Xpu, MultipliesInUnifiedSharedMemory) {
-  if (context_of(device_).copy_usm == nullptr) GTEST_SKIP() << "the device has no USM";
+  if (opencl_context_of(device_).copy_usm == nullptr) GTEST_SKIP() << "the device has no USM";
   using Allocate = void*(Handle, Handle, const abi::Bits*, std::size_t, abi::Count, abi::Status*);
   auto* const allocate_usm = reinterpret_cast<Allocate*>(opencl().get_extension(
       query<Handle>(opencl().get_device_info, hardware(), abi::device_platform), "clDeviceMemAllocINTEL"));
@@ -114,7 +113,7 @@ TEST_F(Xpu, ThreadsShareAPlanOnTheirOwnQueues) {
     }
     check(opencl().finish(queue), "testing");
     Floats sums{};
-    copy(context_of(device_), &sums, out.data, sizeof sums);
+    context_of(device_).copy(&sums, out.data, sizeof sums);
     EXPECT_EQ(sums[3], 20 * alpha * product[3]);
   };
   test::on_threads(4, [&](int thread) { EXPECT_NO_THROW(accumulate(thread)); });
@@ -125,7 +124,7 @@ TEST_F(Xpu, AContextIsOneDeviceAndTakesOnlyItsOwnQueues) {
   EXPECT_NE(device_, Device::xpu());
   EXPECT_EQ(model_name(device_), model_name(Device::xpu()));
   const Buffer buffer = make_buffer();
-  EXPECT_REFUSED(multiply(buffer.data(), context_of(Device::xpu()).own_queue), invalid_argument,
+  EXPECT_REFUSED(multiply(buffer.data(), opencl_context_of(Device::xpu()).own_queue), invalid_argument,
                  "another OpenCL context");
   EXPECT_REFUSED(multiply(buffer.data(), make_queue(abi::out_of_order)), invalid_argument, "stream",
                  "out of order");
@@ -169,7 +168,7 @@ TEST_F(Xpu, KernelsAreCachedOnDisk) {
       .run({.a = &arrays->a, .b = &arrays->b, .out = &arrays->out}, nullptr, {});
   EXPECT_TRUE(std::filesystem::equivalent(entries[0], folder / "first"));
   Floats result{};
-  copy(context_of(device_), &result, &arrays->out, sizeof result);
+  context_of(device_).copy(&result, &arrays->out, sizeof result);
   EXPECT_EQ(result, product);
 }
 

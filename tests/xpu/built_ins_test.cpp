@@ -44,7 +44,7 @@ class BuiltIns : public testing::Test {
   Seen read(const BlockCall& call) {
     static auto* const store = new KernelStore;
     const abi::Functions& api = opencl();
-    const Context& context = context_of(Device::xpu());
+    const OpenClContext& context = opencl_context_of(Device::xpu());
     const Owned own_kernel =
         make_kernel(store->get(Device::xpu(), {emulated_built_ins() + probe, "-cl-std=CL3.0"},
                                *current_settings(DeviceKind::xpu)),

@@ -3,6 +3,8 @@
 
 #include <string>
 
+#include "xpu/opencl_context.hpp"
+
 namespace tilemul::xpu {
 
 // Each is the reason, or empty if there is none.
@@ -11,5 +13,9 @@ namespace tilemul::xpu {
 
 // The text of built_ins.cl.
 [[nodiscard]] std::string emulated_built_ins();
+
+[[nodiscard]] inline const OpenClContext& opencl_context_of(Device device) {
+  return dynamic_cast<const OpenClContext&>(context_of(device));
+}
 
 }  // namespace tilemul::xpu

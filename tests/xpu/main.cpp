@@ -29,7 +29,7 @@ std::string why_no_emulation() {
   if (std::string reason = why_no_device(); !reason.empty()) return reason;
   const Hardware& hardware = hardware_of(Device::xpu());
   const std::string extensions =
-      query_text(opencl().get_device_info, context_of(Device::xpu()).device, abi::device_extensions);
+      query_text(opencl().get_device_info, opencl_context_of(Device::xpu()).device, abi::device_extensions);
   if (!hardware.is_intel_gpu && extensions.find("cl_intel_required_subgroup_size") != std::string::npos)
     return {};
   return concat(hardware.model, " cannot emulate the matrix engine, which takes a CPU with sub-groups of 16");

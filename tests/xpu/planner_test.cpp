@@ -96,5 +96,12 @@ TEST(XpuPlanner, MaxSmsLimitsTheWorkGroups) {
   EXPECT_EQ(work_groups(request, battlemage, tilings[0]), 7);
 }
 
+TEST(XpuProgram, AsksLevelZeroForLongOffsetsInItsOwnWords) {
+  EXPECT_EQ(for_level_zero(program_for(battlemage, plain_tiling, Sums::float32, nullptr).options),
+            "-cl-std=CL1.2 -ze-opt-greater-than-4GB-buffer-required -cl-intel-256-GRF-per-thread");
+  for (const Program& program : {quantizing_program(battlemage), routing_program(battlemage)})
+    EXPECT_TRUE(for_level_zero(program.options).ends_with(" -ze-opt-greater-than-4GB-buffer-required"));
+}
+
 }  // namespace
 }  // namespace tilemul::xpu

@@ -1,6 +1,7 @@
 """Tests a family of kernels that no hardware has run, and races it against the default.
 
 Such a kernel may hang, or leave the GPU's context unusable. So this module runs as a process of its own.
+On an xpu device, each framework counts as a family, and there is no race.
 """
 
 import json
@@ -18,7 +19,7 @@ from typing import Any
 import tilemul as tm
 from tilemul import _native
 from tilemul._recipes import FORMATS
-from tilemul.cli import layers, suite
+from tilemul.cli import layers, suite, sycl_trial
 from tilemul.cli.shapes import Shape
 
 COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
@@ -28,6 +29,7 @@ SHAPES = [
     Shape(128, 4096, 4096, 8),
     Shape(8192, 4096, 4096, 8),
 ]
+UNAVAILABLE = "unavailable"  # Begins the status of a family that cannot be tried.
 _LEAST_GAIN = 1.02
 
 
@@ -55,17 +57,32 @@ def gpu_of(device: str) -> int | str | None:
     return int(device.removeprefix("cuda:")) if device.startswith("cuda:") else None
 
 
+def _client(device: str, family: str) -> sycl_trial.Client | None:
+    return sycl_trial.find(family, tm.devices()[device]) if device.startswith("xpu:") else None
+
+
 def statuses(device: str) -> dict[str, str]:
     """Of the device's families that are off until verified."""
-    gpu = gpu_of(device)
-    return {} if gpu is None else _native.family_statuses(gpu)
+    if (gpu := gpu_of(device)) is not None:
+        return _native.family_statuses(gpu)
+    found = {}
+    for framework in sycl_trial.FRAMEWORKS:
+        try:
+            if client := _client(device, framework):
+                found[framework] = client.status()
+        except RuntimeError as error:
+            found[framework] = f"{UNAVAILABLE}: {error}"
+    return found
 
 
 def record(trial: Trial, won: list[str] | None) -> None:
     """A part of the suite can turn a family off, but not on."""
-    gpu = gpu_of(trial.device)
-    if gpu is not None and (won is None or trial.is_whole):
+    if won is not None and not trial.is_whole:
+        return
+    if (gpu := gpu_of(trial.device)) is not None:
         _native.record_verdict(gpu, trial.family, won is not None, won or [])
+    elif client := _client(trial.device, trial.family):
+        client.record(won is not None)
 
 
 def _heats(device: str, allow: list[str]) -> Iterator[_Heat]:
@@ -114,19 +131,41 @@ def race(device: str, family: str) -> list[str]:
     return [kind for kind, wins in has_won.items() if wins]
 
 
-def main() -> None:
-    """Writes the kinds that were won, if all goes well. Its cache has no verdict to change the default."""
-    trial, folder = Trial(**json.loads(sys.argv[1])), Path(sys.argv[2])
-    settings = getattr(tm.config, trial.device.partition(":")[0])
-    settings.allow, settings.deny, settings.tuning_table = [f"{trial.family}_*", "sm*"], [], ""
-    tm.config.cuda.cache_dir, tm.config.cuda.max_sms = str(folder), 0
-    with closing(_native.Verification(trial.device, trial.workers)) as verification:
+def _run_suite(device: str, trial: Trial) -> set[str]:
+    """Exits if a test fails. Returns the kernels that ran."""
+    with closing(_native.Verification(device, trial.workers)) as verification:
         succeeded, kernels = suite.report(verification, trial.tests)
     if not succeeded:
         sys.exit(1)
+    return kernels
+
+
+def _try_kernels(trial: Trial, folder: Path) -> list[str]:
+    settings = getattr(tm.config, trial.device.partition(":")[0])
+    settings.allow, settings.deny, settings.tuning_table = [f"{trial.family}_*", "sm*"], [], ""
+    tm.config.cuda.cache_dir, tm.config.cuda.max_sms = str(folder), 0
+    kernels = _run_suite(trial.device, trial)
     if trial.is_whole and not any(kernel.startswith(f"{trial.family}_") for kernel in kernels):
         sys.exit(f"None of the {trial.family} kernels ran.")
-    (folder / "won.json").write_text(json.dumps(race(trial.device, trial.family) if trial.is_whole else []))
+    return race(trial.device, trial.family) if trial.is_whole else []
+
+
+def _try_framework(trial: Trial, folder: Path) -> list[str]:
+    settings = tm.config.xpu
+    settings.allow, settings.deny, settings.tuning_table = [], [], ""
+    settings.cache_dir, settings.max_sms = str(folder), 0
+    if (client := _client(trial.device, trial.family)) is None:
+        sys.exit(f"{trial.family} has no such device.")
+    _run_suite(f"xpu:{client.xpu_index}", trial)
+    sycl_trial.check(client)
+    return []
+
+
+def main() -> None:
+    """Writes the kinds that were won, if all goes well. Its cache has no verdict to change the default."""
+    trial, folder = Trial(**json.loads(sys.argv[1])), Path(sys.argv[2])
+    won = (_try_framework if trial.device.startswith("xpu:") else _try_kernels)(trial, folder)
+    (folder / "won.json").write_text(json.dumps(won))
 
 
 def run(trial: Trial, seconds: int) -> list[str] | None:

@@ -15,23 +15,25 @@ from tilemul import _native
 from tilemul.cli import family_trial, layers, suite
 
 
-def _print_surroundings(device: str) -> None:
+def _print_surroundings(device: str, statuses: dict[str, str]) -> None:
     print(f"tilemul {tm.__version__}, Python {platform.python_version()}, {platform.platform()}")
     print(f"{device}: {tm.devices()[device]}")
+    for family, status in statuses.items():
+        print(f"  {family} kernels: {status}")
     driver = Path("/proc/driver/nvidia/version")
     if device.startswith("cuda") and driver.is_file():
         print(driver.read_text().partition("\n")[0])
     print(textwrap.indent(str(tm.config), "  "), end="\n\n", flush=True)
 
 
-def _is_small(test: str) -> bool:
-    return test.startswith("small_")
+def _is_repeat(test: str, device: str) -> bool:
+    """The small tier repeats the others' ground, on kernels that it names. On xpu only it has the layers."""
+    return test.startswith("small_") and not device.startswith("xpu:")
 
 
-def _select(tests: list[str], patterns: list[str] | None, families: list[str]) -> list[str]:
-    # The small tier repeats the others' ground, on kernels that it names.
+def _select(tests: list[str], patterns: list[str] | None, device: str, families: list[str]) -> list[str]:
     wanted = tuple(f"small_{family}_" for family in families)
-    tests = [test for test in tests if not _is_small(test) or test.startswith(wanted)]
+    tests = [test for test in tests if not _is_repeat(test, device) or test.startswith(wanted)]
     for pattern in patterns or []:
         if not any(fnmatchcase(test, pattern) for test in tests):
             raise typer.BadParameter(f"no test matches {pattern!r}; see --list", param_hint="--only")
@@ -72,25 +74,26 @@ def verify(
     name = devices[0] if device is None else f"{device}:0" if device in ("cuda", "xpu") else device
     if name not in devices:
         raise typer.BadParameter(f"{device!r} is not one of {', '.join(devices)}", param_hint="--device")
-    families = list(family_trial.statuses(name))
+    statuses = family_trial.statuses(name)
+    families = [family for family in statuses if not statuses[family].startswith(family_trial.UNAVAILABLE)]
     with tempfile.TemporaryDirectory() as cache, closing(_native.Verification(name, workers)) as verification:
-        tests = _select(verification.tests(), only, families)
+        tests = _select(verification.tests(), only, name, families)
         if listing:
             print("\n".join(tests))
             return
         if families and not only:
             with layers.reporting_errors():
                 _native.check_cache()  # The verdicts will need it.
-        _print_surroundings(name)
+        _print_surroundings(name, statuses)
         # The suite's kernels would crowd the user's out of the cache. A patch would miss its threads.
         settings = tm.config.xpu if name.startswith("xpu") else tm.config.cuda
         settings.cache_dir = cache
         try:
-            succeeded, _ = suite.report(verification, [test for test in tests if not _is_small(test)])
+            succeeded, _ = suite.report(verification, [test for test in tests if not _is_repeat(test, name)])
         finally:
             del settings.cache_dir
     for family in families if succeeded else []:
-        own = [test for test in tests if not _is_small(test) or test.startswith(f"small_{family}_")]
+        own = [test for test in tests if not _is_repeat(test, name) or test.startswith(f"small_{family}_")]
         succeeded &= _try_family(family_trial.Trial(name, family, own, workers, not only), time_limit)
     if not succeeded:
         raise typer.Exit(1)
