@@ -7,6 +7,7 @@
 #   make test-vllm     the plug-in inside vLLM's own wheel, on the CPU, in build/vllm
 #   make sanitize-gpu  the GPU's kernels under compute-sanitizer
 #   make test-aarch64  the NEON kernels' tests, cross-compiled and run under qemu
+#   make test-sycl     dpnp, and a stand-in for torch.xpu, on Intel's runtime for CPUs
 #   make check-xe      the Intel GPU kernels, compiled with ocloc and checked for dpas and spills
 #   make check-sm100   the Blackwell kernels' machine code, and SentryWard's proofs of their PTX
 #   make check-sm120   the machine code of the kernels for RTX 50 and GB10
@@ -33,7 +34,7 @@ ctest = $(in_environment) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-
 pytest = $(in_environment) python -m pytest -q
 tilemul = $(in_environment) python -m tilemul
 
-.PHONY: refit run test sanitize-gpu test-install test-vllm test-aarch64 check-xe check-sm100 check-sm120 gpu lint build configure install-for-run install-for-test install-for-frameworks install-for-lint install-for-sm100 install-for-sm120 clean
+.PHONY: refit run test sanitize-gpu test-install test-vllm test-sycl test-aarch64 check-xe check-sm100 check-sm120 gpu lint build configure install-for-run install-for-test install-for-frameworks install-for-dpnp install-for-lint install-for-sm100 install-for-sm120 clean
 .NOTPARALLEL:
 
 run: install-for-run
@@ -54,6 +55,10 @@ test-vllm: install-for-frameworks configure
 	$(compile) --target tilemul_python
 	$(python) tests/vllm/install.py build/vllm
 	$(in_environment) build/vllm/bin/python -m pytest -q tests/vllm
+
+test-sycl: install-for-frameworks install-for-dpnp configure
+	$(compile) --target tilemul_python
+	OCL_ICD_FILENAMES=$(dir $(python))../lib/libintelocl.so $(pytest) tests/python/test_dpnp.py tests/python/test_torch_xpu.py
 
 sanitize-gpu: build
 	$(in_environment) tests/conformance/sanitize_gpu.sh $(BUILD)
@@ -96,7 +101,7 @@ build: configure
 configure: install-for-test
 	$(configure) -DTILEMUL_BUILD_TESTS=ON
 
-install-for-run install-for-test install-for-frameworks install-for-lint install-for-sm100 install-for-sm120: install-for-%:
+install-for-run install-for-test install-for-frameworks install-for-dpnp install-for-lint install-for-sm100 install-for-sm120: install-for-%:
 	@$(install) $*
 
 clean:

@@ -83,6 +83,8 @@ def missing_system_packages(purposes: set[str]) -> list[str]:
             "ccache": shutil.which("ccache"),
             "python3-venv": find_spec("ensurepip"),
         }
+    if "dpnp" in purposes:
+        present["intel-opencl-icd"] = find_library("ocloc")
     if "blas-testers" in purposes:
         present["libblas-test"] = any(Path("/usr/lib").glob("*/blas/xblat3s"))
     return [package for package, found in present.items() if not found]

@@ -316,6 +316,8 @@ def test_states_nest():
             assert is_rerouted()
             raise KeyError
         assert not is_rerouted()
+    with tm.torch.enable(["xpu"]):
+        assert not is_rerouted()
     for wrong in ({"devices": ["cuda:0"]}, {"reduction": "exact"}):
         with pytest.raises(ValueError, match=next(iter(wrong))):
             tm.torch.enable(**wrong)

@@ -80,6 +80,8 @@ def _addmm_activation(
     addend: Tensor, a: Tensor, b: Tensor, *, use_gelu: bool = False, **rest: Any
 ) -> Multiply:
     _, _, keywords = _sum((2, 2), addend, a, b, **rest)
+    if use_gelu and a.is_xpu:
+        raise Declined("tilemul does not know which GELU PyTorch has on xpu")
     gelu = "gelu_tanh" if a.is_cuda else "gelu"  # As PyTorch's own kernels differ.
     return a, b, {**keywords, "activation": gelu if use_gelu else "relu"}
 

@@ -127,7 +127,9 @@ def _run_kernel(
     )
     out = tuple(like.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True))
     dtype = torch.float64 if groups.wide == torch.float64 else torch.bfloat16
-    reduction = call.reduction or _precision.for_operator(call.input_dtype, like.is_cuda).get("reduction")
+    reduction = call.reduction or _precision.for_operator(call.input_dtype, _precision.scope_of(like)).get(
+        "reduction"
+    )
     verb: Any = _native.grouped_matmul if indices else _native.matmul
     operands = like.new_empty(a, dtype=dtype), like.new_empty(b, dtype=dtype)
     verb(*operands, epilogue=EpilogueCall(program, tuple(arguments)), out=out, reduction=reduction, **indices)

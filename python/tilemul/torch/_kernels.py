@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from tilemul import _native
+from tilemul import _native, _sycl
 from tilemul._operands import Scaled
 from tilemul.torch import _aten, _aten_scaled, _gpus, _precision
 from tilemul.torch._aten import Declined, Multiply
@@ -22,6 +22,8 @@ Kernel = Callable[..., Any]  # Takes the dispatcher's key set, and then the oper
 
 _MOST_REASONS = 256  # A reason may name shapes, which need not repeat.
 _UNTIMED = "the product is large, and tilemul's kernels have not been timed on this kind of GPU"
+_OWN_FORMAT = "its weights are in a format of PyTorch's own"
+_UNKNOWN_SCALES = "tilemul does not know how PyTorch lays out its scales on xpu"
 
 
 @dataclass
@@ -69,9 +71,9 @@ def _elements(operand: Any) -> Tensor:
 
 
 def _demands_invariance(tensor: Tensor) -> bool:
-    dtype, on_gpu = tensor.dtype, tensor.is_cuda
-    reduction: str | None = _precision.for_aten(dtype, on_gpu).get("reduction")
-    return (reduction or _precision.reduction_setting(dtype, on_gpu)) == "batch_invariant"
+    dtype, scope = tensor.dtype, _precision.scope_of(tensor)
+    reduction: str | None = _precision.for_aten(dtype, scope).get("reduction")
+    return (reduction or _precision.reduction_setting(dtype, scope)) == "batch_invariant"
 
 
 def _check_gpu(elements: Tensor, precision: _precision.Precision) -> None:
@@ -81,6 +83,18 @@ def _check_gpu(elements: Tensor, precision: _precision.Precision) -> None:
     is_wide = dtype == torch.float64 or (dtype == torch.float32 and not precision["tf32"])
     if is_wide and not _demands_invariance(elements):
         raise Declined("on a GPU, float64 and float32 without tf32 are left to cuBLAS")
+
+
+def _check_xpu(elements: Tensor) -> None:
+    """Only a verdict counts here, and not the setting that forces tilemul's own calls."""
+    try:
+        reason = _sycl.why_off(_sycl.torch_xpu_index(elements), "torch")
+    except RuntimeError as error:
+        reason = str(error)
+    if reason:
+        raise Declined(reason)
+    if elements.dtype in (torch.float64, torch.float32) and not _demands_invariance(elements):
+        raise Declined("on xpu, float64 and float32 are left to oneDNN")
 
 
 def _is_served(a: Any, b: Any, keywords: dict[str, Any]) -> bool:
@@ -109,9 +123,11 @@ def _multiply(a: Any, b: Any, keywords: dict[str, Any]) -> Tensor:
 
 def _run(a: Any, b: Any, keywords: dict[str, Any]) -> Tensor:
     elements = _elements(a)
-    precision = _precision.for_aten(elements.dtype, elements.is_cuda)
+    precision = _precision.for_aten(elements.dtype, _precision.scope_of(elements))
     if elements.is_cuda:
         _check_gpu(elements, precision)
+    elif elements.is_xpu:
+        _check_xpu(elements)
     out = keywords.get("out")
     if out is not None and out.numel() == 0 and "offsets" not in keywords:  # It asks to be resized.
         result = _run(a, b, {**keywords, "out": None})
@@ -153,7 +169,7 @@ def _pass_on(
 def _is_faster_on_pytorch(a: Any, b: Any, keywords: dict[str, Any]) -> bool:
     elements, offsets = _elements(a), keywords.get("offsets")
     return (
-        _gpus.is_untimed(elements.get_device())
+        (elements.is_xpu or _gpus.is_untimed(elements.get_device()))
         and _gpus.is_large(a, b, offsets)
         and not _gpus.would_break_capture(offsets)
         and not _demands_invariance(elements)
@@ -203,7 +219,7 @@ def _translating_mm(operator: str, fallback: Kernel) -> Kernel:
         if (
             a.ndim == b.ndim == 2
             and not torch.is_grad_enabled()
-            and _precision.is_up_to_settings(a.dtype, a.is_cuda)
+            and _precision.is_up_to_settings(a.dtype, _precision.scope_of(a))
             and not (_gpus.is_untimed(a.get_device()) and _gpus.is_large(a, b))
             and forward_ad._current_level < 0
         ):
@@ -234,8 +250,8 @@ def _decomposing(operator: str, decompose: Callable[..., Any], fallback: Kernel)
     return kernel
 
 
-def _passing_on(operator: str, fallback: Kernel) -> Kernel:
-    return functools.partial(_pass_on, operator, "its weights are in a format of PyTorch's own", fallback)
+def _passing_on(reason: str, operator: str, fallback: Kernel) -> Kernel:
+    return functools.partial(_pass_on, operator, reason, fallback)
 
 
 # By operator, what makes its kernel from its qualified name and from the kernel that it replaces.
@@ -245,6 +261,11 @@ MAKERS: dict[str, Callable[..., Kernel]] = {
         for name, translate in (_aten.TRANSLATIONS | _aten_scaled.TRANSLATIONS).items()
     },
     **{name: functools.partial(_decomposing, decompose=each) for name, each in _aten.DECOMPOSITIONS.items()},
-    **dict.fromkeys(_aten.IN_OWN_FORMATS, _passing_on),
+    **dict.fromkeys(_aten.IN_OWN_FORMATS, functools.partial(_passing_on, _OWN_FORMAT)),
     "mm": _translating_mm,
+}
+XPU_MAKERS: dict[str, Callable[..., Kernel]] = {
+    **MAKERS,
+    **dict.fromkeys(_aten_scaled.TRANSLATIONS, functools.partial(_passing_on, _UNKNOWN_SCALES)),
+    "mm": functools.partial(translating, translate=_aten.TRANSLATIONS["mm"]),
 }

@@ -59,12 +59,12 @@ def _is_of_kind(value: Any, kind: str) -> bool:
 @contextmanager
 def _precision_of(arguments: dict[str, Any], first: Tensor) -> Iterator[None]:
     """Fills in `reduction`. In a backward pass it also restores the settings that no layer takes."""
-    precision = _precision.for_operator(first.dtype, first.is_cuda)
+    precision = _precision.for_operator(first.dtype, _precision.scope_of(first))
     arguments["reduction"] = arguments["reduction"] or precision.get("reduction")
     if "tf32" not in precision:
         yield
         return
-    scope = config.cuda if first.is_cuda else config.cpu
+    scope = getattr(config, _precision.scope_of(first))
     with scope.patch(tf32=precision["tf32"], fast_accum=precision["fast_accum"]):
         yield
 
@@ -106,7 +106,7 @@ class Operator:
         listed = ", ".join(f"{kind} {field}" for field, kind in schema.items())
         library.define(f"{name}({listed}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
         self._operator = operator = getattr(torch.ops.tilemul, name).default
-        for key in ("CPU", "CUDA"):
+        for key in ("CPU", "CUDA", "XPU"):
             library.impl(name, functools.partial(self._run, run), key)
             if autocast:
                 library.impl(name, functools.partial(self._autocast, autocast, key), f"Autocast{key}")

@@ -101,7 +101,7 @@ def merged(arrays: list[Tensor | None], numbers: list[float]) -> tuple[Any, ...]
 
 def _run(call: Call, verb: Any = None, **keywords: Any) -> Any:
     given = {"reduction": call.reduction, "tf32": call.tf32, "fast_accum": call.fast_accum}
-    keywords |= _precision.for_operator(call.input_dtype, call.a.is_cuda) | {
+    keywords |= _precision.for_operator(call.input_dtype, _precision.scope_of(call.a)) | {
         name: value for name, value in given.items() if value is not None
     }
     if call.form != "plain" or call.rows is not None or call.row_weights is not None:
@@ -277,7 +277,7 @@ def _fake_to_dense(elements: Tensor, dtype: torch.dtype, *others: Any) -> Tensor
     return elements.new_empty(_stored_operand(elements, *others).shape, dtype=dtype)
 
 
-for _key in ("CPU", "CUDA"):
+for _key in ("CPU", "CUDA", "XPU"):
     library.impl("matmul", _run_matmul, _key)
     library.impl("matmul_keeping", _run_matmul_keeping, _key)
     library.impl("matmul_epilogue", _run_matmul_epilogue, _key)

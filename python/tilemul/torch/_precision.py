@@ -39,18 +39,22 @@ _records: OrderedDict[tuple[int, str], dict[object, Precision]] = (
 )  # By node and kind of multiply.
 
 
-def reduction_setting(dtype: torch.dtype, on_gpu: bool) -> str:
-    scope, own = "cuda." if on_gpu else "cpu.", _OWN_REDUCTIONS.get(dtype)
-    return str((own and _native.get_setting(scope + own)) or _native.get_setting(scope + "reduction"))
+def scope_of(tensor: torch.Tensor) -> str:
+    """The scope of tm.config that holds for it."""
+    return "cuda" if tensor.is_cuda else "xpu" if tensor.is_xpu else "cpu"
 
 
-def _from_settings(dtype: torch.dtype, on_gpu: bool) -> Precision:
+def reduction_setting(dtype: torch.dtype, scope: str) -> str:
+    own = _OWN_REDUCTIONS.get(dtype)
+    return str((own and _native.get_setting(f"{scope}.{own}")) or _native.get_setting(f"{scope}.reduction"))
+
+
+def _from_settings(dtype: torch.dtype, scope: str) -> Precision:
     """What tm.config says."""
-    scope = "cuda." if on_gpu else "cpu."
     return {
-        "reduction": reduction_setting(dtype, on_gpu),
-        "tf32": _native.get_setting(scope + "tf32"),
-        "fast_accum": _native.get_setting(scope + "fast_accum"),
+        "reduction": reduction_setting(dtype, scope),
+        "tf32": _native.get_setting(f"{scope}.tf32"),
+        "fast_accum": _native.get_setting(f"{scope}.fast_accum"),
     }
 
 
@@ -59,12 +63,12 @@ def _from_mode() -> Precision:
     return {} if reduction is None else {"reduction": reduction}
 
 
-def for_operator(dtype: torch.dtype, on_gpu: bool) -> Precision:
+def for_operator(dtype: torch.dtype, scope: str) -> Precision:
     """For tilemul::matmul, and for the layers that have a backward pass of their own."""
-    return _in_force("operator", _from_mode(), dtype, on_gpu)
+    return _in_force("operator", _from_mode(), dtype, scope)
 
 
-def for_aten(dtype: torch.dtype, on_gpu: bool) -> Precision:
+def for_aten(dtype: torch.dtype, scope: str) -> Precision:
     """For PyTorch's operators. A switch only permits a reduction, so a stricter one in tm.config stands."""
     demanded = _from_mode()
     if dtype == torch.float32:
@@ -72,24 +76,24 @@ def for_aten(dtype: torch.dtype, on_gpu: bool) -> Precision:
         demanded["tf32"] = torch.backends.cuda.matmul.fp32_precision == "tf32"
     elif not demanded and dtype in _SWITCH_PAIRS:
         allow_reduced_precision, _ = _SWITCH_PAIRS[dtype]()
-        if not allow_reduced_precision and reduction_setting(dtype, on_gpu) == "reduced_precision":
+        if not allow_reduced_precision and reduction_setting(dtype, scope) == "reduced_precision":
             demanded["reduction"] = "deterministic"
-    return _in_force("aten", demanded, dtype, on_gpu)
+    return _in_force("aten", demanded, dtype, scope)
 
 
-def is_up_to_settings(dtype: torch.dtype, on_gpu: bool) -> bool:
+def is_up_to_settings(dtype: torch.dtype, scope: str) -> bool:
     """A quick test that for_aten() would give nothing and file nothing."""
     switches = _SWITCH_PAIRS.get(dtype)
     return (
         switches is not None
         and switches()[0]
         and _dispatch.demanded_reduction() is None
-        and _filed.newest.get(("aten", dtype, on_gpu)) == _next_node_number() - 1
+        and _filed.newest.get(("aten", dtype, scope)) == _next_node_number() - 1
         and _running_node() is None
     )
 
 
-def _in_force(kind: str, demanded: Precision, dtype: torch.dtype, on_gpu: bool) -> Precision:
+def _in_force(kind: str, demanded: Precision, dtype: torch.dtype, scope: str) -> Precision:
     """`demanded`, or in a backward pass all that held in the forward pass. The result is shared.
 
     What the result leaves out is up to tm.config. Inference makes no nodes, and so reads no setting here.
@@ -98,12 +102,12 @@ def _in_force(kind: str, demanded: Precision, dtype: torch.dtype, on_gpu: bool) 
     if node is not None and (record := _records.get((node._sequence_nr(), kind))):
         # A layer that multiplied in FP8 may pass its gradient on in another dtype.
         other = next(iter(record.values()))
-        precision = record.get((dtype, on_gpu)) or demanded | {"reduction": other["reduction"]}
-    key, newest = (kind, dtype, on_gpu), _next_node_number() - 1
+        precision = record.get((dtype, scope)) or demanded | {"reduction": other["reduction"]}
+    key, newest = (kind, dtype, scope), _next_node_number() - 1
     if _filed.newest.get(key) != newest:
-        filed = _from_settings(dtype, on_gpu) | precision
+        filed = _from_settings(dtype, scope) | precision
         _filed.newest[key] = newest
-        _records[newest, kind] = _records.get((newest, kind), {}) | {(dtype, on_gpu): filed}
+        _records[newest, kind] = _records.get((newest, kind), {}) | {(dtype, scope): filed}
         if len(_records) > _MOST_RECORDS:
             _records.popitem(last=False)
     return precision

@@ -35,7 +35,9 @@ def training_linear(x: Any, w: Scaled | Packed, bias: Tensor | None = None, **ke
     if _native.needs_dispatcher((x, w, bias), keywords):
         return _verbs.linear(x, w, bias, **keywords)
     elements = x.data if isinstance(x, Scaled) else x
-    return _native.linear(x, w, bias, **_precision.for_operator(elements.dtype, elements.is_cuda) | keywords)
+    return _native.linear(
+        x, w, bias, **_precision.for_operator(elements.dtype, _precision.scope_of(elements)) | keywords
+    )
 
 
 def takes_rounded_input(weight: Operand) -> bool:

@@ -16,9 +16,9 @@ from torch import Tensor
 from tilemul import _dispatch
 from tilemul._config import config
 from tilemul.torch import _aten
-from tilemul.torch._kernels import MAKERS, Report, counts, translating
+from tilemul.torch._kernels import MAKERS, XPU_MAKERS, Report, counts, translating
 
-_DISPATCH_KEYS = {"cuda": "CUDA", "cpu": "CPU"}
+_DISPATCH_KEYS = {"cuda": "CUDA", "cpu": "CPU", "xpu": "XPU"}
 
 
 class _State(NamedTuple):
@@ -32,7 +32,7 @@ _changing = threading.Lock()
 
 def _register(key: str) -> Any:
     library = torch.library.Library("aten", "IMPL")
-    for name, make_kernel in MAKERS.items():
+    for name, make_kernel in (XPU_MAKERS if key == "XPU" else MAKERS).items():
         operator = f"aten::{name}"
         # What PyTorch lacks in this release or on this device stays lacking, so that a program means the
         # same without us.
@@ -63,7 +63,7 @@ def enable(
 ) -> contextlib.AbstractContextManager[object]:
     """Run PyTorch's mm, addmm, bmm and their kin on tilemul, from now on and on every thread.
 
-    devices: "cuda", "cpu" or both.
+    devices: any of "cuda", "cpu" and "xpu". An xpu call is taken only after `tilemul verify` has passed.
     reduction: takes the place of PyTorch's reduced-precision switches, and of tm.config's setting, for
         these operators and for tilemul's own layers and multiplies of tensors.
 
@@ -71,7 +71,7 @@ def enable(
     """
     chosen = frozenset([devices] if isinstance(devices, str) else devices)
     if not chosen <= _DISPATCH_KEYS.keys():
-        raise ValueError(f'devices is {devices!r}; pass ["cuda"], ["cpu"] or both')
+        raise ValueError(f'devices is {devices!r}; pass a list of "cuda", "cpu" or "xpu"')
     if reduction is not None:
         with config.patch(reduction=reduction):  # Checks any of the spellings, and gives the mode's name.
             reduction = config.reduction

@@ -22,7 +22,11 @@ def _state_of(tensor: Tensor) -> tuple[Any, ...] | None:
     """What must be the same at the next use. None if that would prove nothing."""
     if type(tensor) not in (Tensor, nn.Parameter) or torch._C._len_torch_dispatch_stack():
         return None
-    if tensor.is_inference() or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if (
+        tensor.is_inference()
+        or tensor.is_xpu
+        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    ):
         return None
     stream = torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else None
     return tensor._version, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, stream

@@ -64,7 +64,7 @@ def _run(text: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     calls = _calls(launch, rest)
     first = calls[0]
     in_force = _precision.for_aten if launch.follows_switches else _precision.for_operator
-    precision = in_force(first.input_dtype, first.a.is_cuda)
+    precision = in_force(first.input_dtype, _precision.scope_of(first.a))
     native: Any = _native
     if program is None:
         pairs = [(call.operand("a"), call.operand("b"), _given(call)) for call in calls]

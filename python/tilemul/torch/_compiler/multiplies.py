@@ -48,7 +48,7 @@ class Multiply:
         reduction = (
             call.reduction
             or _dispatch.demanded_reduction()
-            or _precision.reduction_setting(call.input_dtype, call.a.is_cuda)
+            or _precision.reduction_setting(call.input_dtype, _precision.scope_of(call.a))
         )
         rows = math.prod(value(self.node).shape[:-1])
         return reduction != "batch_invariant" and bool(statically_known_true(rows <= _MOST_FEW_ROWS))

@@ -183,7 +183,7 @@ def _settings() -> Iterator[str | None]:
     """Those that the pass reads."""
     yield torch.backends.cuda.matmul.fp32_precision
     yield _dispatch.demanded_reduction()
-    yield from (_precision.reduction_setting(dtype, on_gpu) for dtype in FLOATS for on_gpu in (False, True))
+    yield from (_precision.reduction_setting(dtype, scope) for dtype in FLOATS for scope in ("cpu", "cuda"))
 
 
 class _Pass(CustomGraphPass):
