@@ -10,7 +10,7 @@
 #   make test-sycl     dpnp, and a stand-in for torch.xpu, on Intel's runtime for CPUs
 #   make check-xe      the Intel GPU kernels, compiled with ocloc and checked for dpas and spills
 #   make check-sm100   the Blackwell kernels' machine code, and SentryWard's proofs of their PTX
-#   make check-sm120   the machine code of the kernels for RTX 50 and GB10
+#   make check-sm120   the same for the kernels of RTX 50 and GB10
 #   make refit         fit the cost model to the times in timings/
 #   make lint          clang-format, ruff, actionlint, mypy and clang-tidy
 #   make build         the library, the tests and the Python package, in build/release
@@ -34,7 +34,7 @@ ctest = $(in_environment) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-
 pytest = $(in_environment) python -m pytest -q
 tilemul = $(in_environment) python -m tilemul
 
-.PHONY: refit run test sanitize-gpu test-install test-vllm test-sycl test-aarch64 check-xe check-sm100 check-sm120 gpu lint build configure install-for-run install-for-test install-for-frameworks install-for-dpnp install-for-lint install-for-sm100 install-for-sm120 clean
+.PHONY: refit run test sanitize-gpu test-install test-vllm test-sycl test-aarch64 check-xe check-sm100 check-sm120 gpu lint build configure install-for-run install-for-test install-for-frameworks install-for-dpnp install-for-lint install-for-proofs clean
 .NOTPARALLEL:
 
 run: install-for-run
@@ -70,13 +70,13 @@ check-xe: configure
 	$(compile) --target tilemul_xpu_programs
 	$(python) scripts/check_xe.py --jobs $(JOBS) $(BUILD)/tests/xpu/tilemul_xpu_programs
 
-check-sm100: install-for-frameworks install-for-sm100 configure
+check-sm100: install-for-frameworks install-for-proofs configure
 	$(compile) --target tilemul_record_launches
 	$(in_environment) python scripts/check_sm100.py --jobs $(JOBS) $(BUILD)/tests/simulator/tilemul_record_launches build/sm100
 
-check-sm120: install-for-sm120 configure
-	$(compile) --target tilemul_python
-	$(in_environment) python scripts/check_sm120.py
+check-sm120: install-for-frameworks install-for-proofs configure
+	$(compile) --target tilemul_record_launches tilemul_python
+	$(in_environment) python scripts/check_sm120.py --jobs $(JOBS) $(BUILD)/tests/simulator/tilemul_record_launches build/sm120
 
 # A step that fails does not keep the later ones from running. The time limit is there to end a kernel that hangs.
 gpu: install-for-test
@@ -101,7 +101,7 @@ build: configure
 configure: install-for-test
 	$(configure) -DTILEMUL_BUILD_TESTS=ON
 
-install-for-run install-for-test install-for-frameworks install-for-dpnp install-for-lint install-for-sm100 install-for-sm120: install-for-%:
+install-for-run install-for-test install-for-frameworks install-for-dpnp install-for-lint install-for-proofs: install-for-%:
 	@$(install) $*
 
 clean:

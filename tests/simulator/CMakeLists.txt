@@ -49,7 +49,7 @@ set_tests_properties(simulator_sm120 PROPERTIES ENVIRONMENT SIMULATOR_CAPABILITY
 add_test(NAME simulator_sm100 COMMAND tilemul_simulator_tests --gtest_filter=simulator.small_sm100_*)
 set_tests_properties(simulator_sm100 PROPERTIES ENVIRONMENT SIMULATOR_CAPABILITY=110)
 
-# For `make check-sm100`.
+# For `make check-sm100` and `make check-sm120`.
 add_executable(tilemul_record_launches EXCLUDE_FROM_ALL record_launches.cpp)
 target_link_libraries(tilemul_record_launches PRIVATE tilemul_simulator tilemul_conformance_cases)
 target_compile_options(tilemul_record_launches PRIVATE -O0)

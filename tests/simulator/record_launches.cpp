@@ -1,5 +1,5 @@
-// For `make check-sm100`: runs each kind of sm100 kernel in the simulator, and writes down its launch, its
-// PTX and its machine code. The launch includes the tables that earlier kernels left for it.
+// For `make check-sm100` and `make check-sm120`: runs each kind of kernel in the simulator, and writes down
+// its launch, its PTX and its machine code. The launch includes the tables that earlier kernels left for it.
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
@@ -10,6 +10,7 @@
 #include "conformance/cases/formats.hpp"
 #include "core/text.hpp"
 #include "cuda/backend.hpp"
+#include "cuda/sm120/device/interface.cuh"
 #include "cuda/sm90/device/interface.cuh"
 #include "machine/tensor_copy.hpp"
 #include "runtime/backends.hpp"
@@ -19,29 +20,30 @@ namespace tilemul::simulator {
 namespace {
 
 using namespace conformance;  // NOLINT(google-build-using-namespace): the cases are written in its words.
-using device::sm90::Params;
+using Designs = std::map<std::string, Case>;
+using Tables = std::array<const void*, 4>;
 
-constexpr std::string_view family_prefix = "tilemul_sm100_";
 constexpr int table_words = 64;
+const std::vector<std::int64_t> sizes{20, 0, 9};
+constexpr conformance::Storage rows{.pitch = Pitch::dense};
+constexpr conformance::Storage columns{.order = Order::column_major, .pitch = Pitch::dense};
+
+Case design(std::string_view kernel, Case spec = {}) {
+  if (spec.m == 1) spec.m = 128;
+  if (spec.n == 1) spec.n = 48;
+  if (spec.k == 1) spec.k = 128;
+  spec.a.pitch = spec.b.pitch = spec.out.pitch = Pitch::dense;
+  spec.tf32 = spec.dtype == DType::float32;
+  spec.max_sms = kernel.find("cluster") == std::string::npos ? 1 : 2;
+  spec.kernel = kernel;
+  return spec;
+}
 
 // scripts/check_sm100.py has a reference for each of these names. Most blocks take three tiles, so that the
 // pipeline and the accumulators wrap.
-std::map<std::string, Case> designs() {
-  const std::vector<std::int64_t> sizes{20, 0, 9};
-  const conformance::Storage rows{.pitch = Pitch::dense};
-  const conformance::Storage columns{.order = Order::column_major, .pitch = Pitch::dense};
+Designs sm100_designs() {
   const Format by_row = scaled(e4m3, per_row, DType::float32, rows);
   const Format by_32 = scaled(e4m3, {1, 32}, e8m0, rows);
-  const auto design = [&](std::string_view kernel, Case spec = {}) {
-    if (spec.m == 1) spec.m = 128;
-    if (spec.n == 1) spec.n = 48;
-    if (spec.k == 1) spec.k = 128;
-    spec.a.pitch = spec.b.pitch = spec.out.pitch = Pitch::dense;
-    spec.tf32 = spec.dtype == DType::float32;
-    spec.max_sms = kernel.find("cluster") == std::string::npos ? 1 : 2;
-    spec.kernel = concat("sm100_", kernel);
-    return spec;
-  };
   return {
       {"bfloat16", design("128x16x64_stages3")},
       {"wide", design("128x256x64_stages2", {.n = 256, .k = 64})},
@@ -70,6 +72,72 @@ std::map<std::string, Case> designs() {
   };
 }
 
+// Likewise for scripts/check_sm120.py. K has more steps than there are stages, so that each is refilled.
+Designs sm120_designs() {
+  const Format by_row = scaled(e4m3, per_row, DType::float32, rows);
+  const Format by_32 = scaled(e4m3, {1, 32}, e8m0, rows);
+  const auto small = [](std::string_view kernel, Case spec = {}) {
+    if (spec.m == 1) spec.m = 32;
+    if (spec.n == 1) spec.n = 64;
+    if (spec.k == 1) spec.k = 192;
+    return design(kernel, spec);
+  };
+  const auto fp8_blocks = [&](int depth) {
+    return small("32x32x128_stages2", {.k = 384,
+                                       .a_format = scaled(e4m3, {1, depth}, DType::float32, rows),
+                                       .b_format = scaled(e4m3, {32, depth}, DType::float32, rows)});
+  };
+  const auto float4 = [&](PackedFormat format) {
+    return small("32x32x256_stages2", with_formats({.k = 768}, packed(format), packed(format)));
+  };
+  return {
+      {"bfloat16", small("32x32x64_stages2")},
+      {"stages3", small("32x32x64_stages3", {.k = 320})},
+      {"wide", small("256x128x64_stages2", {.m = 256, .n = 128})},
+      {"edges", small("32x32x64_stages2", {.m = 27, .n = 40, .k = 152})},
+      {"float16_transposed", small("32x32x64_stages2", {.dtype = DType::float16, .a = columns, .b = rows})},
+      {"swapped_slabs", small("32x16x256_stages2_swapped_join1x2", {.m = 16, .n = 64, .k = 768})},
+      {"tf32", small("32x32x32_stages2", {.k = 96, .dtype = DType::float32, .out_dtype = DType::bfloat16})},
+      {"int8", small("32x32x128_stages2", {.k = 384, .dtype = DType::int8})},
+      {"residual", small("32x32x64_stages2", {.c = Addend{.extent = Extent::full, .storage = rows}})},
+      {"nvfp4_weights", small("64x16x128_stages2_swapped",
+                              {.m = 16, .n = 64, .k = 384, .b_format = packed(PackedFormat::nvfp4)})},
+      {"int4_weights", small("64x16x128_stages2_swapped",
+                             {.m = 16, .n = 64, .k = 384, .b_format = packed(PackedFormat::int4)})},
+      {"fp8_rows", small("32x32x128_stages2", {.k = 384, .a_format = by_row, .b_format = by_row})},
+      {"fp8_blocks", fp8_blocks(32)},
+      {"fp8_blocks128", fp8_blocks(128)},
+      {"mxfp8", small("32x32x128_stages2", {.k = 384, .a_format = by_32, .b_format = by_32})},
+      {"mxfp4", float4(PackedFormat::mxfp4)},
+      {"nvfp4", float4(PackedFormat::nvfp4)},
+      {"ragged_m", grouped(small("32x32x64_stages2", {.n = 32}), Form::ragged_m, sizes)},
+      {"gathered", gathered(grouped(small("32x32x64_stages2", {.n = 32}), Form::ragged_m, sizes), 8)},
+  };
+}
+
+// The arrays of indices that a kernel reads, whose contents decide what it does.
+template <class Params>
+Tables tables_in(const void* parameters) {
+  const auto& params = *static_cast<const Params*>(parameters);
+  const device::GroupPlan& groups = params.work.groups;
+  return {groups.offsets.data, groups.header, groups.strips, params.epilogue.gathered_rows.data};
+}
+
+struct Family {
+  [[nodiscard]] bool has(std::string_view entry) const { return entry.starts_with(concat("tilemul_", name)); }
+
+  std::string name;
+  std::vector<int> capabilities;  // The first is simulated, and gives the PTX.
+  Designs (*designs)();
+  Tables (*tables)(const void* parameters);
+};
+
+Family family_named(const std::string& name) {
+  if (name == "sm100") return {name, {100, 103, 110}, sm100_designs, tables_in<device::sm90::Params>};
+  if (name == "sm120") return {name, {120, 121}, sm120_designs, tables_in<device::sm120::Params>};
+  fail(ErrorCode::invalid_argument, "there is no family ", name, "; choose sm100 or sm120");
+}
+
 std::string list(const auto& numbers) {
   std::string text;
   for (const auto number : numbers) text += concat(text.empty() ? "" : ", ", number);
@@ -78,22 +146,27 @@ std::string list(const auto& numbers) {
 
 class RecordingCompiler final : public cuda::Compiler {
  public:
+  explicit RecordingCompiler(Family family) : family_(std::move(family)) {}
+
   std::string identity(const Settings& settings) override { return inner_->identity(settings); }
   std::vector<std::string> options() override { return inner_->options(); }
 
   cuda::Compiled compile(const cuda::Program& program, const Settings& settings) override {
-    if (program.entry.starts_with(family_prefix)) latest = program;
+    if (family_.has(program.entry)) latest = program;
     return inner_->compile(program, settings);
   }
 
   cuda::Program latest;
 
  private:
+  Family family_;
   std::shared_ptr<cuda::Compiler> inner_ = make_compiler();
 };
 
 class RecordingDriver final : public cuda::Driver {
  public:
+  explicit RecordingDriver(Family family) : family_(std::move(family)) {}
+
   int device_count() override { return 1; }
   cuda::Hardware hardware(int device) override { return inner_->hardware(device); }
   std::uint64_t* error_word(int device) override { return inner_->error_word(device); }
@@ -105,7 +178,7 @@ class RecordingDriver final : public cuda::Driver {
   cuda::KernelHandle load(int device, const std::string& image, const std::string& entry,
                           unsigned shared_bytes) override {
     const cuda::KernelHandle kernel = inner_->load(device, image, entry, shared_bytes);
-    if (entry.starts_with(family_prefix)) multiply_ = kernel;
+    if (family_.has(entry)) multiply_ = kernel;
     return kernel;
   }
 
@@ -154,10 +227,7 @@ class RecordingDriver final : public cuda::Driver {
 
   // Each eight bytes are the start of a tensor map, a pointer or a number.
   [[nodiscard]] std::vector<std::string> fields_of(const std::byte* parameters, std::size_t bytes) const {
-    const auto& params = *reinterpret_cast<const Params*>(parameters);
-    const device::GroupPlan& groups = params.work.groups;
-    const std::array<const void*, 4> tables{groups.offsets.data, groups.header, groups.strips,
-                                            params.epilogue.gathered_rows.data};
+    const Tables tables = family_.tables(parameters);
     std::vector<std::string> fields;
     for (std::size_t offset = 0; offset < bytes; offset += sizeof(std::uint64_t)) {
       std::uint64_t word = 0;
@@ -181,7 +251,8 @@ class RecordingDriver final : public cuda::Driver {
     return fields;
   }
 
-  std::shared_ptr<cuda::Driver> inner_ = make_driver({.compute_capability = 100});
+  Family family_;
+  std::shared_ptr<cuda::Driver> inner_ = make_driver({.compute_capability = family_.capabilities.front()});
   cuda::KernelHandle multiply_ = nullptr;
   std::uint64_t map_tag_ = 0;  // How every encoded map begins.
   std::map<std::uint64_t, std::uint64_t> ends_;
@@ -210,9 +281,10 @@ std::vector<std::string> arrays_of(const Call& call, const View& out) {
   return arrays;
 }
 
-void record(const std::filesystem::path& folder, const std::string& design, const Case& spec) {
-  const auto driver = std::make_shared<RecordingDriver>();
-  const auto compiler = std::make_shared<RecordingCompiler>();
+void record(const Family& family, const std::filesystem::path& folder, const std::string& design, Case spec) {
+  spec.kernel = concat(family.name, '_', spec.kernel);
+  const auto driver = std::make_shared<RecordingDriver>(family);
+  const auto compiler = std::make_shared<RecordingCompiler>(family);
   runtime::replace_backend(DeviceKind::cuda, cuda::make_backend(driver, compiler));
   const Trial trial({.name = "simulator", .device = Device::cuda()}, spec, Fill::random);
   const Outputs out = trial.make_output();
@@ -225,10 +297,10 @@ void record(const std::filesystem::path& folder, const std::string& design, cons
         concat('{', driver->latest, R"(, "arrays": {)", join(arrays_of(trial.call(), out.view())), "}}\n"));
   const auto nvrtc = cuda::make_nvrtc_compiler();
   cuda::Program program = compiler->latest;
-  program.target = "compute_100a";
+  program.target = concat("compute_", family.capabilities.front(), 'a');
   const std::string ptx = nvrtc->compile(program, {}).image;
   write(".ptx", ptx.substr(0, ptx.find('\0')));
-  for (const int capability : {100, 103, 110}) {
+  for (const int capability : family.capabilities) {
     const cuda::Architecture& architecture = *cuda::find_architecture(capability);
     if (spec.dtype == DType::int8 && architecture.lacks_tcgen05_int8) continue;
     program.target = architecture.target;
@@ -241,14 +313,15 @@ void record(const std::filesystem::path& folder, const std::string& design, cons
 }  // namespace
 }  // namespace tilemul::simulator
 
-// Takes a folder, and the names of some designs if not all.
+// Takes a family, a folder, and the names of some designs if not all.
 int main(int argc, char** argv) try {
   using namespace tilemul;  // NOLINT(google-build-using-namespace)
   const std::vector<std::string> words(argv + 1, argv + argc);
   config::set("cache_dir", std::string(), config::Scope::cuda);
-  for (const auto& [design, spec] : simulator::designs()) {
-    if (words.size() == 1 || std::ranges::count(words, design) > 0)
-      simulator::record(words.at(0), design, spec);
+  const simulator::Family family = simulator::family_named(words.at(0));
+  for (const auto& [design, spec] : family.designs()) {
+    if (words.size() == 2 || std::ranges::count(words, design) > 0)
+      simulator::record(family, words.at(1), design, spec);
   }
 } catch (const std::exception& error) {
   std::puts(error.what());
