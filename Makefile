@@ -43,9 +43,10 @@ run: install-for-run
 	$(in_environment) python examples/linear.py
 	$(tilemul) bench
 
+# PyTorch's threads would spin on the cores that the other worker needs.
 test: install-for-frameworks build
 	$(ctest)
-	$(pytest)
+	OMP_WAIT_POLICY=passive $(pytest) --numprocesses 2 --dist worksteal
 
 test-install:
 	@$(install) distributions

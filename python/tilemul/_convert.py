@@ -16,7 +16,7 @@ FLOAT4_GROUP_SIZES = {"mxfp4": 32, "nvfp4": 16}
 
 
 @overload
-def quantize(x: Array, dtype: Float4Format, block: Block) -> Packed: ...  # type: ignore[overload-overlap]
+def quantize(x: Array, dtype: Float4Format, block: Block) -> Packed: ...
 @overload
 def quantize(
     x: Array,
