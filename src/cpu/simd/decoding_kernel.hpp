@@ -166,7 +166,6 @@ class DecodingKernel {
             sums[vector % chains].step([&](int row) { return load<Floats>(from + row * a_stride); }, of_b);
           }
         });
-        position += decoding_step;
       };
 
       Sums totals = waiting_[index];
@@ -184,6 +183,7 @@ class DecodingKernel {
             has_half_groups<Codec> ? 0 : smaller(end, (group + 1) * scales.group_depth);
         do {
           step(factors);
+          position += decoding_step;
         } while (!has_half_groups<Codec> && position < group_end);
         if constexpr (!scales_weights) {
           totals.for_each([&](Floats& total, int row, int i) {
