@@ -104,6 +104,36 @@ def test_a_prompt_has_the_same_logits_alone_and_in_a_batch(xp, name, recipe):
         assert torch.equal(model(prompts[17:18]).logits[0], model(prompts).logits[17])
 
 
+@pytest.mark.parametrize("name", ["mixtral", "qwen3_moe", "deepseek_v3"])
+@torch.no_grad()
+def test_no_part_of_an_adapter_is_dropped_for_quantised_experts(tmp_path, name):
+    peft = pytest.importorskip("peft")
+    folder, adapter = saved(tiny(name), tmp_path / "model"), tmp_path / "adapter"
+
+    def load(**keywords):
+        return Causal.from_pretrained(folder, quantization_config=TilemulConfig("int8", **keywords))
+
+    def adapted(model, targets="all-linear"):
+        return peft.get_peft_model(model, peft.LoraConfig(target_modules=targets, init_lora_weights=False))
+
+    expected = adapted(tiny(name))
+    expected.save_pretrained(adapter)
+    ways = [
+        lambda model: peft.PeftModel.from_pretrained(model, adapter),
+        lambda model: model.load_adapter(adapter),
+    ]
+    # Where there are shared experts, peft takes a new adapter's names to mean only those.
+    for adapt in ways if name == "deepseek_v3" else [*ways, adapted]:
+        with pytest.raises(NotImplementedError, match="quantised experts take no adapter"):
+            adapt(load())
+    with pytest.raises(NotImplementedError, match="quantised experts take no adapter"):
+        experts(load()).load_state_dict({"lora_A.default.weight": torch.ones(1)}, strict=False)
+    assert_near(
+        logits(peft.PeftModel.from_pretrained(load(skip="*.experts"), adapter)), logits(expected), 0.1
+    )
+    assert not torch.equal(logits(adapted(load(), ["o_proj"])), logits(load()))
+
+
 def with_rounded_experts(dense, converted):
     for key, operand in zip(("gate_up_proj", "down_proj"), experts(converted).operands, strict=True):
         values = operand.to_dense()

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tilemul import _storage
 from tilemul._dispatch import moe, round_weights
 from tilemul._operands import Operand, Sparse
-from tilemul.torch import _reuse, _state_dict
+from tilemul.torch import _peft, _reuse, _state_dict
 from tilemul.torch._act_order import moe_in_order
 from tilemul.torch._call import FLOATS
 from tilemul.torch._modules import keeping_dtypes, stored_operand
@@ -116,6 +116,7 @@ class Experts(nn.Module):
         """quantize_input counts only once it goes with both weights."""
         if (shape := dense_weight(self, name).shape) != weight.shape:
             raise ValueError(f"{name} has shape {list(weight.shape)}, but the model's has {list(shape)}")
+        _peft.guard_quantized_experts(Experts)
         delattr(self, name)
         (field, elements), *others = weight.arrays.items()
         self.register_parameter(f"{name}_{field}", nn.Parameter(elements, requires_grad=False))
@@ -189,5 +190,9 @@ class Experts(nn.Module):
             _state_dict.finish_saving(destination, prefix + name, operand)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        if self._stored and any(
+            key.startswith(prefix) and "lora_" in key[len(prefix) :] for key in state_dict
+        ):
+            _peft.refuse_adapter(prefix.removesuffix("."))
         load = functools.partial(super()._load_from_state_dict, state_dict, prefix, *others)
         _state_dict.load_checked(self, self._stored_operands(), state_dict, prefix, load, errors=others[-1])
