@@ -279,6 +279,8 @@ def test_dequantize_gives_a_dense_model(tmp_path, name):
     dense = Causal.from_pretrained(saved(copy.deepcopy(model).dequantize(), tmp_path / "b"))
     assert not layers(dense)
     torch.testing.assert_close(logits(dense), logits(model), rtol=0, atol=1e-4)
+    saved(model, tmp_path / "c")
+    assert torch.equal(logits(model.dequantize()), logits(dense))
 
 
 def test_the_folder_of_a_converted_model(tmp_path):

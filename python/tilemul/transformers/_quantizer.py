@@ -226,7 +226,9 @@ class TilemulQuantizer(HfQuantizer):
         _loading.warn_of_decoded(self._decoded)
         return model
 
-    def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
+    def _dequantize(self, model: Any, dtype: torch.dtype | str | None = None) -> Any:
+        if isinstance(dtype, str):  # save_pretrained() leaves the config's dtype as its name.
+            dtype = getattr(torch, dtype)
         for layer in model.modules():
             if isinstance(layer, QuantizedLinear):
                 layer.weight = nn.Parameter(layer.weight.clone().to(dtype))
