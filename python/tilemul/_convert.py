@@ -52,7 +52,9 @@ def quantize(
     compact_scales: with offsets, the groups share one axis of blocks instead, so that the scale's size is in
         proportion to x.
     """
-    if format := float4_format(dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales):
+    if format := float4_format(
+        x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales
+    ):
         used, arrays = _native.pack(x, format, None, True)
         return Packed(format, x.shape[-1], used, *arrays)
     if ragged_axis is not None and (offsets is None or ragged_axis not in (-1, -2)):
@@ -64,10 +66,14 @@ def quantize(
     return Scaled(data, scale, block)
 
 
-def float4_format(dtype: object, block: Block, *keywords: object) -> Float4Format | None:
+def float4_format(x: Array, dtype: object, block: Block, *keywords: object) -> Float4Format | None:
     """The FP4 format that the arguments of quantize() ask for, if they do."""
-    if not isinstance(dtype, str) or dtype not in FLOAT4_GROUP_SIZES:
+    if not isinstance(dtype, str) or not dtype.lower().endswith(("fp4", "int4", "nf4", "e2m1", "e2m1fn")):
         return None
+    if dtype not in FLOAT4_GROUP_SIZES:
+        raise ValueError(f"dtype is {dtype!r}; for 4 bits pass 'mxfp4' or 'nvfp4', or call pack() on weights")
+    if getattr(x, "ndim", 2) < 2:
+        raise ValueError(f"x has shape {tuple(x.shape)}; give it at least two axes")
     fixed = (1, FLOAT4_GROUP_SIZES[dtype])
     if not isinstance(block, (tuple, list)) or tuple(block) != fixed:
         raise ValueError(f"block is {block!r}, but {dtype} has a block of {fixed}; pass that")

@@ -89,6 +89,13 @@ class Operand:
 
     def to_dense(self, dtype: object = "float32") -> Array:
         """The matrix that this stands for, computed in float32 and rounded once."""
+        if hasattr(getattr(self, self._array_fields[0]), "__torch_function__"):
+            import torch
+
+            if torch.compiler.is_dynamo_compiling():
+                from tilemul.torch._verbs import to_dense
+
+                return to_dense(self, dtype)
         if dtype is not None and dtype_name(dtype) == "float64":
             return to_float64(self.to_dense("float32"))
         if has_tracer(self):

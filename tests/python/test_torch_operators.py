@@ -280,6 +280,17 @@ def test_a_compiled_graph_rounds_activations_to_fp4(xp, format, block):
         model(x.requires_grad_())
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_compiled_graph_expands_an_operand(kind):
+    w, values = CPU.weight(kind, 24, 64)
+    compiled = torch.compile(
+        lambda: (w.to_dense(), w.mT.to_dense("float64")), fullgraph=True, backend="aot_eager"
+    )
+    straight, transposed = compiled()
+    CPU.check(straight, values, "float32")
+    CPU.check(transposed, values.T, "float64")
+
+
 @on("torch-cpu", "torch-cuda")
 def test_one_graph_serves_every_m(xp):
     w, packed = xp.array(integers(128, 32)).requires_grad_(), xp.int4(64, 64)[0]

@@ -10,7 +10,7 @@ from tilemul._convert import float4_format
 from tilemul._frameworks import dtype_name
 from tilemul._operands import Block, Operand, Packed, Scaled
 from tilemul.torch import _epilogues, _loss, _mlp, _moe, _operators, _parallel_layers
-from tilemul.torch._call import reshape_result
+from tilemul.torch._call import flatten, reshape_result
 
 _GROUP_KEYWORDS = ("offsets", "counts", "rows", "row_weights")
 _KEYWORDS = (
@@ -162,7 +162,9 @@ def quantize(
     compact_scales: bool = False,
 ) -> Scaled | Packed:
     _operators.refuse_tangents({"x": x})
-    if format := float4_format(dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales):
+    if format := float4_format(
+        x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales
+    ):
         codes, scale, *row_scale = _operators.quantize_float4(x, format)
         return Packed(format, x.shape[-1], block[1], codes, scale, None, *row_scale)
     dtype = _to_dtype(dtype, "dtype")
@@ -171,6 +173,10 @@ def quantize(
         x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales
     )
     return Scaled(data, scale, block)
+
+
+def to_dense(operand: Any, dtype: Any) -> Tensor:
+    return _operators.to_dense(dtype=_to_dtype(dtype, "dtype"), **flatten("b", operand))
 
 
 def route(logits: Tensor, top_k: int, **keywords: Any) -> Any:
