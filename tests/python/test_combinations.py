@@ -11,7 +11,7 @@ import pytest
 import tilemul as tm
 from support import capture
 from tilemul import ops
-from torch_support import on_torch, without_code_generation
+from torch_support import ALL_MODELS, on_torch, without_code_generation
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -19,7 +19,6 @@ pytestmark = pytest.mark.usefixtures("fresh_torch")
 
 FIRST_SEED = int(os.environ.get("TILEMUL_TEST_SEED", "0"))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("TILEMUL_TEST_CASES", "1")))
-ALL_MODELS = bool(os.environ.get("TILEMUL_TEST_ALL_MODELS"))
 E4M3 = "float8_e4m3fn"
 FORMATS = {
     "dense": lambda w: w,

@@ -5,7 +5,6 @@ Inductor's code generation takes seconds for each graph. So most tests run the g
 
 import copy
 import functools
-import os
 import tomllib
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import pytest
 
 import tilemul as tm
 from support import on, run_python
-from torch_support import leaf, on_torch, without_code_generation
+from torch_support import ALL_MODELS, leaf, on_torch, without_code_generation
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("tilemul.torch")
@@ -396,7 +395,6 @@ MODELS = {
     "gpt2": {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0},
     "mixtral": {"num_key_value_heads": 2, "num_local_experts": 2},
 }
-ALL_MODELS = bool(os.environ.get("TILEMUL_TEST_ALL_MODELS"))
 MODEL_BACKEND = "tilemul" if ALL_MODELS else without_code_generation
 
 

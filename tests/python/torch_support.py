@@ -1,5 +1,7 @@
 """What the tests that need PyTorch share: random leaves, both passes of a function, and a quick back end."""
 
+import os
+
 import pytest
 
 from support import on
@@ -7,6 +9,7 @@ from support import on
 torch = pytest.importorskip("torch")
 
 on_torch = on("torch-cpu", "torch-cuda")
+ALL_MODELS = bool(os.environ.get("TILEMUL_TEST_ALL_MODELS"))
 
 
 def leaf(xp, *shape, scale=1.0, dtype=torch.float16):

@@ -236,9 +236,9 @@ def _fake_quantize(
     return x.new_empty_strided(x.shape, strides, dtype=dtype), x.new_empty_strided(*scale, dtype=scale_dtype)
 
 
-def _run_float4(x: Tensor, format: str) -> list[Tensor]:
+def _run_float4(x: Tensor, format: _convert.Float4Format) -> list[Tensor]:
     """The codes, the scale and any row_scale."""
-    return [each for each in _native.pack(x, format, None, True)[1] if each is not None]
+    return list(_convert.pack(x, format).arrays.values())
 
 
 def _fake_float4(x: Tensor, format: str) -> list[Tensor]:
