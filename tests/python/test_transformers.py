@@ -123,6 +123,13 @@ def test_a_pruned_model_is_compressed(tmp_path):
     )
 
 
+@pytest.mark.parametrize("place", ["cpu", "disk"])
+def test_a_model_that_is_not_pruned_is_refused_with_the_reason(llama, tmp_path, place):
+    places = dict.fromkeys(["model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    with pytest.raises(ValueError, match=r"model\.layers\.0\.\S+ is not pruned.*tilemul\.prune\(\)"):
+        quantized(llama, "2:4", device_map={**places, "model.layers": place}, offload_folder=tmp_path)
+
+
 def test_one_dense_weight_exists_at_a_time(llama, monkeypatch):
     seen, alive = [], []
 
@@ -177,7 +184,7 @@ def test_a_bad_config_is_refused(llama, make, words):
 
 
 def test_a_weight_of_the_wrong_shape_is_refused(llama):
-    with pytest.raises(RuntimeError):
+    with pytest.raises(ValueError, match=r"down_proj\.weight has shape \[128, 256\], but the model"):
         quantized(llama, intermediate_size=128)
 
 

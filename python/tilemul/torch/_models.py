@@ -31,6 +31,20 @@ ROUNDING_RECIPES = ("fp8", "int4", "mxfp4")  # Those that go with quantize_input
 _TRAINING_RECIPES = ("fp8_training", "fp8_training_fast")
 
 
+def encoded(name: str, weight: Tensor, recipe: str) -> Any:
+    """What a recipe makes of the weight of the layer with that name."""
+    try:
+        return ENCODERS[recipe](weight)
+    except ValueError as error:
+        if recipe != "2:4":
+            raise
+        raise ValueError(
+            f'{name} is not pruned, and "2:4" drops no weight; prune it with tilemul.prune(), or name it in '
+            "skip. In convert(), the recipe `lambda w: tilemul.compress(tilemul.prune(w))` does both steps. "
+            f"({error})"
+        ) from None
+
+
 def weight_of(module: nn.Module) -> Tensor | None:
     """[N, K], if the module is a plain linear layer. A subclass may mean something else by its weight."""
     kind = type(module)
@@ -101,14 +115,7 @@ def _check_layer(name: str, layer: nn.Module, weight: Tensor, recipe: str | Enco
             "converting, or name the layer in skip"
         )
     if recipe == "2:4":
-        try:
-            compress(weight.detach())
-        except ValueError as error:
-            raise ValueError(
-                f'{name} is not pruned, and "2:4" drops no weight; prune it with tilemul.prune(), or name '
-                "it in skip. The recipe `lambda w: tilemul.compress(tilemul.prune(w))` does both steps. "
-                f"({error})"
-            ) from None
+        encoded(name, weight.detach(), "2:4")
 
 
 def _layers_to_convert(model: nn.Module, recipe: str | Encoder, skip: list[str]) -> dict[int, list[str]]:

@@ -130,15 +130,8 @@ def from_pretrained(
     if (folder / "generation_config.json").exists():
         keywords.setdefault("generation_config", transformers.GenerationConfig.from_pretrained(folder))
     wants_report = keywords.pop("output_loading_info", False)
-    failures: list[Exception] = []
-    ours.report_failure = failures.append
     keywords |= {"config": config, "state_dict": state, "quantization_config": ours}
-    try:
-        model, report = model_class.from_pretrained(None, output_loading_info=True, **keywords)
-    except RuntimeError:
-        if failures:  # Transformers' own error says only that a conversion failed.
-            raise failures[0] from None
-        raise
+    model, report = model_class.from_pretrained(None, output_loading_info=True, **keywords)
     _check_complete(checkpoint, report, name)
     model.name_or_path = model.config.name_or_path = str(name)
     return (model, report) if wants_report else model

@@ -24,6 +24,7 @@ from tilemul.torch import Experts, QuantizedLinear, _loading, _models
 from tilemul.torch._activations import add_activation_scales
 from tilemul.torch._experts import is_experts, weight_names
 from tilemul.torch._sharding import is_dtensor
+from tilemul.torch._state_dict import PLACEHOLDER_SHAPE
 from tilemul.transformers._config import METHOD, TilemulConfig
 from tilemul.transformers._experts import Joiner, add_input_orders
 from tilemul.transformers._stored import PublishedWeight, StoredOperands, keys_of, saved_operands
@@ -34,10 +35,6 @@ _ARRAYS_OF_A_LAYER = (
 )
 
 
-def _ignore(error: Exception) -> None:
-    """Transformers logs it."""
-
-
 class _Install(ConversionOps):
     def __init__(self, quantizer: "TilemulQuantizer") -> None:
         self._quantizer = quantizer
@@ -45,19 +42,24 @@ class _Install(ConversionOps):
     def convert(
         self, tensors: dict[str, Any], *, model: nn.Module, missing_keys: set[str], **_: Any
     ) -> dict[str, Tensor]:
-        """A model's own converter may have split one tensor into several, which need not all be chosen."""
+        """A model's own converter may have split one tensor into several, which need not all be chosen.
+
+        An error that left here would only be logged, and Transformers would raise one that gives no reason.
+        So it is kept, and the weight gets a wrong shape, about which the loader then asks the quantizer.
+        """
+        quantizer = self._quantizer
         loaded: dict[str, Tensor] = {}
         for key, value in tensors.items():
             tensor = value[0] if isinstance(value, list) else value
-            if self._quantizer.param_needs_quantization(model, key):
-                try:
-                    loaded |= self._quantizer.install(model, key, tensor)
-                except Exception as error:
-                    self._quantizer.report_failure(error)
-                    raise
-                missing_keys.discard(key)
-            else:
+            if key not in quantizer.chosen:
                 loaded[key] = tensor
+                continue
+            try:
+                loaded |= quantizer.install(model, key, tensor)
+            except Exception as error:
+                quantizer.failure = quantizer.failure or error
+                loaded[key] = tensor.new_zeros(PLACEHOLDER_SHAPE)
+            missing_keys.discard(key)
         return loaded
 
 
@@ -73,10 +75,10 @@ class TilemulQuantizer(HfQuantizer):
         # Our from_pretrained() sends them along. They must not stay in the config, which is copied and saved.
         self._stored: StoredOperands = quantization_config.__dict__.pop("stored_operands", {})
         self._stored_keys: list[str] = quantization_config.__dict__.pop("stored_keys", [])
-        self.report_failure = quantization_config.__dict__.pop("report_failure", _ignore)
+        self.failure: Exception | None = None  # The first that install() raised.
         self._decoded: list[str] = []
         # By the model's own key of each chosen layer's weight: what reads its operand, if it is stored.
-        self._chosen: dict[str, Callable[[], Any] | None] = {}
+        self.chosen: dict[str, Callable[[], Any] | None] = {}
         self._joiners: dict[str, Joiner] = {}  # By the name of each module of experts.
         self._installed: list[str] = []
         self._element_bytes: float | None = None
@@ -127,7 +129,7 @@ class TilemulQuantizer(HfQuantizer):
             if is_of_experts and pattern:
                 pieces[name].setdefault(attribute, {}).setdefault(pattern, []).append(source)
             elif (is_of_experts or is_matrix) and not pattern:
-                self._chosen[key] = stored
+                self.chosen[key] = stored
             elif isinstance(stored, PublishedWeight) and source.endswith(".weight") and state[key].ndim == 2:
                 stored.decoded_dtype = state[key].dtype
                 # A router is small, and the model's own code multiplies by it.
@@ -140,7 +142,7 @@ class TilemulQuantizer(HfQuantizer):
         for name, weights in pieces.items():
             joiner = Joiner(name, model.get_submodule(name), converters, weights, self._stored)
             self._joiners[name] = joiner
-            self._chosen |= {f"{name}.{each}": functools.partial(joiner.take, each) for each in weights}
+            self.chosen |= {f"{name}.{each}": functools.partial(joiner.take, each) for each in weights}
 
     def _choose_by_recipe(self, model: Any) -> None:
         config = self.quantization_config
@@ -162,18 +164,18 @@ class TilemulQuantizer(HfQuantizer):
         # The model may ask for some of its weights in float32.
         precise = [f"*{each}*" for each in model._get_dtype_plan(model.dtype)]
         kept.update(name for pattern in precise for name in fnmatch.filter(layers, pattern))
-        self._chosen = {
-            f"{name}.{each}": None for name in layers if name not in kept for each in layers[name]
-        }
-        if not self._chosen:
+        self.chosen = {f"{name}.{each}": None for name in layers if name not in kept for each in layers[name]}
+        if not self.chosen:
             raise ValueError(f"the model has no linear layer to quantise, outside skip={config.skip}")
 
     def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
-        return param_name in self._chosen
+        if self.failure is not None:
+            raise self.failure
+        return param_name in self.chosen
 
     def param_element_size(self, model: Any, param_name: str, param: Tensor) -> float:
         """For device_map="auto". One sample stands for all the layers."""
-        if param_name not in self._chosen:
+        if param_name not in self.chosen:
             return float(param.element_size())
         if self._element_bytes is None:
             sample = self._operand(param_name, torch.zeros(128, 1024, dtype=param.dtype, device="cpu"))
@@ -184,9 +186,9 @@ class TilemulQuantizer(HfQuantizer):
         return _Install(self)
 
     def _operand(self, key: str, dense: Tensor) -> Any:
-        if (read := self._chosen[key]) is not None:
+        if (read := self.chosen[key]) is not None:
             return read().to(dense.device)
-        return _models.ENCODERS[self.quantization_config.recipe](dense)
+        return _models.encoded(key.rpartition(".")[0], dense, self.quantization_config.recipe)
 
     def install(self, model: Any, key: str, tensor: Tensor) -> dict[str, Tensor]:
         """Returns the bulk of the operand, for the loader to put in the layer or to offload."""
@@ -212,7 +214,9 @@ class TilemulQuantizer(HfQuantizer):
         return {f"{key}_{field}": nn.Parameter(elements, requires_grad=False)}
 
     def _process_model_after_weight_loading(self, model: Any, **keywords: Any) -> Any:
-        stored = [key for key, read in self._chosen.items() if read is not None]
+        if self.failure is not None:  # The loader does not ask about a weight that it offloads to disk.
+            raise self.failure
+        stored = [key for key, read in self.chosen.items() if read is not None]
         for key in (*self._installed, *stored):
             name, _, attribute = key.rpartition(".")
             layer = model.get_submodule(name)
@@ -220,7 +224,7 @@ class TilemulQuantizer(HfQuantizer):
             if not is_quantized:
                 raise RuntimeError(f"the quantised weight of {name} is missing, or the model overwrote it")
         # So that the model can be copied and pickled.
-        self._stored, self._joiners, self._chosen = {}, {}, dict.fromkeys(self._chosen)
+        self._stored, self._joiners, self.chosen = {}, {}, dict.fromkeys(self.chosen)
         _models.keep_names_when_saving(model)
         _models.warn_of_dense_experts(model)
         _loading.warn_of_decoded(self._decoded)
