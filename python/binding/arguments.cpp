@@ -10,6 +10,8 @@ void refuse_type(Argument argument, std::string_view wanted) {
   fail(ErrorCode::invalid_type, argument.name, " has type ", type_text(argument.value), "; pass ", wanted);
 }
 
+void refuse_compact(Argument argument) { refuse_type(argument, "a dense array, such as its to_dense()"); }
+
 std::string_view to_text(Argument argument) {
   if (!PyUnicode_Check(argument.value.ptr())) refuse_type(argument, "a name, as a string");
   Py_ssize_t size = 0;
@@ -36,13 +38,13 @@ std::int64_t to_integer(Argument argument) {
   refuse_type(argument, "an integer that fits 64 bits");
 }
 
-double to_number(Argument argument) {
+double to_number(Argument argument, std::string_view alternative) {
   if (!is_array(argument)) {
     const double number = PyFloat_AsDouble(argument.value.ptr());
     if (number != -1.0 || PyErr_Occurred() == nullptr) return number;
     PyErr_Clear();
   }
-  refuse_type(argument, "a real number that fits a float");
+  refuse_type(argument, concat("a real number that fits a float", alternative));
 }
 
 DType to_dtype(Argument argument) {

@@ -11,6 +11,8 @@
 namespace tilemul::python {
 
 [[noreturn]] void refuse_type(Argument argument, std::string_view wanted);
+// For a Scaled, Packed or Sparse where only an array will do.
+[[noreturn]] void refuse_compact(Argument argument);
 
 [[nodiscard]] bool is_array(Argument argument);
 
@@ -18,7 +20,8 @@ namespace tilemul::python {
 [[nodiscard]] std::string_view to_text(Argument argument);
 [[nodiscard]] bool to_flag(Argument argument);
 [[nodiscard]] std::int64_t to_integer(Argument argument);
-[[nodiscard]] double to_number(Argument argument);
+// `alternative` ends the error's message, for an argument that may be something else too.
+[[nodiscard]] double to_number(Argument argument, std::string_view alternative = {});
 [[nodiscard]] DType to_dtype(Argument argument);
 [[nodiscard]] Block to_block(Argument argument);
 

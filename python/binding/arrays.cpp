@@ -194,6 +194,7 @@ Arrays::Arrays(Argument first)
 
 MutableView Arrays::borrow(Argument array, Access access) {
   if (Py_TYPE(array.value.ptr()) != Py_TYPE(first_array_.ptr()) && framework_of(array) != &framework_) {
+    if (!first_array_of(array).is(array.value)) refuse_compact(array);
     refuse_type(array, concat("an array of the same library as ", first_name_, " (", type_text(first_array_),
                               "), such as one from its from_dlpack()"));
   }

@@ -48,7 +48,7 @@ std::optional<Groups> Call::to_groups(Verb verb, const GroupKeywords& keywords) 
 
 Scalar Call::to_scalar(Argument argument) {
   if (is_array(argument)) return View(arrays_.borrow(argument));
-  return to_number(argument);
+  return to_number(argument, ", or an array");
 }
 
 Options Call::to_options(const Keywords& keywords) {

@@ -6,6 +6,7 @@
 #include "arguments.hpp"
 #include "arrays.hpp"
 #include "core/describe_operand.hpp"
+#include "core/dtype_set.hpp"
 #include "core/shapes.hpp"
 #include "core/storage.hpp"
 #include "core/text.hpp"
@@ -28,7 +29,7 @@ class Conversion {
 
   [[nodiscard]] const View& matrix() const {
     const View* dense = std::get_if<View>(&operand);
-    if (dense == nullptr) refuse_type(source_, "a dense array, such as its to_dense()");
+    if (dense == nullptr) refuse_compact(source_);
     if (dense->shape.size() < 2) {
       fail(ErrorCode::invalid_argument, source_.name, " has shape ", axes_text(dense->shape),
            "; give it at least two axes");
@@ -144,9 +145,12 @@ nb::list quantize_with_transpose(nb::handle x, nb::handle block, nb::handle tran
 }
 
 // The group size that was used, then codes, scale, zeros and row_scale, with None for what the format lacks.
-nb::tuple pack_array(nb::handle w, nb::handle format, nb::handle group_size, nb::handle symmetric) {
-  Conversion conversion({"w", w});
+// Errors call the array `subject`.
+nb::tuple pack_array(nb::handle w, nb::handle format, nb::handle group_size, nb::handle symmetric,
+                     const char* subject) {
+  Conversion conversion({subject, w});
   const View& matrix = conversion.matrix();
+  require_dtype(subject, matrix.dtype, floats);
   Packing packing{.format = parse_packed_format(to_text({"format", format})),
                   .symmetric = to_flag({"symmetric", symmetric})};
   if (!group_size.is_none()) packing.group_size = to_integer({"group_size", group_size});
@@ -216,7 +220,8 @@ void define_conversions(nb::module_& module) {
              any("power_of_two"), any("offsets"), nb::arg("ragged_axis"), any("compact_scales"));
   module.def("quantize_with_transpose", quantize_with_transpose, any("x"), any("block"),
              any("transposed_block"));
-  module.def("pack", pack_array, any("w"), any("format"), any("group_size"), any("symmetric"));
+  module.def("pack", pack_array, any("w"), any("format"), any("group_size"), any("symmetric"),
+             nb::arg("name"));
   module.def("pack_codes", pack_code_array, any("codes"), any("format"));
   module.def("unpack_codes", unpack_code_array, any("operand"));
   module.def("compress", compress_array, any("w"));

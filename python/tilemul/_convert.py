@@ -55,8 +55,7 @@ def quantize(
     if format := float4_format(
         x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales
     ):
-        used, arrays = _native.pack(x, format, None, True)
-        return Packed(format, x.shape[-1], used, *arrays)
+        return quantize_float4(x, format)
     if ragged_axis is not None and (offsets is None or ragged_axis not in (-1, -2)):
         raise ValueError(f"ragged_axis is {ragged_axis!r}; pass -1 or -2 together with offsets, or neither")
     scale_dtype = "float32" if scale_dtype is None else scale_dtype
@@ -66,11 +65,22 @@ def quantize(
     return Scaled(data, scale, block)
 
 
+def quantize_float4(x: Array, format: Float4Format) -> Packed:
+    used, arrays = _native.pack(x, format, None, True, "x")
+    return Packed(format, x.shape[-1], used, *arrays)
+
+
+def has_four_bits(dtype: object) -> bool:
+    """Whether it is any spelling of such a type, by us or by a framework."""
+    name = str(dtype).lower()
+    return "fp4" in name or "int4" in name or "nf4" in name or "e2m1" in name
+
+
 def float4_format(x: Array, dtype: object, block: Block, *keywords: object) -> Float4Format | None:
     """The FP4 format that the arguments of quantize() ask for, if they do."""
-    if not isinstance(dtype, str) or not dtype.lower().endswith(("fp4", "int4", "nf4", "e2m1", "e2m1fn")):
+    if not has_four_bits(dtype):
         return None
-    if dtype not in FLOAT4_GROUP_SIZES:
+    if not isinstance(dtype, str) or dtype not in FLOAT4_GROUP_SIZES:
         raise ValueError(f"dtype is {dtype!r}; for 4 bits pass 'mxfp4' or 'nvfp4', or call pack() on weights")
     if getattr(x, "ndim", 2) < 2:
         raise ValueError(f"x has shape {tuple(x.shape)}; give it at least two axes")
@@ -95,7 +105,7 @@ def pack(
     """
     if isinstance(w, Scaled):
         return _repack(w, format, group_size, symmetric)
-    used, arrays = _native.pack(w, format, group_size, symmetric)
+    used, arrays = _native.pack(w, format, group_size, symmetric, "w")
     return Packed(format, w.shape[-1], used, *arrays)
 
 

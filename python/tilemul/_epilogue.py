@@ -68,8 +68,11 @@ class Epilogue:
         parameters = list(inspect.signature(function).parameters.values())
         try:
             self._program, self._returns_tuple = _trace(function, parameters)
-        except (TypeError, ValueError) as error:
-            error.args = (f"{_place_of(error, function)}: {error}",)
+        except (AttributeError, TypeError, ValueError) as error:
+            # Python's and the frameworks' own errors name the class of a value that they cannot use.
+            is_foreign = isinstance(error, TypeError) and "Expression" in str(error)
+            remedy = "; a traced value takes arithmetic, comparisons and the functions of tilemul.ops"
+            error.args = (f"{_place_of(error, function)}: {error}{remedy if is_foreign else ''}",)
             raise
         self._name = getattr(function, "__name__", "epilogue")
         self._positional = sum(each.kind != _Parameter.KEYWORD_ONLY for each in parameters[1:])

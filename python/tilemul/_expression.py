@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from tilemul._native import programs
 
@@ -25,13 +25,22 @@ class Traced:
     def __init__(self, handle: object, trace: object) -> None:
         self.handle, self.trace = handle, trace
 
-    def _refuse_value(self, *_: object) -> NoReturn:
+    def _refuse_value(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
             "a traced value has no truth and no number, since the epilogue's function runs once, before "
             "there are any; use ops.where(), ops.maximum() and the rest of tilemul.ops, and &, | and ~"
         )
 
-    __bool__ = __float__ = __int__ = __index__ = _refuse_value
+    __bool__ = __float__ = __int__ = __index__ = __array__ = _refuse_value
+
+    if not TYPE_CHECKING:  # A type checker would take it to mean that every attribute exists.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            from tilemul import ops
+
+            functions = [each for each in ops.__all__ if each.islower()]
+            remedy = f"use ops.{name}()" if name in functions else f"tilemul.ops has {', '.join(functions)}"
+            raise AttributeError(f"a traced value is no array, and has no .{name}; {remedy}")
 
     def __getitem__(self, key: object) -> NoReturn:
         raise TypeError(

@@ -5,6 +5,7 @@ Arithmetic is in float32, or in float64 for float64 operands. docs/reference/epi
 
 from typing import Any, Literal
 
+from tilemul._convert import has_four_bits as _has_four_bits
 from tilemul._expression import Expression, Result, Value
 from tilemul._expression import apply as _apply
 from tilemul._expression import unwrap as _unwrap
@@ -177,4 +178,9 @@ def quantize(
     power_of_two: bool = False,
 ) -> Result:
     """The Scaled that tilemul.quantize() would make of x in float32."""
+    if _has_four_bits(dtype):
+        raise ValueError(
+            f"dtype is {dtype!r}, but an epilogue quantises only to FP8 or int8; for 4 bits, return the "
+            "values and call tilemul.quantize() on the result"
+        )
     return _result(_programs.quantize_result, x, dtype, block, scale_dtype, power_of_two)

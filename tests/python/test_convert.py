@@ -214,6 +214,8 @@ W = np.ones((8, 64), "float32")
         (lambda: tm.quantize(W[0], "int8", (1, -1)), ValueError, r"x has shape \(64,\)"),
         (lambda: tm.quantize(W, "float16", (1, -1)), TypeError, "float16"),
         (lambda: tm.quantize(W, "int4", (1, 32)), ValueError, "pass 'mxfp4' or 'nvfp4', or call pack"),
+        (lambda: tm.quantize(W.astype("f8"), "mxfp4", (1, 32)), TypeError, "^x has dtype float64"),
+        (lambda: tm.quantize([1.0], "mxfp4", (1, 32)), TypeError, "^x has type list"),
         (lambda: tm.quantize(W[0], "nvfp4", (1, 16)), ValueError, r"x has shape \(64,\)"),
         (lambda: tm.quantize(W, "nvfp4", (1, 32)), ValueError, r"nvfp4 has a block of \(1, 16\)"),
         (lambda: tm.quantize(W, "mxfp4", (1, 32), scale_dtype="float32"), ValueError, "without keywords"),

@@ -210,6 +210,12 @@ def too_long(acc):
         (branches, TypeError, r"`if acc > 0:`: a traced value has no truth"),
         (lambda acc: max(acc, 0), TypeError, r"max\(acc, 0\).*ops.maximum"),
         (lambda acc: math.exp(acc), TypeError, r"math.exp\(acc\).*no number"),
+        (lambda acc: acc.tanh(), AttributeError, r"no \.tanh; use ops\.tanh\(\)"),
+        (lambda acc: acc.clamp(0, 1), AttributeError, r"no \.clamp; tilemul\.ops has .*maximum, minimum"),
+        (lambda acc: np.tanh(acc), TypeError, r"the functions of tilemul\.ops"),
+        (lambda acc: np.where(acc > 0, acc, 0), TypeError, r"use ops\.where"),
+        (lambda acc: acc % 2, TypeError, r"the functions of tilemul\.ops"),
+        (lambda acc: ops.quantize(acc, "mxfp4", (1, 32)), ValueError, r"for 4 bits.*tilemul\.quantize"),
         (lambda acc: acc[0], TypeError, "cannot be indexed"),
         (lambda acc: acc - ops.max(acc, -1), TypeError, r"acc - ops.max.*can only be returned"),
         (lambda acc: ops.sum(acc, -1) * 2, TypeError, "can only be returned"),
@@ -231,6 +237,16 @@ def too_long(acc):
 def test_a_mistake_in_the_function_names_its_line(function, error, message):
     with pytest.raises(error, match=rf"^{re.escape(__file__)}, line \d+.*{message}"):
         tm.epilogue(function)
+
+
+def test_pytorchs_functions_are_refused_with_the_remedy(torch):
+    with pytest.raises(TypeError, match=r"the functions of tilemul\.ops"):
+        tm.epilogue(lambda acc: torch.nn.functional.gelu(acc))
+    with pytest.raises(ValueError, match="for 4 bits"):
+        tm.epilogue(lambda acc: ops.quantize(acc, torch.float4_e2m1fn_x2, (1, 32)))
+    x = torch.ones(8, 8, requires_grad=True)
+    with pytest.raises(TypeError, match="gain has type ndarray; pass a tensor"):
+        tm.linear(x, x, epilogue=tm.epilogue(lambda acc, gain: acc * gain)(np.ones(8)))
 
 
 def test_a_tensor_or_another_programs_value_is_not_captured(torch):

@@ -29,6 +29,7 @@ A, B = integers(4, 6), integers(6, 8)
         ({"bias": integers(7)}, ValueError, r"bias has shape \(7,\)"),
         ({"bias": 1.0}, TypeError, "bias has type float"),
         ({"alpha": "2"}, TypeError, "alpha has type str; pass a real number"),
+        ({"alpha": [2.0]}, TypeError, "alpha has type list; pass a real number .*, or an array"),
         ({"alpha": 1j}, TypeError, "alpha has type complex"),
         ({"alpha": 10**400}, TypeError, "alpha .* fits a float"),
         ({"out_scale": integers(2)}, ValueError, "out_scale .* one element"),
@@ -61,6 +62,16 @@ def test_wrong_argument(changes, error, message):
 def test_linear_speaks_of_x_and_w():
     with pytest.raises(ValueError, match=r"x has shape \(4, 6\) and w has shape \(6, 8\).*use matmul"):
         tm.linear(A, B)
+
+
+@on("numpy", "torch-cpu")
+def test_a_compact_operand_is_refused_where_an_array_must_be_dense(xp):
+    w = xp.array(integers(32, 32), "float32")
+    packed = tm.pack(w, "mxfp4")
+    with pytest.raises(TypeError, match=r"^x has type Packed; pass a dense array, such as its to_dense"):
+        tm.mlp(packed, w, w, activation="relu")
+    with pytest.raises(TypeError, match=r"^c has type Packed; pass a dense array"):
+        tm.linear(w, w, c=packed)
 
 
 def test_out_must_be_writable():

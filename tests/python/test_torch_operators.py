@@ -220,6 +220,19 @@ def test_autocast(xp):
     xp.check(x.grad, [integers(8, 32).sum(0)] * 3, "float32")
 
 
+@on("torch-cpu", "torch-cuda")
+@pytest.mark.parametrize(("dtype", "block"), [("mxfp4", (1, 32)), ("float8_e4m3fn", (1, -1))])
+def test_autocast_sets_the_dtype_of_quantised_activations_times_a_packed(xp, dtype, block):
+    x = tm.quantize(xp.array(integers(3, 32), "float32"), dtype, block)
+    w = tm.pack(xp.array(integers(8, 32), "float32"), "mxfp4")
+    expected = tm.linear(x, w, out_dtype="float16")
+    with torch.autocast(xp.device, torch.float16):
+        for linear in (tm.linear, torch.compile(lambda x, w: tm.linear(x, w), backend="aot_eager")):
+            torch.testing.assert_close(linear(x, w), expected, rtol=0, atol=0)
+        assert tm.linear(x, w, epilogue=tm.epilogue(lambda acc: -acc)).dtype == torch.float16
+        assert tm.linear(x, w, out_dtype="float32").dtype == torch.float32
+
+
 def operator_calls(xp):
     def dense(*shape):
         return xp.array(integers(*shape)).requires_grad_()

@@ -88,7 +88,7 @@ def multiply(epilogue: object, a: Any, b: Any, out: Any, keywords: dict[str, Any
     call = to_call(epilogue)
     program = call._program
     for name, value in zip(program.names, call._arguments, strict=True):
-        if not isinstance(value, Tensor) and (isinstance(value, str) or not hasattr(value, "__float__")):
+        if not isinstance(value, Tensor) and (hasattr(value, "__len__") or not hasattr(value, "__float__")):
             raise TypeError(f"{name} has type {type(value).__name__}; pass a tensor or a real number")
     entries = out if isinstance(out, tuple) else (out,)
     for result, entry in zip(program.results, entries, strict=False):

@@ -39,8 +39,8 @@ _FIELDS = {"Weight": _WEIGHT_FIELDS, "Rounded": _ROUNDED_FIELDS}
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "Weight": ((Tensor, Operand), "a tensor, or an operand that holds tensors"),
     "Rounded": ((tuple, type(None)), "the three tensors that round_weights() returns"),
-    "Tensor": ((Tensor,), "a tensor"),
-    "Tensor?": ((Tensor, type(None)), "a tensor"),
+    "Tensor": ((Tensor,), "a dense tensor"),
+    "Tensor?": ((Tensor, type(None)), "a dense tensor"),
     "str": ((str,), "a name, as a string"),
     "str?": ((str, type(None)), "a name, as a string"),
     "int": ((Integral, torch.SymInt), "an integer"),

@@ -191,6 +191,7 @@ def _fake_matmul_keeping(*arguments: Any) -> tuple[Tensor, Tensor]:
 def _autocast(operator: Any, first: int, device_type: str, key: Any, *arguments: Any) -> Any:
     """Casts the dense operands. Stored weights stay as they are, so a Sparse one sets the dtype.
 
+    A product with a Packed gets autocast's dtype even if its activations are quantised too.
     The Call starts at arguments[first].
     """
     call = Call(*arguments[first:])
@@ -199,7 +200,11 @@ def _autocast(operator: Any, first: int, device_type: str, key: Any, *arguments:
     dtype = stored[0] if stored else torch.get_autocast_dtype(device_type)
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
         a, b = (each.to(dtype) if format is None and each.dtype in FLOATS else each for each, format in sides)
-        return operator(*arguments[:first], a, b, *arguments[first + 2 :])
+        out_dtype = call.out_dtype
+        has_packed = not {call.a_format, call.b_format} <= {None, "scaled", "sparse"}
+        if out_dtype is None and has_packed and a.element_size() == b.element_size() == 1:
+            out_dtype = dtype
+        return operator(*arguments[:first], a, b, out_dtype, *arguments[first + 3 :])
 
 
 def autograd_kernel(operator: Any, record: Callable[..., Any], keyset: Any, *arguments: Any) -> Any:
@@ -238,7 +243,7 @@ def _fake_quantize(
 
 def _run_float4(x: Tensor, format: _convert.Float4Format) -> list[Tensor]:
     """The codes, the scale and any row_scale."""
-    return list(_convert.pack(x, format).arrays.values())
+    return list(_convert.quantize_float4(x, format).arrays.values())
 
 
 def _fake_float4(x: Tensor, format: str) -> list[Tensor]:
