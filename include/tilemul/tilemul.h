@@ -139,10 +139,11 @@ typedef struct tilemul_operand {
   tilemul_array positions;  // Sparse.
 } tilemul_operand;
 
-// A number, an array that is read when the kernel runs, or neither.
+// A number, an array that is read when the kernel runs, or neither. The number comes first, so that {0.5}
+// is refused for the lack of its flag, and is not taken for the flag.
 typedef struct tilemul_scalar {
-  int64_t is_number;
   double number;
+  int64_t is_number;
   tilemul_array array;
 } tilemul_scalar;
 

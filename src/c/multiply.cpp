@@ -2,6 +2,7 @@
 #include "c/arguments.hpp"
 #include "c/context.hpp"
 #include "c/epilogue.hpp"
+#include "core/epilogue_program.hpp"
 #include "tilemul/matmul.hpp"
 #include "tilemul/plan.hpp"
 
@@ -38,6 +39,12 @@ std::optional<EpilogueCall> epilogue_of(const tilemul_options& options, Device d
     return std::nullopt;
   }
   EpilogueCall call{options.epilogue->recorded.program(), {}};
+  if (const std::size_t count = call.program->names.size(); options.argument_count != count)
+    refuse("options.argument_count is ", options.argument_count, ", but must be the epilogue's, ", count);
+  if (const std::size_t count = call.program->output_count() - 1; options.result_count != count) {
+    refuse("options.result_count is ", options.result_count, ", but must be ", count,
+           ", the arrays that the epilogue stores after out; a quantised result takes two");
+  }
   for (const tilemul_scalar& each : listed("options.arguments", options.arguments, options.argument_count)) {
     const std::optional<Scalar> argument = to_scalar("an entry of options.arguments", each, device);
     if (!argument) refuse("options.arguments[", call.arguments.size(), "] has neither a number nor an array");

@@ -6,7 +6,7 @@
 namespace tilemul::test {
 namespace {
 
-tilemul_scalar number(double value) { return {.is_number = 1, .number = value}; }
+tilemul_scalar number(double value) { return {.number = value, .is_number = 1}; }
 
 class CMultiply : public CApi {
  protected:
@@ -181,7 +181,12 @@ TEST_F(CMultiply, RunsAProgram) {
                             .results = &second.c,
                             .result_count = 1},
                            input({5, 8}).c),
-                INVALID_ARGUMENT, "argument");
+                INVALID_ARGUMENT, "options.argument_count is 1", "2");
+  EXPECT_STATUS(
+      try_linear(
+          {.epilogue = epilogue_.get(), .arguments = arguments, .argument_count = 2, .results = &second.c},
+          input({5, 8}).c),
+      INVALID_ARGUMENT, "options.result_count is 0, but must be 1");
 }
 
 TEST_F(CMultiply, RefusesABadProgram) {
@@ -200,7 +205,8 @@ TEST_F(CMultiply, RefusesWhatItWouldIgnoreOrMisread) {
   const tilemul_array out = input({5, 8}).c;
   EXPECT_STATUS(try_linear({.c = out}, out), INVALID_ARGUMENT, "options.beta");
   EXPECT_STATUS(try_linear({.alpha = {.number = 2}}, out), INVALID_ARGUMENT, "options.alpha", "is_number");
-  EXPECT_STATUS(try_linear({.alpha = {1, 2, out}}, out), INVALID_ARGUMENT, "both");
+  EXPECT_STATUS(try_linear({.c = out, .beta = {1}}, out), INVALID_ARGUMENT, "options.beta", "is_number");
+  EXPECT_STATUS(try_linear({.alpha = {2, 1, out}}, out), INVALID_ARGUMENT, "both");
   EXPECT_STATUS(try_linear({.activation = 256 + TILEMUL_RELU}, out), INVALID_ARGUMENT, "activation is 258");
   EXPECT_STATUS(try_linear({.tf32 = -1}, out), INVALID_ARGUMENT, "options.tf32");
   EXPECT_STATUS(try_linear({.reserved = 1}, out), INVALID_ARGUMENT, "reserved");
