@@ -1,22 +1,10 @@
-// Programs are short, so a linear search finds what they already have.
+// Each addition is held to the limits of an Epilogue.
 #include "epilogue/assembler.hpp"
-
-#include <algorithm>
 
 #include "core/text.hpp"
 #include "epilogue/expression.hpp"
 
 namespace tilemul {
-namespace {
-
-template <class Part>
-std::size_t find_or_add(std::vector<Part>& parts, const Part& part) {
-  const auto index = static_cast<std::size_t>(std::ranges::find(parts, part) - parts.begin());
-  if (index == parts.size()) parts.push_back(part);
-  return index;
-}
-
-}  // namespace
 
 std::size_t Assembler::add(const EpilogueProgram::Instruction& instruction) {
   const std::size_t index = find_or_add(program.instructions, instruction);

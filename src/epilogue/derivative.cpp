@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/text.hpp"
+#include "epilogue/assembler.hpp"
 #include "epilogue/reverse_mode.hpp"
 
 namespace tilemul {
@@ -93,10 +94,8 @@ class Pruner {
     EpilogueProgram::Input input = whole_.program.inputs[index];
     if (input.kind == EpilogueProgram::Input::Kind::table) input.index = copy_input(input.index);
     const Source source = whole_.sources[input.argument];
-    std::vector<Source>& sources = pruned_.sources;
-    input.argument = static_cast<std::size_t>(std::ranges::find(sources, source) - sources.begin());
-    if (input.argument == sources.size()) {
-      sources.push_back(source);
+    input.argument = find_or_add(pruned_.sources, source);
+    if (input.argument == pruned_.program.names.size()) {
       pruned_.program.names.push_back(
           source.kind == Source::Kind::argument
               ? whole_.program.names[source.index]

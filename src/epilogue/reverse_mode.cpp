@@ -7,18 +7,13 @@
 #include <cmath>
 #include <numbers>
 
+#include "epilogue/assembler.hpp"
+
 namespace tilemul {
 namespace {
 
 using Instruction = EpilogueProgram::Instruction;
 using Source = Derivative::Source;
-
-template <class Part>
-std::size_t find_or_add(std::vector<Part>& parts, const Part& part) {
-  const auto index = static_cast<std::size_t>(std::ranges::find(parts, part) - parts.begin());
-  if (index == parts.size()) parts.push_back(part);
-  return index;
-}
 
 // An instruction, or a constant that is yet to become one.
 struct Term {

@@ -11,8 +11,7 @@ using routing::Pass;
 [[noreturn]] void refuse(Device device) {
   fail(ErrorCode::unsupported, "the arrays are on ", name(device),
        ", but route() and moe() need the cpu, an Intel GPU, or an NVIDIA GPU of compute capability 8.0 or "
-       "later; move "
-       "them, or build the layer from grouped_linear()");
+       "later; move them, or build the layer from grouped_linear()");
 }
 
 }  // namespace

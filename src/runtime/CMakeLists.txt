@@ -9,6 +9,7 @@ target_sources(tilemul PRIVATE
   list.cpp
   matmul.cpp
   plan.cpp
+  plan_cache.cpp
   prepare.cpp
   scratch.cpp
   selection.cpp

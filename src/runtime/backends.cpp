@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/device_kinds.hpp"
+#include "core/text.hpp"
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
 #include "runtime/layer_cache.hpp"
@@ -53,6 +54,13 @@ void runtime::forget_plans() {
   plan_cache().clear();
   forget_list_plans();
   layer_cache().clear();
+}
+
+void runtime::check_stream(Device device, Stream stream) {
+  if (device.kind == DeviceKind::cpu && stream.handle != nullptr) {
+    fail(ErrorCode::invalid_argument,
+         "stream is given, but the arrays are on the cpu, which has none; leave it out");
+  }
 }
 
 std::string model_name(Device device) { return runtime::backend_for(device.kind).model_name(device); }
