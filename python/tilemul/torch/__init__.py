@@ -6,6 +6,7 @@ Importing this registers the operators under torch.ops.tilemul. It reroutes noth
 from tilemul.torch import (  # noqa: F401  They register.
     _autograd,
     _compiler,
+    _conversions,
     _loss,
     _mlp,
     _moe,

@@ -16,6 +16,7 @@ from tilemul.torch import _operators
 from tilemul.torch._call import KEYWORD_FIELDS, Call
 from tilemul.torch._derivative import Gradients, Plan, plan_for
 from tilemul.torch._groups import Groups
+from tilemul.torch._library import library
 from tilemul.torch._operand_gradients import OperandGradients
 
 Forward = Callable[
@@ -135,25 +136,14 @@ def _refuse_matmul_keeping(*arguments: Any) -> None:
     raise RuntimeError("tilemul::matmul_keeping has no gradient; it is the forward pass of tilemul::matmul")
 
 
-def _refuse_quantize(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    raise RuntimeError(
-        "x requires a gradient, and quantize() has none; pass x.detach(). "
-        "To train in FP8, use tilemul.torch.Float8Linear"
-    )
-
-
 for _operator, _recorder in (
     (_operators.matmul, _record_matmul),
     (_operators.matmul_epilogue, _record_matmul_epilogue),
     (_operators.matmul_keeping, _refuse_matmul_keeping),
 ):
-    _operators.library.impl(
+    library.impl(
         _operator,
         functools.partial(_operators.autograd_kernel, _operator, _recorder),
         "Autograd",
         with_keyset=True,
-    )
-for _operator in (_operators.quantize, _operators.quantize_float4, _operators.quantize_with_transpose):
-    torch.library.register_autograd(
-        _operator, lambda ctx, *gradients: None, setup_context=_refuse_quantize, lib=_operators.library
     )

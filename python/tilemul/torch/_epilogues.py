@@ -1,7 +1,4 @@
-"""A multiply with an epilogue program in terms of its operator, and `out` for any multiply.
-
-torch.compile traces this file.
-"""
+"""A multiply with an epilogue program in terms of its operator. torch.compile traces this file."""
 
 from typing import Any
 
@@ -11,55 +8,7 @@ from tilemul._epilogue import EpilogueCall, to_call
 from tilemul._operands import Scaled
 from tilemul.torch import _operators
 from tilemul.torch._call import reshape_result
-
-
-def _arrays(results: Any) -> list[Any]:
-    entries = results if isinstance(results, tuple) else (results,)
-    return [
-        array
-        for each in entries
-        for array in ((each.data, each.scale) if isinstance(each, Scaled) else (each,))
-    ]
-
-
-def _summary(results: Any) -> str:
-    if isinstance(results, tuple):
-        return f"({', '.join([_summary(each) for each in results])})"
-    if isinstance(results, Scaled):
-        return f"Scaled{_summary((results.data, results.scale))} in blocks of {results.block}"
-    if isinstance(results, Tensor):
-        return f"{results.dtype} {list(results.shape)} on {results.device}"
-    return f"a {type(results).__name__}"
-
-
-def _matches(out: Any, results: Any) -> bool:
-    if isinstance(results, tuple):
-        return isinstance(out, tuple) and len(out) == len(results) and all(map(_matches, out, results))
-    if isinstance(results, Scaled):
-        return (
-            isinstance(out, Scaled)
-            and out.block == results.block
-            and all(map(_matches, _arrays(out), _arrays(results)))
-        )
-    return (
-        isinstance(out, Tensor)
-        and out.shape == results.shape
-        and out.dtype == results.dtype
-        and out.device == results.device
-    )
-
-
-def check_out(out: Any, results: Any) -> None:
-    if not _matches(out, results):
-        raise ValueError(f"out is {_summary(out)}, but the result is {_summary(results)}")
-
-
-def delivered(results: Any, out: Any) -> Any:
-    if out is None:
-        return results
-    for target, array in zip(_arrays(out), _arrays(results), strict=True):
-        target.copy_(array)
-    return out
+from tilemul.torch._out import check_out
 
 
 def _for_matrices(call: EpilogueCall, axis: int, rank: int) -> EpilogueCall:

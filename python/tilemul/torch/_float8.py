@@ -16,7 +16,8 @@ from torch import Tensor
 from tilemul import _native
 from tilemul._dispatch import quantize
 from tilemul._operands import Block, Scaled
-from tilemul.torch import _operators, _reuse
+from tilemul.torch import _conversions, _reuse
+from tilemul.torch._library import refuse_tangents
 from tilemul.torch._products import as_matrix, result_dtype, training_linear, with_rows_of
 from tilemul.torch._reuse import Arrays
 
@@ -40,7 +41,7 @@ _FAST = _Recipe((_ROW, _ROW), (_ROW, _ROW), (_ROW, _ROW), {"fast_accum": True})
 
 def _with_transpose(x: Tensor, blocks: Sequence[Block]) -> Arrays:
     if _native.needs_dispatcher((x,), {}):
-        return tuple(_operators.quantize_with_transpose(x, *blocks[0], *blocks[1]))
+        return tuple(_conversions.quantize_with_transpose(x, *blocks[0], *blocks[1]))
     return tuple(_native.quantize_with_transpose(x, *blocks))
 
 
@@ -125,7 +126,7 @@ class _Product(torch.autograd.Function):
 
 def float8_linear(x: Tensor, weight: Tensor, bias: Tensor | None, is_fast: bool, is_gathered: bool) -> Tensor:
     """is_gathered: as _reuse.is_gathered_for_each_pass() has it."""
-    _operators.refuse_tangents({"input": x, "weight": weight, "bias": bias})
+    refuse_tangents({"input": x, "weight": weight, "bias": bias})
     source = None if torch.compiler.is_compiling() else weakref.ref(x)
     product = _Product.apply(
         as_matrix(x), weight, bias, is_fast, is_gathered, torch.is_grad_enabled(), source

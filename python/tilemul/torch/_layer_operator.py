@@ -18,7 +18,8 @@ from tilemul._config import config
 from tilemul._operands import Operand, Sparse
 from tilemul.torch import _precision
 from tilemul.torch._call import FLOATS, flatten, unflatten
-from tilemul.torch._operators import autograd_kernel, library, refuse_tangents
+from tilemul.torch._library import DEVICE_KEYS, library, refuse_several_devices, refuse_tangents
+from tilemul.torch._operators import autograd_kernel
 from tilemul.torch._sharding import is_dtensor
 
 # By name, a type of PyTorch's schemas; "Weight" for one in any format; or "Rounded" for None or what
@@ -106,7 +107,7 @@ class Operator:
         listed = ", ".join(f"{kind} {field}" for field, kind in schema.items())
         library.define(f"{name}({listed}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
         self._operator = operator = getattr(torch.ops.tilemul, name).default
-        for key in ("CPU", "CUDA", "XPU"):
+        for key in DEVICE_KEYS:
             library.impl(name, functools.partial(self._run, run), key)
             if autocast:
                 library.impl(name, functools.partial(self._autocast, autocast, key), f"Autocast{key}")
@@ -153,9 +154,7 @@ class Operator:
             return run(**arguments)
 
     def _fake(self, fake: Function, *flat: Any) -> Any:
-        devices = {each.device for each in flat if isinstance(each, Tensor)}
-        if len(devices) > 1:  # One meta tensor is enough to bring a call here.
-            raise ValueError(f"the tensors are on {sorted(map(str, devices))}; move them all to one device")
+        refuse_several_devices(flat)
         return fake(**self.named(flat))
 
     def _autocast(self, names: Sequence[str], key: str, *flat: Any) -> Any:

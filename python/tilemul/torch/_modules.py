@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from tilemul import _dispatch, _native, _storage
 from tilemul._operands import Operand, Packed, Scaled, Sparse
-from tilemul.torch import _operators, _state_dict
+from tilemul.torch import _conversions, _state_dict
 from tilemul.torch._call import FLOATS, flatten
 from tilemul.torch._float8 import float8_linear
 from tilemul.torch._products import eight_bit_linear, result_dtype, takes_rounded_input
@@ -124,7 +124,7 @@ class QuantizedLinear(nn.Linear):
     @property
     def weight(self) -> Tensor:
         if torch.compiler.is_compiling():  # Where only the dtype is read, nothing is decoded.
-            return _operators.to_dense(dtype=self._dtype, **flatten("b", self.operand))
+            return _conversions.to_dense(dtype=self._dtype, **flatten("b", self.operand))
         return QuantizedWeight.of(self)
 
     @weight.setter
@@ -142,7 +142,7 @@ class QuantizedLinear(nn.Linear):
         return getattr(self, self._elements_name)
 
     def _decode(self) -> Tensor:
-        return _operators.to_dense(dtype=self._dtype, **flatten("b", self.operand.map(gathered)))
+        return _conversions.to_dense(dtype=self._dtype, **flatten("b", self.operand.map(gathered)))
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         if name != "weight":

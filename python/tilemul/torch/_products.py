@@ -9,9 +9,10 @@ from torch import Tensor
 from tilemul import _native
 from tilemul._dispatch import linear, quantize
 from tilemul._operands import Operand, Packed, Scaled
-from tilemul.torch import _operators, _precision, _verbs
+from tilemul.torch import _precision, _verbs
 from tilemul.torch._call import reshape_result
 from tilemul.torch._layer_operator import Operator
+from tilemul.torch._library import refuse_tangents
 
 
 def result_dtype(x: Tensor) -> torch.dtype:
@@ -87,7 +88,7 @@ def eight_bit_linear(x: Tensor, weight: Scaled | Packed, bias: Tensor | None) ->
     """Rounds x to 8 bits, for a Packed only where that pays. Gradients are the weight-only product's."""
     matrix = as_matrix(x)
     if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in (x, bias)):
-        _operators.refuse_tangents({"input": x, "bias": bias})
+        refuse_tangents({"input": x, "bias": bias})
         fields: tuple[Any, ...]
         if isinstance(weight, Scaled):
             fields = (weight.data, weight.scale, *weight.block)

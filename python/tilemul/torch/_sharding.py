@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tilemul._native import gated_activations
 from tilemul._operands import Operand, Packed, Scaled, Sparse
-from tilemul.torch import _operators
+from tilemul.torch import _conversions, _operators
 from tilemul.torch._call import FLOATS, Call, copy_in_layout, field_name, is_column_major
 
 _OperandT = TypeVar("_OperandT", Scaled, Packed, Sparse)
@@ -192,11 +192,11 @@ def _register_rules() -> None:
     def to_dense_rule(*arguments: Any) -> list[tuple[list[Any], list[Any]]]:
         return [([Replicate()], [Replicate() for each in arguments if hasattr(each, "placements")])]
 
-    register_sharding(_operators.to_dense)(to_dense_rule)
+    register_sharding(_conversions.to_dense)(to_dense_rule)
     register_sharding(_operators.matmul)(matmul_rule)
     register_sharding(_operators.matmul_keeping)(keeping_rule)
-    register_sharding(_operators.quantize)(quantize_rule)
-    register_sharding(_operators.quantize_with_transpose)(with_transpose_rule)
+    register_sharding(_conversions.quantize)(quantize_rule)
+    register_sharding(_conversions.quantize_with_transpose)(with_transpose_rule)
 
 
 if torch.distributed.is_available():

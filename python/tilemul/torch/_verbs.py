@@ -9,8 +9,9 @@ from torch import Tensor
 from tilemul._convert import float4_format
 from tilemul._frameworks import dtype_name
 from tilemul._operands import Block, Operand, Packed, Scaled
-from tilemul.torch import _epilogues, _loss, _mlp, _moe, _operators, _parallel_layers
+from tilemul.torch import _conversions, _epilogues, _loss, _mlp, _moe, _operators, _out, _parallel_layers
 from tilemul.torch._call import flatten, reshape_result
+from tilemul.torch._library import refuse_tangents
 
 _GROUP_KEYWORDS = ("offsets", "counts", "rows", "row_weights")
 _KEYWORDS = (
@@ -91,12 +92,12 @@ def _product(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -
     if added_axes:
         result = reshape_result(result, result.squeeze(added_axes).shape)
     if out is not None:
-        _epilogues.check_out(out, result)
+        _out.check_out(out, result)
     return result
 
 
 def _multiply(a: Any, b: Any, keywords: dict[str, Any], groups: dict[str, Any]) -> Any:
-    return _epilogues.delivered(_product(a, b, dict(keywords), groups), keywords.get("out"))
+    return _out.delivered(_product(a, b, dict(keywords), groups), keywords.get("out"))
 
 
 def _transposed_weight(x: Any, w: Any) -> Any:
@@ -145,8 +146,7 @@ def matmul_many(pairs: Sequence[Sequence[Any]], **keywords: Any) -> list[Any]:
     entries = [(a, b, {**keywords, **(own[0] if own else {})}) for a, b, *own in pairs]
     results = [_product(a, b, dict(own), {}) for a, b, own in entries]
     return [
-        _epilogues.delivered(result, own.get("out"))
-        for result, (_, _, own) in zip(results, entries, strict=True)
+        _out.delivered(result, own.get("out")) for result, (_, _, own) in zip(results, entries, strict=True)
     ]
 
 
@@ -161,22 +161,22 @@ def quantize(
     ragged_axis: int | None = None,
     compact_scales: bool = False,
 ) -> Scaled | Packed:
-    _operators.refuse_tangents({"x": x})
+    refuse_tangents({"x": x})
     if format := float4_format(
         x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales
     ):
-        codes, scale, *row_scale = _operators.quantize_float4(x, format)
+        codes, scale, *row_scale = _conversions.quantize_float4(x, format)
         return Packed(format, x.shape[-1], block[1], codes, scale, None, *row_scale)
     dtype = _to_dtype(dtype, "dtype")
     scale_dtype = _to_dtype("float32" if scale_dtype is None else scale_dtype, "scale_dtype")
-    data, scale = _operators.quantize(
+    data, scale = _conversions.quantize(
         x, dtype, block, scale_dtype, power_of_two, offsets, ragged_axis, compact_scales
     )
     return Scaled(data, scale, block)
 
 
 def to_dense(operand: Any, dtype: Any) -> Tensor:
-    return _operators.to_dense(dtype=_to_dtype(dtype, "dtype"), **flatten("b", operand))
+    return _conversions.to_dense(dtype=_to_dtype(dtype, "dtype"), **flatten("b", operand))
 
 
 def route(logits: Tensor, top_k: int, **keywords: Any) -> Any:

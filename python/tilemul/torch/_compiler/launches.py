@@ -19,6 +19,7 @@ from tilemul._program import Program, from_key
 from tilemul.torch import _aten, _aten_scaled, _operators, _precision
 from tilemul.torch._call import Call
 from tilemul.torch._kernels import MAKERS, counts
+from tilemul.torch._library import library
 
 # The fields of a Call, other than its operands, that a launch may have.
 KEYWORDS = ("bias", "out_dtype", "reduction", "tf32", "fast_accum")
@@ -88,10 +89,10 @@ def _fake(text: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def _define(name: str, signature: str, run: Any, fake: Any) -> Any:
     # Inductor then gives each tensor the layout that the pass saw.
-    _operators.library.define(name + signature, tags=torch.Tag.needs_fixed_stride_order)
+    library.define(name + signature, tags=torch.Tag.needs_fixed_stride_order)
     for key in ("CPU", "CUDA"):
-        _operators.library.impl(name, run, key)
-    torch.library.register_fake(f"tilemul::{name}", fake, lib=_operators.library)
+        library.impl(name, run, key)
+    torch.library.register_fake(f"tilemul::{name}", fake, lib=library)
     return getattr(torch.ops.tilemul, name).default
 
 

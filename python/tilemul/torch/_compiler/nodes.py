@@ -16,7 +16,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
-from tilemul.torch import _operators
+from tilemul.torch import _conversions
 from tilemul.torch._call import FLOATS
 from tilemul.torch._compiler.launches import TWINS
 
@@ -136,7 +136,8 @@ def is_in_memory(node: Node) -> bool:
 
 def _can_move(node: Node) -> bool:
     source = node.args[0] if node.target is operator.getitem else node
-    if node.op == "get_attr" or source.target in (_operators.quantize, _operators.quantize_with_transpose):
+    quantizes = source.target in (_conversions.quantize, _conversions.quantize_with_transpose)
+    if node.op == "get_attr" or quantizes:
         return True
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     return not (is_random or is_opaque(node) or is_mutation(node))

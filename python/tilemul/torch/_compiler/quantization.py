@@ -12,7 +12,7 @@ import torch
 from torch._inductor import inductor_prims
 from torch.fx import Graph, Node
 
-from tilemul.torch import _operators
+from tilemul.torch import _conversions, _operators
 from tilemul.torch._compiler import nodes
 from tilemul.torch._compiler.multiplies import multiply_of
 from tilemul.torch._compiler.nodes import CONVERT, Editor, aten, value
@@ -72,6 +72,6 @@ def _inline(node: Node) -> None:
 
 
 def inline_quantizations(graph: Graph) -> None:
-    for node in graph.find_nodes(op="call_function", target=_operators.quantize):
+    for node in graph.find_nodes(op="call_function", target=_conversions.quantize):
         if _can_inline(node):
             _inline(node)

@@ -19,7 +19,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from tilemul import _dispatch, _native
-from tilemul.torch import _operators, _precision
+from tilemul.torch import _conversions, _precision
 from tilemul.torch._call import FLOATS
 from tilemul.torch._compiler import launches, nodes
 from tilemul.torch._compiler.choice import Fold, best_fold
@@ -74,7 +74,7 @@ def _identity(argument: Any) -> Any:
     """Equal for nodes that repeat a view, a conversion or a quantisation of the same tensor."""
     if not isinstance(argument, Node):
         return argument
-    repeats = (nodes.CONVERT, _operators.quantize, operator.getitem)
+    repeats = (nodes.CONVERT, _conversions.quantize, operator.getitem)
     if nodes.is_view(argument) or argument.target in repeats:
         return argument.target, map_arg((argument.args, argument.kwargs), _identity)
     return value(argument).node.expr if isinstance(value(argument), torch.SymInt) else argument
@@ -117,7 +117,7 @@ def _next_write(node: Node, writes: Sequence[Node]) -> Node:
 def _quantize_once(graph: Graph, writes: Sequence[Node]) -> None:
     """Converted layers that share an input each round it for themselves."""
     firsts: dict[Any, Node] = {}
-    for node in graph.find_nodes(op="call_function", target=_operators.quantize):
+    for node in graph.find_nodes(op="call_function", target=_conversions.quantize):
         if any(reader.op == "output" for part in node.users for reader in nodes.readers(part)):
             continue  # The caller is to get arrays of its own.
         first = firsts.setdefault((_identity(node), _next_write(node, writes)), node)
