@@ -103,6 +103,7 @@ Program program_for(const Hardware& hardware, const Tiling& tiling, Sums sums,
   source +=
       concat(text_of("operations.cl"), "#line 1 \"the epilogue\"\n", printed.functions,
              text_of("epilogue.cl"), printed.reduces ? text_of("reductions.cl") : "", text_of("kernel.cl"));
+  if (!inputs) source += text_of("indices.cl");
 
   std::string options = inputs ? "-cl-std=CL3.0" : "-cl-std=CL1.2";
   options += addressing_option(hardware);

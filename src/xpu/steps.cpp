@@ -62,13 +62,15 @@ Steps multiply_steps(const Context& context, const Problem& problem, device::Sha
     arguments.push_back({steps.add_buffer(static_cast<std::size_t>(partials) * partial_bytes)});
   }
   const std::int64_t lines = std::ranges::max(shape.outputs, {}, &device::Output::result_lines).result_lines;
+  const bool has_indices = problem.grouping || problem.a_encoding.has_order || problem.b_encoding.has_order;
   steps.add([launcher = std::make_shared<const Launcher>(context, shape, std::move(arguments)), plain, engine,
-             lines](const Frame& frame) {
+             lines, has_indices](const Frame& frame) {
     const Launch& launch = engine && suits_block_loads(frame.slots) ? *engine : plain;
     launcher->run(launch, "multiply", frame);
     if (lines > 0)
       launcher->run({launch.program, at_most_enough(divide_up(lines, fold_items)), fold_items}, "fold",
                     frame);
+    if (has_indices) launcher->run(plain, "check_indices", frame);
   });
   return steps;
 }

@@ -1,4 +1,4 @@
-// The steps of an xpu device. A multiply is one launch, and one more if its epilogue has reductions.
+// The steps of an xpu device. A multiply is one launch, with one more for reductions and one for indices.
 #pragma once
 
 #include <optional>

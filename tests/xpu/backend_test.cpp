@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 
 #include "machine.hpp"
@@ -99,6 +100,31 @@ TEST_F(Xpu, MultipliesInUnifiedSharedMemory) {
   auto* const allocate_usm = reinterpret_cast<Allocate*>(opencl().get_extension(
       query<Handle>(opencl().get_device_info, hardware(), abi::device_platform), "clDeviceMemAllocINTEL"));
   expect_served(create("testing", allocate_usm, context_, hardware(), nullptr, sizeof(Arrays), 0));
+}
+
+// The conformance suite has the other bad indices, but looks only at a first result.
+TEST_F(Xpu, BadOffsetsFillEveryResultOfAProgram) {
+  const Epilogue program([](const Expression& acc) {
+    return Results{acc, ops::sum(acc, -1), ops::max(acc, -2)};
+  });
+  const Buffer buffer = make_buffer();
+  const Buffer lines = make_buffer();
+  const MutableView out = matrix(buffer.data(), offsetof(Arrays, out));
+  const MutableView sums = matrix(lines.data(), 0, {2});
+  const MutableView maxima = matrix(lines.data(), 2 * sizeof(float), {1, 2});
+  const View offsets(&static_cast<Arrays*>(buffer.data())->offset, int32, {1}, device_);
+  const auto results_for = [&](const Arrays& arrays) {
+    context_of(device_).copy(buffer.data(), &arrays, sizeof arrays);
+    grouped_matmul(matrix(buffer.data(), offsetof(Arrays, a)),
+                   matrix(buffer.data(), offsetof(Arrays, b), {1, 2, 2}), {.offsets = offsets}, out,
+                   {.epilogue = program(), .results = {sums, maxima}});
+    std::array<float, 8> results{};
+    context_of(device_).copy(results.data(), out.data, sizeof(Floats));
+    context_of(device_).copy(&results[4], lines.data(), sizeof(Floats));
+    return results;
+  };
+  for (const float value : results_for({.offset = 3})) EXPECT_TRUE(std::isnan(value));
+  EXPECT_EQ(results_for({}), (std::array<float, 8>{19, 22, 43, 50, 41, 93, 43, 50}));
 }
 
 TEST_F(Xpu, ThreadsShareAPlanOnTheirOwnQueues) {

@@ -167,17 +167,17 @@ void TestContext::expect_caught(const Trial& trial, const Call& call, std::strin
   const auto [kernel, error] = trial.run_alone(call, out);
   const std::vector<double> result = reference::values_of(trial.collect(out, kernel)[0].view());
   trial.expect_inputs_unchanged(kernel);
-  if (target_.device.kind == DeviceKind::cuda) {
-    // A GPU's report has no room for the name of a program's argument.
-    if (error.find(spec.program ? "take" : concat(subject, '[')) == std::string::npos)
-      trial.violated(kernel, concat("the next call gave no error about ", subject, ": ", error));
-    const double least = spec.result_dtype() == DType::int8 ? -0x1p7 : -0x1p31;
-    const auto poisoned = std::ranges::count_if(result, [&](double value) {
-      return is_integer(spec.result_dtype()) ? value == least : std::isnan(value);
-    });
-    if (poisoned < (is_total ? std::ssize(result) : 1))
-      trial.violated(kernel, concat(poisoned, " of ", result.size(), " elements are poisoned"));
+  // A GPU's report has no room for the name of a program's argument.
+  if (target_.device.kind == DeviceKind::cuda &&
+      error.find(spec.program ? "take" : concat(subject, '[')) == std::string::npos) {
+    trial.violated(kernel, concat("the next call gave no error about ", subject, ": ", error));
   }
+  const double least = spec.result_dtype() == DType::int8 ? -0x1p7 : -0x1p31;
+  const auto poisoned = std::ranges::count_if(result, [&](double value) {
+    return is_integer(spec.result_dtype()) ? value == least : std::isnan(value);
+  });
+  if (poisoned < (is_total ? std::ssize(result) : 1))
+    trial.violated(kernel, concat(poisoned, " of ", result.size(), " elements are poisoned"));
   record(kernel);
 }
 

@@ -75,9 +75,8 @@ class TestContext {
   // A variation on the trial's call must fail with invalid_argument and these words, and write nothing.
   void expect_refused(const Trial& trial, const Call& call, std::string_view words);
 
-  // One with bad indices in `subject` must write nothing outside the result. The CPU refuses it. An NVIDIA
-  // GPU poisons the result, all of it if `is_total`, and fails the next call. An Intel GPU may give any
-  // values.
+  // One with bad indices in `subject` must write nothing outside the result. The CPU refuses it. A GPU
+  // poisons the result, all of it if `is_total`. An NVIDIA GPU also fails the next call.
   void expect_caught(const Trial& trial, const Call& call, std::string_view subject, bool is_total);
 
   // Counts a run that has passed.

@@ -30,6 +30,13 @@ static inline ulong bits_of(int type, Real value) {
   return narrow(type, value);
 }
 
+// For a job whose origins are those of the whole arrays.
+static inline Element result_in(Job job, constant struct Output* output, long batch, long row, long column) {
+  Element element = half_at(job, output->array, row, column, output->half_of_pair);
+  element.address += batch_offset_bytes(job.shape, output->array, batch);
+  return element;
+}
+
 static inline void store_element(Job job, Tile tile, local const Scratch* scratch, int row, int column) {
   const bool is_covered = row < tile.covered_rows;
   const long m = tile.row + row;

@@ -100,8 +100,7 @@ static inline void fold_line(Job job, constant struct Output* output, long batch
   for (; start < end; start += segment_of(output), parts += line_count(job, output))
     total = combine(output->kind, total, *parts);
   const bool of_row = output->axis == -1;
-  Element result = half_at(job, output->array, of_row ? line : 0, of_row ? 0 : line, output->half_of_pair);
-  result.address += batch_offset_bytes(job.shape, output->array, batch);
+  const Element result = result_in(job, output, batch, of_row ? line : 0, of_row ? 0 : line);
   *(global Real*)result.address =
       output->kind == result_logsumexp ? total.value + log(total.sum) : total.value;
 }
