@@ -43,13 +43,14 @@ struct WatchedDriver final : test::IdleDriver {
   std::string launched;  // The kernels' sources.
 };
 
-// Holds up every compile while it is shut, except on the thread that shut it.
+// Holds up every multiply's compile while it is shut, except on the thread that shut it.
 class GatedCompiler final : public test::EchoCompiler {
  public:
   Compiled compile(const Program& program, const Settings& settings) override {
     std::unique_lock lock(mutex_);
-    opened_.wait(lock,
-                 [this] { return keeper_ == std::thread::id() || keeper_ == std::this_thread::get_id(); });
+    if (program.entry.starts_with("tilemul_sm"))
+      opened_.wait(lock,
+                   [this] { return keeper_ == std::thread::id() || keeper_ == std::this_thread::get_id(); });
     if (fails) fail(ErrorCode::compile_failed, "the log");
     return EchoCompiler::compile(program, settings);
   }

@@ -52,30 +52,38 @@ bool reduces_alike(const GemmPlan& x, const GemmPlan& y) {
 
 GemmPlan KernelLoader::load(GemmPlan planned, const Settings& settings) {
   const Task& task = planned.task;
-  const auto get = [&](Program program) {
-    return store_.get(planned.device(), for_target(std::move(program), task), 0, settings);
+  // The kernels around the multiply compile beside it, on other threads.
+  std::vector<std::pair<KernelHandle*, Program>> others;
+  const auto ask_for = [&](KernelHandle& kernel, Program program) {
+    program = for_target(std::move(program), task);
+    if (!store_.is_compiled(program, settings))
+      static_cast<void>(store_.compile_in_background(program, settings));
+    others.emplace_back(&kernel, std::move(program));
   };
   for (const Input* input : {&task.a, &task.b}) {
     KernelHandle& kernel = planned.prepare.at(input->axis - m_axis);
-    if (input->preparation == Preparation::repack) kernel = get(repack_program(repacking_of(task, *input)));
+    if (input->preparation == Preparation::repack)
+      ask_for(kernel, repack_program(repacking_of(task, *input)));
     if (input->preparation == Preparation::expand)
-      kernel = get(expand_program(planned.problem, task, *input));
+      ask_for(kernel, expand_program(planned.problem, task, *input));
   }
   const bool has_tables =
       std::ranges::count(task.inputs(), device::InputKind::table, &device::EpilogueInput::kind) > 0;
   if (task.grouping || has_tables || planned.problem.a_encoding.has_order ||
       planned.problem.b_encoding.has_order)
     planned.error_word = reinterpret_cast<device::uint64*>(planned.driver->error_word(planned.device()));
-  if (task.has_strips()) planned.index_groups = get(index_groups_program(clearing_of(task)));
-  if (task.k == 0 || planned.config.splits_k()) planned.finish = get(finish_program(task));
+  if (task.has_strips()) ask_for(planned.index_groups, index_groups_program(clearing_of(task)));
+  if (task.k == 0 || planned.config.splits_k()) ask_for(planned.finish, finish_program(task));
   for (std::size_t index = 0; index < task.results().size(); ++index) {
     if (const device::EpilogueOutput& result = task.results()[index]; result.is_reduction())
-      planned.fold.at(index) = get(fold_program({result.kind, task.epilogue.number}));
+      ask_for(planned.fold.at(index), fold_program({result.kind, task.epilogue.number}));
   }
+  if (task.k > 0)
+    planned.multiply =
+        store_.get(planned.device(), multiply_of(planned), planned.kernel.shared_bytes, settings);
+  for (const auto& [kernel, program] : others) *kernel = store_.get(planned.device(), program, 0, settings);
   if (task.k == 0) return planned;
 
-  planned.multiply =
-      store_.get(planned.device(), multiply_of(planned), planned.kernel.shared_bytes, settings);
   planned.resident_clusters = resident_clusters_of(planned);
   // All the ways to split K, and all tile orders, share a binary.
   KernelConfig compiled = planned.config;
