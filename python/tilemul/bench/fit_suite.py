@@ -26,6 +26,7 @@ _LAYERS = [
     (Variant(format="int4-weights"), 50, 100, 8192),
     *((Variant(format=name), 10, 1, 1024) for name in ("mxfp4-weights", "fp8-weights")),
     (Variant(format="sparse"), 30, 1, 8192),
+    (Variant(format="sparse"), 30, 400, 8192),
     (Variant(format="sparse-fp8"), 10, 16, 8192),
 ]
 _EXPERTS = [
@@ -36,6 +37,9 @@ _EXPERTS = [
     (Variant(format="fp8-block"), 16),
     (Variant(format="int4-weights"), 12),
     (Variant(gradient=True), 14),
+    (Variant(format="int4-weights", activation="swiglu", rows=True), 14),
+    (Variant(format="mxfp4-weights"), 18),
+    (Variant(format="mxfp4-weights", activation="swiglu", rows=True), 22),
 ]
 
 

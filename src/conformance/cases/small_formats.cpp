@@ -122,6 +122,19 @@ void small_sparse(TestContext& context) {
                          {.dtype = int8, .b_format = sparse(), .out_dtype = int8},
                          {.b_format = across_k(sparse())},
                      });
+  // Rings of positions, whose turns do and do not run on from tile to tile, and parts of K that start within
+  // a turn.
+  for (const auto& [k, kernel] : {std::pair{1024, "128x16x64_stages5_swapped"},
+                                  {1163, "128x16x128_cluster1x2_stages3_swapped"},
+                                  {1163, "128x16x64_stages5_swapped_split3"}}) {
+    context.check({.m = 37,
+                   .n = 300,
+                   .k = k,
+                   .b_format = sparse(),
+                   .activation = swiglu,
+                   .max_sms = 2,
+                   .kernel = std::string("sm90_cooperative_") + kernel});
+  }
 }
 
 Case experts(Form form, Case spec = {}) {
@@ -202,6 +215,27 @@ void small_bulk_scales(TestContext& context) {
                          grouped(named("cooperative_64x32x128", with_formats({}, lines, lines)), ragged_m,
                                  {68, 0, 71, 65}),
                      });
+}
+
+// Groups that end in each of a tile's widths of wgmma, and scales that are read two and four at a time.
+void small_low_bit_experts(TestContext& context) {
+  using enum PackedFormat;
+  const auto with_sizes = [](const char* kernel, Case spec) {
+    spec.kernel = std::string("sm90_cooperative_") + kernel;
+    return grouped(spec, ragged_m, {16, 17, 0, 65, 48, 1, 49, 8, 9}, 2);
+  };
+  const Case gated{.n = 280, .k = 203, .b_format = packed(mxfp4), .activation = swiglu, .max_sms = 2};
+  Case paired = gated;
+  paired.gate_layout = interleaved;
+  paired.b_format = with_zeros(packed(int4, 64));
+  for (const Case& spec : {
+           gathered(with_sizes("256x64x128_swapped", gated), 83),
+           with_sizes("128x16x256_swapped_join1x2", paired),
+           with_sizes(
+               "192x64x128_swapped",
+               {.n = 200, .k = 139, .b_format = packed(nf4, 64, DType::float32), .c = full, .max_sms = 2}),
+       })
+    context.check(with_whole_lines(spec));
 }
 
 // The dynamic tile scheduler. Most cases have so many tiles, of a step or two, that its slots are reused.
@@ -320,6 +354,7 @@ std::vector<Test> small_format_tests() {
           {"small_compact_scales", small_compact_scales},
           {"small_named_formats", small_named_formats},
           {"small_bulk_scales", small_bulk_scales},
+          {"small_low_bit_experts", small_low_bit_experts},
           {"small_dynamic_scheduler", small_dynamic_scheduler},
           {"small_extreme_weights", small_extreme_weights},
           {"small_bad_indices", small_bad_indices},

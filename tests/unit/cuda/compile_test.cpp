@@ -109,6 +109,11 @@ std::vector<Variant> format_variants() {
              pack(problem, PackedFormat::mxfp4, 32, DType::float8_e8m0fnu);
              gather_and_gate(problem);
            }},
+          {"nf4_experts", DType::bfloat16,
+           [](Problem& problem) {
+             pack(problem, PackedFormat::nf4, 64, DType::float32);
+             group(problem);
+           }},
           {"fp8_by_int4", float8,
            [](Problem& problem) {
              problem.a_encoding = scaled({1, whole_axis});

@@ -19,11 +19,11 @@ class Batch<kernel, Feed::shared> {
   __forceinline__ void prepare(const Stage<kernel>& /*stage*/, int /*first_mma*/, int /*block*/) {}
   __forceinline__ void retire() const {}
 
-  template <class Accumulators>
-  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int block, Accumulators& accum,
+  template <class Sum, int count>
+  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int block, Sum (&accum)[count],
                              bool accumulate) const {
-    ptx::wgmma<Stage<kernel>::shape>(accum, stage.template descriptor<kernel.left>(mma, block),
-                                     stage.template descriptor<kernel.right>(mma), accumulate);
+    ptx::wgmma<Stage<kernel>::shape(2 * count)>(accum, stage.template descriptor<kernel.left>(mma, block),
+                                                stage.template descriptor<kernel.right>(mma), accumulate);
   }
 };
 
@@ -60,16 +60,17 @@ class Batch<kernel, Feed::sparse> {
     for (int i = 0; i < words; ++i) ptx::keep_until_here(positions_[i]);
   }
 
-  template <class Accumulators>
-  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int block, Accumulators& accum,
+  template <class Sum, int count>
+  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int block, Sum (&accum)[count],
                              bool accumulate) const {
     const uint64 left = stage.template descriptor<kernel.left>(mma, block);
     const uint64 right = stage.template descriptor<kernel.right>(mma);
     const uint32 positions = positions_[mma % kernel.batch_mmas / word_mmas];
     if (mma % word_mmas == 0) {
-      ptx::wgmma_sparse<Stage<kernel>::shape, 0>(accum, left, right, positions, accumulate);
+      ptx::wgmma_sparse<Stage<kernel>::shape(2 * count), 0>(accum, left, right, positions, accumulate);
     } else {
-      ptx::wgmma_sparse<Stage<kernel>::shape, word_mmas - 1>(accum, left, right, positions, accumulate);
+      ptx::wgmma_sparse<Stage<kernel>::shape(2 * count), word_mmas - 1>(accum, left, right, positions,
+                                                                        accumulate);
     }
   }
 
@@ -116,11 +117,11 @@ requires(!kernel.decoding.is_to_eight_bits() &&
     }
   }
 
-  template <class Accumulators>
-  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int /*block*/, Accumulators& accum,
+  template <class Sum, int count>
+  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int /*block*/, Sum (&accum)[count],
                              bool accumulate) const {
-    ptx::wgmma_from_registers<Stage<kernel>::shape>(accum, weights_[mma % kernel.batch_mmas],
-                                                    stage.template descriptor<kernel.right>(mma), accumulate);
+    ptx::wgmma_from_registers<Stage<kernel>::shape(2 * count)>(
+        accum, weights_[mma % kernel.batch_mmas], stage.template descriptor<kernel.right>(mma), accumulate);
   }
 
  private:
@@ -197,11 +198,11 @@ requires(kernel.decoding.mn_major) class Batch<kernel, Feed::decoded> {
     }
   }
 
-  template <class Accumulators>
-  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int /*block*/, Accumulators& accum,
+  template <class Sum, int count>
+  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int /*block*/, Sum (&accum)[count],
                              bool accumulate) const {
-    ptx::wgmma_from_registers<Stage<kernel>::shape>(accum, weights_[mma % kernel.batch_mmas],
-                                                    stage.template descriptor<kernel.right>(mma), accumulate);
+    ptx::wgmma_from_registers<Stage<kernel>::shape(2 * count)>(
+        accum, weights_[mma % kernel.batch_mmas], stage.template descriptor<kernel.right>(mma), accumulate);
   }
 
  private:
@@ -242,16 +243,16 @@ requires(kernel.decoding.is_to_eight_bits()) class Batch<kernel, Feed::decoded> 
 
   __forceinline__ void retire() const {}
 
-  template <class Accumulators>
-  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int /*block*/, Accumulators& accum,
+  template <class Sum, int count>
+  __forceinline__ void issue(const Stage<kernel>& stage, int mma, int /*block*/, Sum (&accum)[count],
                              bool accumulate) {
     if (mma % kernel.batch_mmas == early_mmas) {
 #pragma unroll
       for (int i = early_mmas; i < kernel.batch_mmas; ++i) decode(i);
       ptx::wgmma_fence();
     }
-    ptx::wgmma_from_registers<Stage<kernel>::shape>(accum, weights_[mma % kernel.batch_mmas],
-                                                    stage.template descriptor<kernel.right>(mma), accumulate);
+    ptx::wgmma_from_registers<Stage<kernel>::shape(2 * count)>(
+        accum, weights_[mma % kernel.batch_mmas], stage.template descriptor<kernel.right>(mma), accumulate);
   }
 
  private:

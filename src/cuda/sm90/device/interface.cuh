@@ -28,6 +28,7 @@ struct SmemOperand {
   bool mn_major;         // A line of a box then runs along the rows or columns, not along K.
   bool gathered;         // The loaders copy it, since TMA takes no index. If MN-major, that runs along K.
   bool padded_groups;    // Along a ragged K, groups start at padded_start().
+  bool in_ring;          // It is not in the stage, but in a buffer of the ring that PositionRing describes.
   int offset_bytes;
   int line_bytes;  // Also the width of the swizzle, which 16 bytes are too narrow for.
   int layers;
@@ -73,7 +74,9 @@ struct StagedScales {
   int slots;  // 0: there are none.
   int slot_depth;
   int entries;
-  int run;  // How many lines share an entry.
+  int run;     // How many lines share an entry.
+  int vector;  // How many entries a loader's lane reads at once. More than 1 only if they lie side by side.
+  bool interleaved;  // Those are then gates and ups in turn.
   DType element;
   bool may_be_bulk;   // Whether TMA could take them, if their strides allow.
   bool skips_blocks;  // They are compact.
@@ -87,6 +90,14 @@ struct ScaleBuffers {
   int phases;
   int place_bytes;
   int offset_bytes;
+};
+
+// A step's positions are 8 or 16 bytes of each row, which cost TMA and L2 nearly as much as its values. Where
+// there is room, those of several steps come together, into two buffers in turn, which follow the stages. A
+// kernel has at most one stage more than `steps`, so a buffer is free whenever the stage that refills it is.
+struct PositionRing {
+  int steps;  // 0: each stage has its own positions.
+  int buffer_bytes;
 };
 
 // What the sm100 family adds. It has the same stages and epilogue, but multiplies with tcgen05.
@@ -109,6 +120,7 @@ struct Constants {
   SchedulerConfig scheduling;
   // A gated activation doubles mma_columns or, if swapped, row_blocks: the gates come first, then the ups.
   int mma_columns;
+  int column_step;  // 0, or the steps in which wgmmas narrow to the columns that a group has in the tile.
   int row_blocks;   // wgmmas side by side in one consumer.
   int block_lines;  // From one of them to the next.
   int consumers;    // Warpgroups.
@@ -127,6 +139,7 @@ struct Constants {
   StagedScales left_scales;
   StagedScales right_scales;
   ScaleBuffers scale_buffers;
+  PositionRing position_ring;
 
   Feed feed;
   Decoding decoding;
@@ -136,6 +149,7 @@ struct Constants {
   int mma_depth;     // In elements of K.
   int step_mmas;     // How many wgmmas deep a consumer's part of a stage is.
   int batch_mmas;    // How many of those are prepared, or promoted, together.
+  int block_turns;   // 1, or row_blocks if the blocks take turns to be prepared, which saves registers.
   int scratch_sets;  // 0, or how many such batches of one block can await their promotion to float32.
   int run_steps;     // How many steps the promoting mainloop unrolls.
 

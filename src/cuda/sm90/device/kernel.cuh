@@ -38,15 +38,7 @@ class Consumer {
         if (!kernel.scheduling.splits || !work.partial) ring_.fill(params, scheduler.origin(work));
       }
       Accumulators<kernel> accum;
-      Choose<kernel.scratch_sets == 0, Mainloop<kernel>, PromotingMainloop<kernel>> loop(accum, pipeline_,
-                                                                                         coord_, work);
-      order_barrier_.wait();
-      loop.start();
-      // The tensor cores have work now, so finding the tile and asking for its bias cost nothing.
-      const TileOutput<kernel> output(params, coord_, work, scheduler.origin(work));
-      loop.issue_rest();
-      order_barrier_.pass();
-      loop.finish();
+      const TileOutput<kernel> output = multiply(params, scheduler, work, accum);
       output.recompute_extremes(work, accum);
       if (kernel.scheduling.splits && work.partial) {
         output.store_partial(accum, work.slot);
@@ -65,6 +57,44 @@ class Consumer {
   }
 
  private:
+  __forceinline__ TileOutput<kernel> multiply(const KernelParams<kernel>& params,
+                                              const TileScheduler<kernel>& scheduler, const Work& work,
+                                              Accumulators<kernel>& accum) {
+    if constexpr (kernel.column_step > 0) {
+      const Position origin = scheduler.origin(work);
+      const TileOutput<kernel> output(params, coord_, work, origin);
+      multiply_narrowest(static_cast<int32>(ptx::shuffle(origin.end_column - origin.column, 0)), work, accum);
+      return output;
+    } else {
+      Choose<kernel.scratch_sets == 0, Mainloop<kernel>, PromotingMainloop<kernel>> loop(accum, pipeline_,
+                                                                                         coord_, work);
+      order_barrier_.wait();
+      loop.start();
+      // The tensor cores have work now, so finding the tile and asking for its bias cost nothing.
+      const TileOutput<kernel> output(params, coord_, work, scheduler.origin(work));
+      loop.issue_rest();
+      order_barrier_.pass();
+      loop.finish();
+      return output;
+    }
+  }
+
+  // Each width has a whole mainloop, since ptxas serialises wgmmas of several widths within one.
+  template <int columns = kernel.column_step>
+  __forceinline__ void multiply_narrowest(int32 wanted, const Work& work, Accumulators<kernel>& accum) {
+    if constexpr (columns < kernel.mma_columns) {
+      if (wanted > columns)
+        return multiply_narrowest<least(columns + kernel.column_step, kernel.mma_columns)>(wanted, work,
+                                                                                           accum);
+    }
+    Mainloop<kernel, columns> loop(accum, pipeline_, coord_, work);
+    order_barrier_.wait();
+    loop.start();
+    loop.issue_rest();
+    order_barrier_.pass();
+    loop.finish();
+  }
+
   // Whether the group ends before this consumer's rows begin. It then leaves the tensor cores to the others.
   __forceinline__ bool is_idle(const TileScheduler<kernel>& scheduler, const Work& work) const {
     if constexpr (kernel.scheduling.ragged != Ragged::rows || kernel.pingpong ||

@@ -6,15 +6,24 @@
 
 namespace tilemul::device::sm90 {
 
-// Overwrites `accum` with the product of the work's stages, and releases them.
-template <const Constants& kernel>
+// Overwrites `accum` with the product of the work's stages, and releases them. Beyond `columns` it leaves
+// zeros.
+template <const Constants& kernel, int columns = kernel.mma_columns>
 class Mainloop {
  public:
   __forceinline__ Mainloop(Accumulators<kernel>& accum, Pipeline<kernel>& pipeline, ThreadCoord<kernel> coord,
                            const Work& work)
       : accum_(accum), pipeline_(pipeline), coord_(coord), work_(work) {}
 
-  __forceinline__ void start() { issue_step<true>(0); }
+  __forceinline__ void start() {
+    // No instruction comes of this. But mainloops that all began with the same registers could be serialised.
+    if constexpr (kernel.column_step > 0) {
+#pragma unroll
+      for (int i = 0; i < kernel.row_blocks * columns / 2; ++i)
+        accum_[i % kernel.row_blocks][i / kernel.row_blocks] = 0;
+    }
+    issue_step<true>(0);
+  }
 
   __forceinline__ void issue_rest() {
 #pragma unroll 1
@@ -27,17 +36,37 @@ class Mainloop {
     Pipeline<kernel>::release(in_flight_);
 #pragma unroll
     for (int block = 0; block < kernel.row_blocks; ++block) {
-      pin_all(accum_[block]);
+      pin_all(accum_of(block));
       if constexpr (kernel.feed == Feed::decoded) {
 #pragma unroll
-        for (float& sum : accum_[block]) sum *= DecoderOf<kernel.decoding>::sum_factor;
+        for (float& sum : accum_of(block)) sum *= sum_factor();
+      }
+      if constexpr (kernel.column_step > 0) {
+#pragma unroll
+        for (int i = columns / 2; i < kernel.mma_columns / 2; ++i) accum_[block][i] = 0;
+        pin_all(accum_of(block));
       }
     }
   }
 
  private:
   // One, or else an even number, since batches alternate between two sets of registers.
-  static constexpr int batch_count = kernel.step_mmas / kernel.batch_mmas;
+  static constexpr int batch_count = kernel.step_mmas / kernel.batch_mmas * kernel.block_turns;
+  static constexpr int batch_blocks = kernel.row_blocks / kernel.block_turns;
+
+  static constexpr int first_mma(int batch) { return batch / kernel.block_turns * kernel.batch_mmas; }
+  static constexpr int first_block(int batch) { return batch % kernel.block_turns * batch_blocks; }
+
+  // ptxas may serialise mainloops of several widths that end with the same registers. This multiply moves the
+  // sums out of them, so the compiler must not see that a factor is 1.
+  __forceinline__ float sum_factor() const {
+    const uint32 zero = kernel.column_step > 0 ? static_cast<uint32>(work_.depth) >> 31 : 0;
+    return ptx::float_from_bits(ptx::bits_of(DecoderOf<kernel.decoding>::sum_factor) | zero);
+  }
+
+  __forceinline__ auto& accum_of(int block) {
+    return reinterpret_cast<Accumulator<kernel>(&)[columns / 2]>(accum_[block]);
+  }
 
   template <bool is_first>
   __forceinline__ void issue_step(uint32 step) {
@@ -58,21 +87,21 @@ class Mainloop {
 
   __forceinline__ void fetch(const Stage<kernel>& stage, int batch) {
 #pragma unroll
-    for (int block = 0; block < kernel.row_blocks; ++block) {
-      batches_[batch % 2][block].fetch(stage, batch * kernel.batch_mmas, block);
-    }
+    for (int i = 0; i < batch_blocks; ++i)
+      batches_[batch % 2][i].fetch(stage, first_mma(batch), first_block(batch) + i);
   }
 
   __forceinline__ void issue(const Stage<kernel>& stage, int batch, bool accumulate) {
 #pragma unroll
-    for (int block = 0; block < kernel.row_blocks; ++block)
-      batches_[batch % 2][block].prepare(stage, batch * kernel.batch_mmas, block);
+    for (int i = 0; i < batch_blocks; ++i)
+      batches_[batch % 2][i].prepare(stage, first_mma(batch), first_block(batch) + i);
     ptx::wgmma_fence();
 #pragma unroll
-    for (int mma = batch * kernel.batch_mmas; mma < (batch + 1) * kernel.batch_mmas; ++mma) {
+    for (int mma = first_mma(batch); mma < first_mma(batch) + kernel.batch_mmas; ++mma) {
 #pragma unroll
-      for (int block = 0; block < kernel.row_blocks; ++block) {
-        batches_[batch % 2][block].issue(stage, mma, block, accum_[block], accumulate || mma > 0);
+      for (int i = 0; i < batch_blocks; ++i) {
+        const int block = first_block(batch) + i;
+        batches_[batch % 2][i].issue(stage, mma, block, accum_of(block), accumulate || mma > 0);
       }
     }
     ptx::wgmma_commit();
@@ -80,14 +109,14 @@ class Mainloop {
 
   __forceinline__ void retire(int batch) const {
 #pragma unroll
-    for (int block = 0; block < kernel.row_blocks; ++block) batches_[batch % 2][block].retire();
+    for (int i = 0; i < batch_blocks; ++i) batches_[batch % 2][i].retire();
   }
 
   Accumulators<kernel>& accum_;
   Pipeline<kernel>& pipeline_;
   ThreadCoord<kernel> coord_;
   const Work& work_;
-  Batch<kernel> batches_[2][kernel.row_blocks];
+  Batch<kernel> batches_[2][batch_blocks];
   uint32 in_flight_ = 0;  // The stage that the newest batch reads.
 };
 

@@ -23,6 +23,14 @@ __forceinline__ uint32 barrier_at(uint32 index) {
   return ptx::shared_base() + kernel.barriers_offset_bytes + index * barrier_bytes;
 }
 
+// Of the buffer that holds the positions for a step of K.
+template <const Constants& kernel>
+__forceinline__ uint32 position_buffer(uint32 step) {
+  constexpr PositionRing ring = kernel.position_ring;
+  return ptx::shared_base() + kernel.stages * kernel.stage_bytes +
+         step / greatest(ring.steps, 1) % 2 * ring.buffer_bytes;
+}
+
 // One role's stage and phase in the pipeline. It carries over from tile to tile.
 template <const Constants& kernel>
 class Pipeline {
@@ -46,7 +54,7 @@ class Pipeline {
   __forceinline__ uint32 full() const { return full(stage_); }
   __forceinline__ uint32 empty() const { return empty(stage_); }
 
-  // Producer: keeps the block alive until no other block will arrive at its barriers.
+  // Producer: waits until every stage is released. No other block will then arrive at this one's barriers.
   __forceinline__ void drain() {
     for (int i = 0; i < kernel.stages; ++i, advance()) wait_until_empty();
   }

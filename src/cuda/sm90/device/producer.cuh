@@ -58,15 +58,20 @@ __forceinline__ int32 loaded_extent(Position origin) {
   return ragged ? (inside + operand.slice_lines - 1) / operand.slice_lines * operand.slice_lines : inside;
 }
 
-template <const Constants& kernel, int index = 0>
+template <const Constants& kernel>
+__forceinline__ bool loads_positions(const Work& work, uint32 step) {
+  return step % greatest(kernel.position_ring.steps, 1) == 0 || step == work.first_step;
+}
+
+template <const Constants& kernel, bool in_ring, int index = 0>
 __forceinline__ uint32 arriving_bytes(Position origin) {
   if constexpr (index == kernel.operand_count) {
     return 0;
   } else {
     constexpr SmemOperand operand = kernel.operands[index];
-    return loaded_extent<kernel, operand>(origin) *
+    return (operand.in_ring == in_ring ? loaded_extent<kernel, operand>(origin) : 0) *
                (operand.layers * operand.box_bytes / operand.box_extent) +
-           arriving_bytes<kernel, index + 1>(origin);
+           arriving_bytes<kernel, in_ring, index + 1>(origin);
   }
 }
 
@@ -112,17 +117,21 @@ __forceinline__ void load_operands(const Params& params, const Work& work, Posit
                                    const Pipeline<kernel>& pipeline) {
   const Sharers sharers = sharers_of<kernel, kernel.operands[index]>();
   const uint64 policy = params.operands[index].l2_policy;
-  for_each_box<kernel, index>(
-      params, work, origin, step, [&](const TensorMap& map, ptx::Coordinates at, uint32 offset) {
-        if constexpr (kernel.is_pair()) {
-          ptx::load_box_for_pair(pipeline.address() + offset, map, at, pipeline.full(), policy);
-        } else if (sharers.count == 1) {
-          ptx::load_box(pipeline.address() + offset, map, at, pipeline.full(), policy);
-        } else {
-          ptx::multicast_box(pipeline.address() + offset, map, at, pipeline.full(),
-                             static_cast<uint16>(sharers.ranks), policy);
-        }
-      });
+  constexpr bool in_ring = kernel.operands[index].in_ring;
+  const uint32 start = in_ring ? position_buffer<kernel>(step) : pipeline.address();
+  if (!in_ring || loads_positions<kernel>(work, step)) {
+    for_each_box<kernel, index>(params, work, origin, step,
+                                [&](const TensorMap& map, ptx::Coordinates at, uint32 offset) {
+                                  if constexpr (kernel.is_pair()) {
+                                    ptx::load_box_for_pair(start + offset, map, at, pipeline.full(), policy);
+                                  } else if (sharers.count == 1) {
+                                    ptx::load_box(start + offset, map, at, pipeline.full(), policy);
+                                  } else {
+                                    ptx::multicast_box(start + offset, map, at, pipeline.full(),
+                                                       static_cast<uint16>(sharers.ranks), policy);
+                                  }
+                                });
+  }
   if constexpr (index + 1 < kernel.operand_count)
     load_operands<kernel, index + 1>(params, work, origin, step, pipeline);
 }
@@ -153,13 +162,22 @@ __forceinline__ void produce(const KernelParams<kernel>& params, Pipeline<kernel
     prefetch_weights<kernel>(params);
   }
   TileScheduler<kernel, true> scheduler(params.work);
+  uint32 last_end = kernel.is_list ? 1 : 0;  // In a list, another problem may have come before.
   for (Work work{}; scheduler.next(work);) {
     Position origin = scheduler.origin(work);
     if constexpr (kernel.is_pair()) origin.column += ptx::block_index() % 2 * (kernel.tiling().tile_n / 2);
-    const uint32 bytes = arriving_bytes<kernel>(origin);
+    const uint32 stage_bytes = arriving_bytes<kernel, false>(origin);
+    const uint32 ring_bytes = arriving_bytes<kernel, true>(origin);
+    // Unless the ring's turns run on unbroken from the last tile, that may still be reading either buffer.
+    if constexpr (kernel.position_ring.steps > 0) {
+      if ((last_end | work.first_step) % (2 * kernel.position_ring.steps) != 0)
+        Pipeline<kernel>(pipeline).drain();
+      last_end = work.first_step + work.steps;
+    }
 #pragma unroll 1
     for (uint32 step = work.first_step; step < work.first_step + work.steps; ++step, pipeline.advance()) {
       pipeline.wait_until_empty();
+      const uint32 bytes = stage_bytes + (loads_positions<kernel>(work, step) ? ring_bytes : 0);
       if constexpr (kernel.is_pair()) {
         ptx::arrive_expecting_in_block(pipeline.full(), bytes, 0);
       } else {

@@ -32,11 +32,10 @@ class ScaleCopy {
     const int32 start = is_right ? origin.column : origin.row;
     const int32 end = is_right ? origin.end_column : origin.end_row;
 #pragma unroll
-    for (int i = 0; i < lane_entries; ++i) {
-      const int32 place =
-          least(i * warp_threads + static_cast<int32>(lane_index()), scales.entries - 1) * scales.run;
+    for (int i = 0; i < lane_vectors; ++i) {
+      const int32 place = least(first_entry(i), scales.entries - vector) * scales.run / turns;
       const bool up = halves > 1 && place >= extent;
-      int32 line = least(start + place - (up ? extent : 0), end - 1);
+      int32 line = least(start + place - (up ? extent : 0), end - vector / turns);
       if constexpr (is_right == kernel.swapped) line = source_row<kernel.epilogue>(params.epilogue, line);
       first_scales_[i] = ptx::opaque(first_scale_of<T>(source_.scales, origin, line, up));
       if constexpr (has_zeros)
@@ -64,11 +63,12 @@ class ScaleCopy {
         const uint32 own_block = group == 0 ? block : least(block + group, source_.last_block);
         const int64 scale_bytes = ptx::opaque(own_block * (source_.scales.depth_stride * int64{sizeof(T)}));
 #pragma unroll
-        for (int i = 0; i < lane_entries; ++i) {
+        for (int i = 0; i < lane_vectors; ++i) {
           const auto* const scale = reinterpret_cast<const uint8*>(first_scales_[i]) + scale_bytes;
-          scales_[slot][i][group] = ptx::load_global(reinterpret_cast<const T*>(scale));
+          scales_[slot][i][group] = ptx::load_global(reinterpret_cast<const Scales*>(scale));
           if constexpr (has_zeros)
-            zeros_[slot][i] = ptx::load_global(first_zeros_[i] + block * params.zeros.depth_stride);
+            zeros_[slot][i] = ptx::load_global(
+                reinterpret_cast<const Zeros*>(first_zeros_[i] + block * params.zeros.depth_stride));
         }
       }
     }
@@ -78,16 +78,26 @@ class ScaleCopy {
   __forceinline__ void store(const Pipeline<kernel>& pipeline, uint32 step, int32 depth) const {
     if (bulk_bytes_ > 0) return copy_in_bulk(pipeline, step);
 #pragma unroll
-    for (int i = 0; i < lane_entries; ++i) {
-      const uint32 entry = i * warp_threads + lane_index();
+    for (int i = 0; i < lane_vectors; ++i) {
+      const uint32 entry = first_entry(i) / turns;
       if (scales.entries % warp_threads != 0 && entry >= scales.entries) break;
 #pragma unroll
       for (int slot = 0; slot < scales.slots; ++slot) {
         const bool unused = kernel.scheduling.ragged == Ragged::depth && slot * scales.slot_depth >= depth;
-        const auto [scale, offset] = words_of(scales_[slot][i], has_zeros ? zeros_[slot][i] : 0);
-        ptx::store_shared(address_of_scale<scales>(pipeline, slot, entry), unused ? 0 : scale);
-        if constexpr (decoding.scale_words() > 1)
-          ptx::store_shared(address_of_scale<scales>(pipeline, slot, entry, true), offset);
+#pragma unroll
+        for (int half = 0; half < turns; ++half) {
+          Vector<uint32, vector / turns> scale_words;
+          Vector<uint32, vector / turns> offsets;
+#pragma unroll
+          for (int j = 0; j < vector / turns; ++j) {
+            const auto [scale, offset] = words_at(slot, i, j * turns + half);
+            scale_words.values[j] = unused ? 0 : scale;
+            offsets.values[j] = offset;
+          }
+          ptx::store_shared(address_of_scale<scales>(pipeline, slot, half * extent + entry), scale_words);
+          if constexpr (decoding.scale_words() > 1)
+            ptx::store_shared(address_of_scale<scales>(pipeline, slot, half * extent + entry, true), offsets);
+        }
       }
     }
   }
@@ -106,8 +116,25 @@ class ScaleCopy {
   static constexpr int groups = decoding.merged_groups();
   static constexpr int extent = is_right ? kernel.tiling().tile_n : kernel.tiling().tile_m;
   static constexpr int halves = scales.entries * scales.run / extent;
-  static constexpr int lane_entries = (scales.entries + warp_threads - 1) / warp_threads;
+  static constexpr int vector = greatest(scales.vector, 1);
+  static constexpr int turns = scales.interleaved ? 2 : 1;
+  static constexpr int lane_vectors = (scales.entries / vector + warp_threads - 1) / warp_threads;
   using T = BitsOf<scales.element>;
+  using Scales = Bits<vector * sizeof(T)>;
+  using Zeros = Bits<vector>;
+
+  // Of the lane's vector `i`, in the order of memory.
+  static __forceinline__ int32 first_entry(int i) {
+    return (i * warp_threads + static_cast<int32>(lane_index())) * vector;
+  }
+
+  __forceinline__ ScaleWords words_at(int slot, int i, int element) const {
+    T bits[groups];
+#pragma unroll
+    for (int group = 0; group < groups; ++group)
+      bits[group] = static_cast<T>(scales_[slot][i][group] >> element * 8 * sizeof(T));
+    return words_of(bits, has_zeros ? zeros_[slot][i] >> element * 8 & 0xff : 0);
+  }
 
   static __forceinline__ ScaleWords words_of(const T (&bits)[groups], uint32 zero) {
     if constexpr (scales.slots > 0 && decoding.is_to_eight_bits()) {
@@ -155,10 +182,10 @@ class ScaleCopy {
   const DepthScales& source_;
   uint32 bulk_bytes_ = 0;
   uint32 first_block_ = 0;
-  const T* first_scales_[greatest(lane_entries, 1)];
-  const uint8* first_zeros_[greatest(lane_entries, 1)];
-  T scales_[greatest(scales.slots, 1)][greatest(lane_entries, 1)][groups];
-  uint8 zeros_[greatest(scales.slots, 1)][greatest(lane_entries, 1)];
+  const T* first_scales_[greatest(lane_vectors, 1)];
+  const uint8* first_zeros_[greatest(lane_vectors, 1)];
+  Scales scales_[greatest(scales.slots, 1)][greatest(lane_vectors, 1)][groups];
+  Zeros zeros_[greatest(scales.slots, 1)][greatest(lane_vectors, 1)];
 };
 
 }  // namespace tilemul::device::sm90

@@ -36,11 +36,13 @@ __forceinline__ void clear_beyond(int32 depth, uint32 stage, int32 thread, int32
 template <const Constants& kernel>
 class Stage {
  public:
-  static constexpr ptx::MmaShape shape{.left = kernel.left_input,
-                                       .right = kernel.right_input,
-                                       .columns = kernel.mma_columns,
-                                       .left_mn_major = kernel.left.mn_major && kernel.feed != Feed::decoded,
-                                       .right_mn_major = kernel.right.mn_major};
+  static constexpr ptx::MmaShape shape(int columns) {
+    return {.left = kernel.left_input,
+            .right = kernel.right_input,
+            .columns = columns,
+            .left_mn_major = kernel.left.mn_major && kernel.feed != Feed::decoded,
+            .right_mn_major = kernel.right.mn_major};
+  }
 
   // Waits for the next stage, which holds step `step` of the work, and advances the pipeline.
   __forceinline__ Stage(Pipeline<kernel>& pipeline, ThreadCoord<kernel> coord, const Work& work, uint32 step)
@@ -75,7 +77,9 @@ class Stage {
     constexpr int layer_steps = greatest(operand.layer_mmas / (kernel.step_mmas * kernel.k_slices), 1);
     const uint32 in_line =
         (step % layer_steps * kernel.step_mmas + mma % operand.layer_mmas) * operand.mma_bytes + byte;
-    return place_.address() + layer_offset<operand>(mma) + block * kernel.block_lines * operand.row_bytes +
+    // In a sparse kernel, only the positions are read by address.
+    const uint32 start = kernel.position_ring.steps > 0 ? position_buffer<kernel>(step) : place_.address();
+    return start + layer_offset<operand>(mma) + block * kernel.block_lines * operand.row_bytes +
            kept(part_offset<operand>() + coord.first_row() * operand.row_bytes +
                 swizzled<operand.row_bytes>(row, in_line));
   }

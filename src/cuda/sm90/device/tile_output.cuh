@@ -90,11 +90,15 @@ class TileOutput {
     for (int block = 0; block < blocks; ++block) {
       if constexpr (full_subtiles > 0) {
 #pragma unroll
-        for (int subtile = 0; subtile < full_subtiles; ++subtile)
-          store_subtile<false>(accum, ring, pipeline, writers, buffers, block, subtile);
+        for (int subtile = 0; subtile < full_subtiles; ++subtile) {
+          if (!is_skipped(subtile))
+            store_subtile<false>(accum, ring, pipeline, writers, buffers, block, subtile);
+        }
       }
-      if constexpr (tiling.tile_n % kernel.store.columns > 0)
-        store_subtile<true>(accum, ring, pipeline, writers, buffers, block, full_subtiles);
+      if constexpr (tiling.tile_n % kernel.store.columns > 0) {
+        if (!is_skipped(full_subtiles))
+          store_subtile<true>(accum, ring, pipeline, writers, buffers, block, full_subtiles);
+      }
     }
     writers.finish(params_, coord_, origin_, buffers);
     // Otherwise the last box's barrier has come after every read of the vectors and of ClusterSplitK's sums.
@@ -145,6 +149,13 @@ class TileOutput {
   // with the wgmma's, which slows the mainloop by a tenth. Adding zero moves them; they are never -0.
   static __forceinline__ Accumulator<kernel> unpaired(Accumulator<kernel> sum) {
     return kernel.scratch_sets > 0 ? sum + Accumulator<kernel>{0} : sum;
+  }
+
+  // Whether a subtile lies beyond the group's end, and has no source to release and no partial to leave.
+  __forceinline__ bool is_skipped(int subtile) const {
+    constexpr bool may_skip =
+        kernel.column_step > 0 && kernel.source.subtile_bytes == 0 && kernel.epilogue.stores_only_matrices();
+    return may_skip && subtile > 0 && origin_.column + subtile * kernel.store.columns >= origin_.end_column;
   }
 
   __forceinline__ void check_table_rows() const {

@@ -189,6 +189,30 @@ std::vector<TileShapeSet> decoding_shapes() {
   };
 }
 
+// Their wgmmas narrow to what a group has, so few widths are needed.
+std::vector<TileShapeSet> grouped_decoding_shapes() {
+  return {
+      {.tile_m = 64, .slabs = 8, .k_slices = 4, .alone = {16}},
+      {.tile_m = 64, .slabs = 8, .k_slices = 2, .alone = {16}},
+      {.tile_m = 64, .slabs = 8, .cluster_k = 2, .k_slices = 2, .alone = {16}},
+      {.tile_m = 64, .slabs = 4, .alone = {16, 32, 64, 128}},
+      {.tile_m = 64, .slabs = 4, .k_slices = 2, .alone = {16, 32, 64}},
+      {.tile_m = 64, .slabs = 4, .cluster_k = 2, .k_slices = 2, .alone = {16}},
+      {.tile_m = 128, .slabs = 8, .k_slices = 2, .alone = {16}},
+      {.tile_m = 128, .slabs = 4, .alone = {32}},
+      {.tile_m = 128, .slabs = 4, .k_slices = 2, .alone = {16, 32}},
+      {.tile_m = 128, .slabs = 4, .cluster_k = 2, .k_slices = 2, .alone = {16}},
+      {.tile_m = 128, .slabs = 2, .alone = {64, 128, 160, 192}, .cluster_2x1 = {192}},
+      {.tile_m = 128, .slabs = 1, .alone = {128, 256}, .cluster_2x1 = {256}},
+      {.tile_m = 192, .slabs = 4, .alone = {16, 32, 64}},
+      {.tile_m = 192, .slabs = 2, .alone = {96, 128, 160, 192}},
+      {.tile_m = 256, .slabs = 4, .alone = {16, 32}},
+      {.tile_m = 256, .slabs = 2, .alone = {32, 64, 96, 128, 144, 160}},
+      {.tile_m = 256, .slabs = 1, .alone = {128, 144, 160}},
+      {.schedule = pingpong, .tile_m = 64, .slabs = 2, .alone = {192, 256}},
+  };
+}
+
 // Those that also promote.
 std::vector<TileShapeSet> eight_bit_decoding_shapes() {
   return {
@@ -204,24 +228,21 @@ std::vector<TileShapeSet> eight_bit_decoding_shapes() {
   };
 }
 
+// Small tiles were measured to lose by a multicast, and the largest to gain more than the cost model expects.
 std::vector<TileShapeSet> sparse_shapes() {
   return {
       {.tile_m = 64, .slabs = 4, .alone = {16, 32}},
       {.tile_m = 64, .slabs = 4, .cluster_k = 2, .alone = {16, 32}},
-      {.tile_m = 64, .slabs = 2, .alone = {32, 64, 96, 128, 192}, .cluster_1x2 = {32, 64, 128}},
-      {.tile_m = 64, .slabs = 2, .cluster_k = 2, .alone = {64, 128}},
+      {.tile_m = 64, .slabs = 2, .alone = {32, 64, 96, 128, 192}, .cluster_1x2 = {32, 64}},
+      {.tile_m = 64, .slabs = 2, .cluster_k = 2, .alone = {64}},
       {.tile_m = 128, .slabs = 4, .alone = {16}},
-      {.tile_m = 128,
-       .slabs = 2,
-       .alone = {32, 64, 96, 128, 144, 160, 176, 192},
-       .cluster_2x1 = {128, 160, 192},
-       .cluster_1x2 = {64, 128}},
+      {.tile_m = 128, .slabs = 2, .alone = {32, 64, 96, 128, 144, 160, 176, 192}, .cluster_2x1 = {192}},
       {.tile_m = 192, .slabs = 2, .alone = {64, 128, 144}, .cluster_2x1 = {128}},
       {.tile_m = 256, .slabs = 2, .alone = {16, 64, 128}, .cluster_2x1 = {128}},
-      {.tile_m = 128, .slabs = 1, .alone = {224, 256}, .cluster_2x1 = {256}},
-      {.tile_m = 192, .slabs = 1, .alone = {192}, .cluster_2x1 = {192}},
-      {.tile_m = 256, .slabs = 1, .alone = {192}, .cluster_2x1 = {160, 192}},
-      {.schedule = pingpong, .tile_m = 128, .slabs = 2, .alone = {128}, .cluster_2x1 = {128, 192}},
+      {.tile_m = 128, .slabs = 1, .alone = {224, 240}, .cluster_2x1 = {224, 256}},
+      {.tile_m = 192, .slabs = 1, .alone = {176}, .cluster_2x1 = {176, 192}},
+      {.tile_m = 256, .slabs = 1, .cluster_2x1 = from_to(144, 208), .cluster_1x2 = {176, 192}},
+      {.schedule = pingpong, .tile_m = 128, .slabs = 2, .cluster_2x1 = {192}},
   };
 }
 
@@ -299,13 +320,14 @@ std::span<const CandidateConfig> candidates(const Task& task) {
   static const std::vector<CandidateConfig> dense = items_of(dense_shapes());
   static const std::vector<CandidateConfig> promoting = items_of(promoting_shapes());
   static const std::vector<CandidateConfig> decoding = items_of(decoding_shapes());
+  static const std::vector<CandidateConfig> grouped_decoding = items_of(grouped_decoding_shapes());
   static const std::vector<CandidateConfig> eight_bit_decoding = items_of(eight_bit_decoding_shapes());
   static const std::vector<CandidateConfig> sparse = items_of(sparse_shapes());
   static const std::vector<CandidateConfig> grouped = items_of(grouped_shapes());
   static const std::vector<CandidateConfig> ragged_k = items_of(ragged_k_shapes());
   static const std::vector<CandidateConfig> gathering_k = items_of(gathering_k_shapes());
   if (task.a.is_decoded() || task.b.is_decoded())
-    return task.input_bits() == 8 ? eight_bit_decoding : decoding;
+    return task.input_bits() == 8 ? eight_bit_decoding : task.has_strips() ? grouped_decoding : decoding;
   if (task.a.positions || task.b.positions) return sparse;
   if (task.b.gathers_rows) return gathering_k;
   if (task.has_ragged_k()) return ragged_k;

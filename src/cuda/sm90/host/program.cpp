@@ -6,14 +6,15 @@
 
 namespace tilemul::cuda {
 
-TILEMUL_PRINT_MEMBERS(device::sm90::SmemOperand, follows_columns, mn_major, gathered, padded_groups,
+TILEMUL_PRINT_MEMBERS(device::sm90::SmemOperand, follows_columns, mn_major, gathered, padded_groups, in_ring,
                       offset_bytes, line_bytes, layers, layer_bytes, layer_depth, step_depth, boxes,
                       box_extent, box_bytes, slice_lines)
 TILEMUL_PRINT_MEMBERS(device::sm90::MmaOperand, mn_major, offset_bytes, row_bytes, layer_bytes, layer_mmas,
                       mma_bytes, descriptor)
-TILEMUL_PRINT_MEMBERS(device::sm90::StagedScales, slots, slot_depth, entries, run, element, may_be_bulk,
-                      skips_blocks, offset_bytes, bytes)
+TILEMUL_PRINT_MEMBERS(device::sm90::StagedScales, slots, slot_depth, entries, run, vector, interleaved,
+                      element, may_be_bulk, skips_blocks, offset_bytes, bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::ScaleBuffers, phases, place_bytes, offset_bytes)
+TILEMUL_PRINT_MEMBERS(device::sm90::PositionRing, steps, buffer_bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::BoxShape, columns, line_bytes, swizzle_bytes)
 TILEMUL_PRINT_MEMBERS(device::sm90::BoxLayout, boxes, by_tma, transposed, interleaved, full, tail, first_map,
                       box_bytes, offset_bytes)
@@ -23,19 +24,19 @@ TILEMUL_PRINT_MEMBERS(device::sm90::SourceConstants, subtile_bytes, steps, stage
                       offset_bytes, barriers_offset_bytes, inputs)
 TILEMUL_PRINT_MEMBERS(device::sm90::Tcgen05Constants, blocks, promotes, is_block_scaled, accumulators,
                       barriers_offset_bytes)
-TILEMUL_PRINT_MEMBERS(device::sm90::Constants, left_input, right_input, scheduling, mma_columns, row_blocks,
-                      block_lines, consumers, k_slices, pingpong, producer_registers, consumer_registers,
-                      has_loaders, swapped, is_list, stages, stage_bytes, operand_count, operands,
-                      left_scales, right_scales, scale_buffers, feed, decoding, left, positions, right,
-                      mma_depth, step_mmas, batch_mmas, scratch_sets, run_steps, epilogue, store, source,
-                      epilogue_maps, staged_offsets_bytes, reduction_offset_bytes, scheduler_stages,
-                      scheduler_offset_bytes, barriers_offset_bytes, tcgen05)
+TILEMUL_PRINT_MEMBERS(device::sm90::Constants, left_input, right_input, scheduling, mma_columns, column_step,
+                      row_blocks, block_lines, consumers, k_slices, pingpong, producer_registers,
+                      consumer_registers, has_loaders, swapped, is_list, stages, stage_bytes, operand_count,
+                      operands, left_scales, right_scales, scale_buffers, position_ring, feed, decoding, left,
+                      positions, right, mma_depth, step_mmas, batch_mmas, block_turns, scratch_sets,
+                      run_steps, epilogue, store, source, epilogue_maps, staged_offsets_bytes,
+                      reduction_offset_bytes, scheduler_stages, scheduler_offset_bytes, barriers_offset_bytes,
+                      tcgen05)
 
 namespace sm90 {
 namespace {
 
-// The definition of the kernel's one wgmma, of those that ptx/wgmma.cuh declares.
-std::string wgmma_wrapper(const device::sm90::Constants& kernel) {
+std::string wgmma_statement(const device::sm90::Constants& kernel, int columns) {
   const bool integer = is_integer(kernel.right_input);
   const bool sparse = kernel.feed == device::sm90::Feed::sparse;
   const bool decoded = kernel.feed == device::sm90::Feed::decoded;
@@ -46,13 +47,13 @@ std::string wgmma_wrapper(const device::sm90::Constants& kernel) {
     return text;
   };
   std::string outputs;
-  for (int i = 0; i < kernel.mma_columns / 2; ++i)
+  for (int i = 0; i < columns / 2; ++i)
     outputs += concat(i == 0 ? "" : ", ", integer ? "\"+r\"" : "\"+f\"", "(accum[", i, "])");
 
-  std::string text = concat(sparse ? "wgmma.mma_async.sp" : "wgmma.mma_async", ".sync.aligned.m64n",
-                            kernel.mma_columns, 'k', kernel.mma_depth, integer ? ".s32." : ".f32.",
-                            ptx_name(kernel.left_input), '.', ptx_name(kernel.right_input));
-  text += concat(" {", operands(kernel.mma_columns / 2), "}, ");
+  std::string text = concat(sparse ? "wgmma.mma_async.sp" : "wgmma.mma_async", ".sync.aligned.m64n", columns,
+                            'k', kernel.mma_depth, integer ? ".s32." : ".f32.", ptx_name(kernel.left_input),
+                            '.', ptx_name(kernel.right_input));
+  text += concat(" {", operands(columns / 2), "}, ");
   text += decoded ? concat('{', operands(4), '}') : operands(1);
   text += concat(", ", operands(sparse ? 3 : 1), ", p");
   // Floating-point forms take two signs, and 16-bit ones then a transpose flag for each operand in shared
@@ -65,6 +66,22 @@ std::string wgmma_wrapper(const device::sm90::Constants& kernel) {
                    kernel.right.mn_major ? ", 1" : ", 0");
   }
 
+  return concat("asm volatile(\"{ .reg .pred p; setp.ne.u32 p, ", operands(1), ", 0; ", text,
+                "; }\"\n      : ", outputs, "\n      : ",
+                decoded ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))" : R"("l"(left))",
+                R"(, "l"(right), )", sparse ? R"("r"(positions), "n"(selector), )" : "",
+                "\"r\"(static_cast<uint32>(accumulate)));\n");
+}
+
+// The definition of the kernel's one kind of wgmma, of those that ptx/wgmma.cuh declares, at each width.
+std::string wgmma_wrapper(const device::sm90::Constants& kernel) {
+  const bool sparse = kernel.feed == device::sm90::Feed::sparse;
+  const bool decoded = kernel.feed == device::sm90::Feed::decoded;
+  std::string body;
+  for (int columns = kernel.column_step; columns > 0 && columns < kernel.mma_columns;
+       columns += kernel.column_step)
+    body +=
+        concat("if constexpr (shape.columns == ", columns, ") ", wgmma_statement(kernel, columns), "  else ");
   const std::string_view signature =
       sparse
           ? "template <MmaShape shape, int selector, class Accumulator>\n__forceinline__ void wgmma_sparse("
@@ -72,12 +89,8 @@ std::string wgmma_wrapper(const device::sm90::Constants& kernel) {
                 : "template <MmaShape shape, class Accumulator>\n__forceinline__ void wgmma(";
   return concat("namespace tilemul::device::ptx {\n", signature, "Accumulator (&accum)[shape.columns / 2], ",
                 decoded ? "const uint32 (&left)[4]" : "uint64 left", ", uint64 right, ",
-                sparse ? "uint32 positions, " : "",
-                "bool accumulate) {\n  asm volatile(\"{ .reg .pred p; setp.ne.u32 p, ", operands(1), ", 0; ",
-                text, "; }\"\n      : ", outputs, "\n      : ",
-                decoded ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))" : R"("l"(left))",
-                R"(, "l"(right), )", sparse ? R"("r"(positions), "n"(selector), )" : "",
-                "\"r\"(static_cast<uint32>(accumulate)));\n}\n}\n");
+                sparse ? "uint32 positions, " : "", "bool accumulate) {\n  ", body,
+                wgmma_statement(kernel, kernel.mma_columns), "}\n}\n");
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ using namespace device::sm90;  // NOLINT(google-build-using-namespace): this fil
 
 // What a consumer needs besides its accumulators, in the mainloop.
 int loop_registers(const Constants& kernel) {
-  int count = 24 + prefetch_registers(kernel);
+  int count = 24 + prefetch_registers(kernel) + (kernel.column_step > 0 ? 4 : 0);
   if (kernel.scratch_sets > 0) {
     const StagedScales& right = kernel.right_scales;
     const int scales =
@@ -25,17 +25,18 @@ int loop_registers(const Constants& kernel) {
            kernel.scratch_sets *
                (kernel.mma_columns / 2 + scales + (kernel.feed == Feed::sparse ? 2 * kernel.batch_mmas : 0));
   }
-  if (kernel.feed == Feed::sparse) count += 2 * kernel.row_blocks * (kernel.batch_mmas + 1);
+  const int blocks = kernel.row_blocks / kernel.block_turns;
+  if (kernel.feed == Feed::sparse) count += 2 * blocks * (kernel.batch_mmas + 1);
   if (kernel.decoding.mn_major) {
     const int fetched = 2 * kernel.batch_mmas * (1 + kernel.decoding.scale_words());
-    count += 10 + 2 * kernel.row_blocks * (4 * kernel.batch_mmas + fetched + 1);
+    count += 10 + 2 * blocks * (4 * kernel.batch_mmas + fetched + 1);
   } else if (kernel.feed == Feed::decoded) {
     const int groups = kernel.decoding.scaled
                            ? divide_up(kernel.batch_mmas * kernel.mma_depth, kernel.left_scales.slot_depth)
                            : 0;
     const int fetched =
         kernel.batch_mmas * kernel.decoding.bits() / 4 + groups * (kernel.decoding.has_zeros ? 4 : 2);
-    count += 8 + 2 * kernel.row_blocks * (4 * kernel.batch_mmas + fetched + 2);
+    count += 2 * blocks * (4 * kernel.batch_mmas + fetched + 6);
   }
   return count;
 }
@@ -54,6 +55,7 @@ void choose_batches(const Task& task, int available, Constants& kernel) {
       if (consumer_registers(task, kernel) <= available) return;
     }
   };
+  kernel.block_turns = 1;
   if (task.promotion_depth > 0) {
     kernel.batch_mmas = task.promotion_depth / kernel.mma_depth;
     if (kernel.step_mmas % kernel.batch_mmas != 0) kernel.batch_mmas = 0;
@@ -75,6 +77,8 @@ void choose_batches(const Task& task, int available, Constants& kernel) {
       return mmas >= least && kernel.step_mmas % (2 * mmas) == 0 &&
              (slot_mmas % mmas == 0 || mmas % slot_mmas == 0);
     });
+    if (kernel.feed == Feed::decoded && kernel.batch_mmas > 0 && consumer_registers(task, kernel) > available)
+      kernel.block_turns = kernel.row_blocks;
   }
 }
 
@@ -88,9 +92,11 @@ int producer_registers(const Constants& kernel) {
   }
   int count = 20;
   const auto add_scales = [&](const StagedScales& scales, const device::Decoding& decoding) {
-    count += (scales.slots * decoding.merged_groups() + 2) * divide_up(scales.entries, device::warp_threads) *
-             (decoding.has_zeros ? 2 : 1);
-    count += scales.skips_blocks ? 1 : 0;
+    if (scales.slots == 0) return;
+    const int words = divide_up(scales.vector * device::size_of(scales.element), 4);
+    count += (scales.slots * decoding.merged_groups() * words + 2) *
+             divide_up(scales.entries, scales.vector * device::warp_threads) * (decoding.has_zeros ? 2 : 1);
+    count += (scales.vector > 1 ? scales.slots : 0) + (scales.skips_blocks ? 1 : 0);
   };
   if (const StagedScales& pairs = kernel.left_scales; kernel.decoding.mn_major) {
     const int arrays =
@@ -103,6 +109,8 @@ int producer_registers(const Constants& kernel) {
   for (const SmemOperand& operand : kernel.operands) {
     if (operand.gathered)
       count += 14 + (operand.mn_major ? 3 * gather_layers(operand) : gather_copies(operand));
+    if (operand.gathered && operand.layers > 1 && kernel.left_scales.vector > 1)
+      count += gather_copies(operand);
   }
   return std::max(round_up(count, 8), 40);
 }

@@ -32,7 +32,12 @@ class StageLayout {
     const int element_bytes = is_positions ? 1 : std::max(device::size_of(input.element), 1);
     const int part_bytes = kernel_.step_mmas * mma_bytes;
     const int step_bytes = part_bytes * kernel_.k_slices;
-    const int row_bytes = std::max(std::gcd(part_bytes, slab_depth_bytes), device::unit_bytes);
+    const bool in_ring = is_positions && kernel_.position_ring.steps > 0;
+    const int row_bytes = in_ring ? kernel_.position_ring.steps * step_bytes
+                                  : std::max(std::gcd(part_bytes, slab_depth_bytes), device::unit_bytes);
+    if (in_ring && (row_bytes <= device::unit_bytes || slab_depth_bytes % row_bytes != 0))
+      return "the positions of so many steps are not a line that TMA can swizzle";
+    int& taken_bytes = in_ring ? kernel_.position_ring.buffer_bytes : kernel_.stage_bytes;
     if (part_bytes % row_bytes != 0 && row_bytes % step_bytes != 0)
       return "a sparse stage is 1 slab deep, or an even number";
     if (part_bytes < row_bytes && kernel_.k_slices > 1)
@@ -44,7 +49,8 @@ class StageLayout {
                         .mn_major = input.mn_major,
                         .gathered = gathered,
                         .padded_groups = task_.has_ragged_k() && input.is_prepared(),
-                        .offset_bytes = kernel_.stage_bytes,
+                        .in_ring = in_ring,
+                        .offset_bytes = taken_bytes,
                         .line_bytes = row_bytes,
                         .layers = divide_up(step_bytes, row_bytes),
                         .layer_bytes = input.halves * extent * row_bytes,
@@ -76,7 +82,7 @@ class StageLayout {
                                                                              is_positions, half};
       kernel_.operands[kernel_.operand_count++] = operand;
     }
-    kernel_.stage_bytes += operand.layers * operand.layer_bytes;
+    taken_bytes += operand.layers * operand.layer_bytes;
     return {};
   }
 
@@ -93,15 +99,20 @@ class StageLayout {
     int run = run_of(input, extent);
     // A thread's columns come in pairs, eight apart.
     if (is_right && run % 8 != 0) run = 1;
-    StagedScales scales{.slots = kernel_.scheduling.tile_k / slot_depth,
-                        .slot_depth = slot_depth,
-                        .entries = input.halves * extent / run,
-                        .run = run,
-                        .element = scale.array.element,
-                        .may_be_bulk = run == 1 && may_be_bulk(input, extent),
-                        .skips_blocks = input.skips_blocks,
-                        .offset_bytes = 0,
-                        .bytes = 0};
+    const int entries = input.halves * extent / run;
+    const int vector = vector_of(input, entries);
+    StagedScales scales{
+        .slots = kernel_.scheduling.tile_k / slot_depth,
+        .slot_depth = slot_depth,
+        .entries = entries,
+        .run = run,
+        .vector = vector,
+        .interleaved = vector > 1 && input.halves > 1 && task_.gate_layout == GateLayout::interleaved,
+        .element = scale.array.element,
+        .may_be_bulk = run == 1 && may_be_bulk(input, extent),
+        .skips_blocks = input.skips_blocks,
+        .offset_bytes = 0,
+        .bytes = 0};
     scales.bytes =
         round_up(scales.slots * scales.entries * input.decoding.scale_words() * 4, device::unit_bytes);
     return scales;
@@ -132,6 +143,26 @@ class StageLayout {
     return input.depth_scale->array.element == DType::float32 && !input.is_decoded() && !input.gathers_rows &&
            (!task_.has_ragged_k() || input.skips_blocks) &&
            (input.halves == 1 || extent % device::warp_threads == 0);
+  }
+
+  // Low-bit weights have so many scales that loading each alone would take the loaders' time and registers.
+  [[nodiscard]] int vector_of(const Input& input, int entries) const {
+    if (!input.is_decoded() || input.decoding.mn_major) return 1;
+    for (const int vector : {4, 2}) {
+      const auto is_multiple = [vector](std::int64_t count) { return count % vector == 0; };
+      const auto suits = [&](const ScaleArray& scales) {
+        const Array& array = scales.array;
+        const int bytes = vector * device::size_of(array.element);
+        return bytes <= 8 && array.alignment_bytes >= bytes && scales.block_lines == 1 &&
+               array.strides[input.axis] == 1 && is_multiple(array.k_stride) &&
+               std::all_of(array.strides.begin(), array.strides.begin() + m_axis, is_multiple);
+      };
+      if (entries % (vector * device::warp_threads) == 0 && is_multiple(task_.extents[input.axis]) &&
+          is_multiple(task_.panel[input.axis]) && suits(*input.depth_scale) &&
+          (!input.zeros || suits(*input.zeros)))
+        return vector;
+    }
+    return 1;
   }
 
   // The longest runs of lines that start with the tile and never cross a block's edge.

@@ -80,6 +80,16 @@ bool is_dynamically_scheduled(const KernelConfig& config, const Constants& kerne
          config.tile_m * config.tile_n >= least_values;
 }
 
+// A group's last tile is seldom full. Where the weights are decoded, a wgmma's time adds to the decoding's,
+// so its spare columns are never free. Each further width takes the compiler longer.
+int column_step_of(const Task& task, const Constants& kernel) {
+  constexpr int most_widths = 6;
+  if (kernel.feed != Feed::decoded || task.promotion_depth > 0 ||
+      kernel.scheduling.ragged != device::Ragged::columns || kernel.mma_columns <= 16)
+    return 0;
+  return round_up(divide_up(kernel.mma_columns, most_widths), 16);
+}
+
 // Lays out all but the stages, their scales and the epilogue's buffers, from `offset_bytes` on, and returns
 // where it ends.
 int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Constants& kernel) {
@@ -112,6 +122,27 @@ int lay_out_rest(const KernelConfig& config, int stages, int offset_bytes, Const
          (first_scheduler_barrier(stages) + kernel.scheduler_stages) * barrier_bytes;
 }
 
+KernelTraits derive(const Task& task, const KernelConfig& config, int position_steps) {
+  KernelTraits traits;
+  Constants& kernel = traits.constants;
+  kernel.scheduling = scheduling_of(task, config);
+  kernel.mma_columns = config.tile_n;
+  kernel.position_ring.steps = position_steps;
+  kernel.swapped = config.swapped;
+  kernel.is_list = task.is_in_list;
+  kernel.epilogue = with_access_patterns(task, config.swapped);
+
+  Reason reason = assign_roles(config, kernel);
+  if (reason.empty()) reason = lay_out_stage(task, config, traits);
+  kernel.column_step = column_step_of(task, kernel);
+  if (reason.empty()) reason = lay_out_epilogue(task, config, kernel);
+  if (reason.empty()) reason = lay_out_shared_memory(task, config, traits);
+  if (reason.empty()) send_sources_through_pipeline(task, config, kernel);
+  if (reason.empty()) reason = assign_registers(task, traits);
+  if (reason.empty()) reason = check_partials(task, config);
+  return reason.empty() ? traits : KernelTraits{.refusal = reason};
+}
+
 }  // namespace
 
 // Stages come first. What they leave becomes store buffers, which spare a consumer from waiting on its
@@ -129,16 +160,18 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
       (left.layers - 1) * left.layer_bytes + mma_rows * kernel.left.row_bytes - kernel.stage_bytes;
   SourceConstants& source = kernel.source;
   const int ring_set_bytes = source.has_ring ? kernel.consumers * source.subtile_bytes : 0;
+  const int position_bytes = 2 * kernel.position_ring.buffer_bytes;
   const auto free_bytes = [&](int stages) {
-    return task.hardware.shared_bytes_per_block - source.stage_subtiles * ring_set_bytes -
+    return task.hardware.shared_bytes_per_block - position_bytes - source.stage_subtiles * ring_set_bytes -
            lay_out_rest(config, stages, 0, kernel);
   };
 
   // A ring of one buffer would wait for memory at every subtile, so a second is worth a stage.
   if (source.has_ring)
     source.stage_subtiles = std::min(config.stages > 0 ? 1 : 2, kernel.consumer_subtiles());
-  const int possible = std::min(
-      (free_bytes(most_stages) - std::max(buffer_set_bytes, overread_bytes)) / stage_bytes, most_stages);
+  const int possible =
+      std::min((free_bytes(most_stages) - std::max(buffer_set_bytes, overread_bytes)) / stage_bytes,
+               position_bytes > 0 ? std::min(kernel.position_ring.steps + 1, most_stages) : most_stages);
   kernel.stages = config.stages > 0 ? config.stages : possible;
   if (kernel.stages > possible || possible < 2) return "the stages do not fit in shared memory";
   if (kernel.stages < 2) return "the pipeline needs at least 2 stages";
@@ -147,9 +180,10 @@ Reason lay_out_shared_memory(const Task& task, const KernelConfig& config, Kerne
     const int spare_bytes = free_bytes(kernel.stages) - kernel.stages * stage_bytes - 2 * buffer_set_bytes;
     source.stage_subtiles = std::min({source.stage_subtiles + std::max(spare_bytes, 0) / ring_set_bytes,
                                       most_ring_buffers, kernel.consumer_subtiles()});
-    source.offset_bytes = kernel.stages * kernel.stage_bytes;
+    source.offset_bytes = kernel.stages * kernel.stage_bytes + position_bytes;
   }
-  store.offset_bytes = kernel.stages * kernel.stage_bytes + source.stage_subtiles * ring_set_bytes;
+  store.offset_bytes =
+      kernel.stages * kernel.stage_bytes + position_bytes + source.stage_subtiles * ring_set_bytes;
   if (store.tile_boxes > 0) {
     store.buffers = std::min((free_bytes(kernel.stages) - kernel.stages * stage_bytes) / buffer_set_bytes,
                              store.tile_boxes);
@@ -171,22 +205,21 @@ KernelTraits traits_of(const Task& task, const KernelConfig& config) {
   if (reason.empty()) reason = check_sharing(task, config);
   if (!reason.empty()) return {.refusal = reason};
 
-  KernelTraits traits;
-  Constants& kernel = traits.constants;
-  kernel.scheduling = scheduling_of(task, config);
-  kernel.mma_columns = config.tile_n;
-  kernel.swapped = config.swapped;
-  kernel.is_list = task.is_in_list;
-  kernel.epilogue = with_access_patterns(task, config.swapped);
-
-  reason = assign_roles(config, kernel);
-  if (reason.empty()) reason = lay_out_stage(task, config, traits);
-  if (reason.empty()) reason = lay_out_epilogue(task, config, kernel);
-  if (reason.empty()) reason = lay_out_shared_memory(task, config, traits);
-  if (reason.empty()) send_sources_through_pipeline(task, config, kernel);
-  if (reason.empty()) reason = assign_registers(task, traits);
-  if (reason.empty()) reason = check_partials(task, config);
-  return reason.empty() ? traits : KernelTraits{.refusal = reason};
+  const KernelTraits plain = derive(task, config, 0);
+  // A ping-pong kernel would lose its overlap where the producer waits for the ring between tiles.
+  if (!plain.refusal.empty() || plain.constants.feed != Feed::sparse || plain.constants.pingpong ||
+      task.has_ragged_k())
+    return plain;
+  // A ring never costs a stage, and only the smallest may cost a store buffer.
+  KernelTraits best = plain;
+  for (const int steps : {2, 4, 8}) {
+    const KernelTraits traits = derive(task, config, steps);
+    if (traits.refusal.empty() && traits.constants.stages >= plain.constants.stages &&
+        (best.constants.position_ring.steps == 0 ||
+         traits.constants.store.buffers >= best.constants.store.buffers))
+      best = traits;
+  }
+  return best;
 }
 
 }  // namespace tilemul::cuda::sm90

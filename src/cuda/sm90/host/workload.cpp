@@ -78,7 +78,8 @@ void count_loads(const Task& task, const KernelConfig& config, const Constants& 
     const double inside = operand.gathered && !operand.mn_major
                               ? mean_group_length(task) / likely_strips(task, extent)
                               : static_cast<double>(task.panel[axis]);
-    const double boxes = operand.layers * slab.steps * operand.boxes;
+    const double boxes =
+        operand.layers * slab.steps * operand.boxes / (operand.in_ring ? kernel.position_ring.steps : 1);
     const double filled_boxes = boxes * (operand.mn_major ? 1 : std::min(inside / extent, 1.0));
     slab.lines_written += filled_boxes * operand.box_bytes / slab_depth_bytes;
     count_requests(task, config, axis == n_axis ? task.b : task.a, operand,
@@ -102,6 +103,14 @@ void count_promotion(const Constants& kernel, SlabWork& slab) {
   slab.waits = batches / batches_between_waits / slab.consumers;
 }
 
+// Of a tile's columns, those that its wgmmas cover.
+double column_share(const Task& task, const Constants& kernel) {
+  if (kernel.column_step == 0) return 1;
+  return std::min(likely_strips(task, kernel.column_step) * kernel.column_step /
+                      (likely_strips(task, kernel.mma_columns) * kernel.mma_columns),
+                  1.0);
+}
+
 double idle_share(const Task& task, const KernelConfig& config, const Constants& kernel) {
   if (kernel.scheduling.ragged != device::Ragged::rows || config.cluster_m * config.k_partitions() > 1)
     return 0;
@@ -119,16 +128,16 @@ SlabWork count_slab(const Task& task, const KernelConfig& config, const Constant
   slab.consumers = kernel.pingpong ? 1 : kernel.consumers;
   slab.mmas = blocks * depth_mmas;
   // A wgmma takes a cycle for every two columns.
-  slab.tensor_cycles = slab.mmas * kernel.mma_columns / 2;
+  const double columns = kernel.mma_columns * column_share(task, kernel);
+  slab.tensor_cycles = slab.mmas * columns / 2;
   const double left_mma_bytes =
       kernel.left.mn_major ? 1.0 * kernel.left.row_bytes / kernel.left.layer_mmas : kernel.left.mma_bytes;
-  slab.lines_read =
-      slab.mmas * device::sm90::mma_rows * left_mma_bytes / slab_depth_bytes + blocks * kernel.mma_columns;
+  slab.lines_read = slab.mmas * device::sm90::mma_rows * left_mma_bytes / slab_depth_bytes + blocks * columns;
   count_loads(task, config, kernel, slab);
   if (kernel.scratch_sets > 0) {
     count_promotion(kernel, slab);
   } else if (kernel.feed != Feed::shared) {
-    slab.waits = depth_mmas / kernel.batch_mmas / kernel.k_slices;
+    slab.waits = depth_mmas / kernel.batch_mmas / kernel.k_slices * kernel.block_turns;
   }
   if (kernel.feed == Feed::decoded) {
     // However few rows the loaders gather, they take about so many from the same warp schedulers.
@@ -140,7 +149,7 @@ SlabWork count_slab(const Task& task, const KernelConfig& config, const Constant
 }
 
 TileWork count_tile(const Task& task, const KernelConfig& config, const Constants& kernel) {
-  return {.values = 1.0 * kernel.tiling().tile_m * kernel.tiling().tile_n,
+  return {.values = kernel.tiling().tile_m * column_share(task, kernel) * kernel.tiling().tile_n,
           .activations = epilogue_effort(task, kernel),
           .reduced_values = (config.k_partitions() - 1.0) * config.tile_m * config.tile_n,
           .buffer_waits =
