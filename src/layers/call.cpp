@@ -8,6 +8,7 @@
 #include "runtime/indices.hpp"
 #include "runtime/layer_cache.hpp"
 #include "runtime/scratch.hpp"
+#include "runtime/selection.hpp"
 
 namespace tilemul::layers {
 namespace {
@@ -102,6 +103,10 @@ void Call::check_overlap() const {
       if (&other != &result) check_apart(result.subject, result.footprint, other.subject, other.footprint);
     }
   }
+}
+
+Reduction Call::reduction_for(DType input, std::optional<Reduction> given) const {
+  return given ? *given : runtime::default_reduction(*current_settings(home_.device.kind), input);
 }
 
 void Call::run(const std::function<void(Builder&)>& build) const {

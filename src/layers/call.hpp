@@ -39,6 +39,9 @@ class Call {
     (add_to_key(values), ...);
   }
 
+  // The setting for the type of the layer's input also holds for the multiplies that take it in 8 bits.
+  [[nodiscard]] Reduction reduction_for(DType input, std::optional<Reduction> given) const;
+
   void run(const std::function<void(Builder&)>& build) const;
 
  private:

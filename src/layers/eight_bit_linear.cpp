@@ -26,6 +26,7 @@ void eight_bit_linear(const View& x, const Operand& w, const std::optional<View>
   const Operand own_w = call.input("w", w);
   const std::optional<View> own_bias = call.input("bias", bias);
   const MutableView own_out = call.output("out", out);
+  reduction = call.reduction_for(x.dtype, reduction);
   call.options(reduction);
   call.run([&](Builder& builder) {
     require_floats("x", x, x.shape);

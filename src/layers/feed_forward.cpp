@@ -20,6 +20,7 @@ FeedForward::FeedForward(Call& call, const View& given_x, const Operand& given_g
       options(given_options) {
   options.gate_up_bias = call.input("gate_up_bias", given_options.gate_up_bias);
   options.down_bias = call.input("down_bias", given_options.down_bias);
+  options.reduction = call.reduction_for(x.dtype, given_options.reduction);
   call.options(options.activation, options.gate_layout, options.quantize_input, options.reduction);
 }
 

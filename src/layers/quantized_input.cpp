@@ -47,7 +47,7 @@ bool may_round_on_gpu(const Builder& builder, const Operand& weights, std::optio
   const auto& packed = std::get<Packed>(weights);
   return !packed.order && !packed.is_transposed &&
          builder.backend().multiplies_fp8_by_int4(builder.device()) &&
-         reduction.value_or(builder.settings().reduction) != Reduction::batch_invariant;
+         reduction != Reduction::batch_invariant;
 }
 
 bool rounding_pays(const Builder& builder, const Operand& weights, std::int64_t rows,

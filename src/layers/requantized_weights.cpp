@@ -13,8 +13,8 @@ bool repays_passes(const Axes& shape, std::int64_t rows) {
   constexpr std::int64_t rows_for_pass = 512;
   constexpr std::int64_t columns_for_pass = 1024;
   constexpr std::int64_t results_for_launches = 1 << 21;
-  if (shape.size() > 2) return rows >= rows_for_pass;
-  return rows >= 2 * rows_for_pass &&
+  if (rows < 2 * rows_for_pass) return false;
+  return shape.size() > 2 ||
          shape[0] - columns_for_pass >= divide_up(results_for_launches, rows - rows_for_pass);
 }
 

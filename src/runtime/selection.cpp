@@ -16,13 +16,13 @@ DType input_dtype(const Problem& problem) {
   return size_bytes(problem.a.dtype) >= size_bytes(problem.b.dtype) ? problem.a.dtype : problem.b.dtype;
 }
 
+}  // namespace
+
 Reduction default_reduction(const Settings& settings, DType input) {
   if (input == DType::float16) return settings.reduction_float16.value_or(settings.reduction);
   if (input == DType::bfloat16) return settings.reduction_bfloat16.value_or(settings.reduction);
   return settings.reduction;
 }
-
-}  // namespace
 
 bool is_allowed(DeviceKind kind, const Settings& settings) {
   const std::string_view backend = config::name(scope_of(kind));

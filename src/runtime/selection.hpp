@@ -12,6 +12,8 @@ namespace tilemul::runtime {
 // By the setting `backends`.
 [[nodiscard]] bool is_allowed(DeviceKind kind, const Settings& settings);
 
+[[nodiscard]] Reduction default_reduction(const Settings& settings, DType input);
+
 // Fills in from the settings what the call left open. A device that is not allowed is an error.
 [[nodiscard]] Request make_request(const Problem& problem, const PlanOptions& options,
                                    const Settings& settings);

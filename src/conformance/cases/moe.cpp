@@ -184,7 +184,7 @@ void moe_invariance(TestContext& context) {
 // With so many rows to an expert, Hopper rounds the weights to FP8. The last unit of a row is not whole.
 MoeCase requantizing_case(const char* name, const Format& format) {
   return {.name = name,
-          .tokens = 342,
+          .tokens = 683,
           .experts = 2,
           .columns = 88,
           .width = 40,

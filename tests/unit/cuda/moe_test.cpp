@@ -79,9 +79,11 @@ TEST_P(MoeLaunches, HopperRoundsPackedWeightsForManyRows) {
         {.quantize_input = true});
     return std::ranges::count(std::exchange(driver_->launches, {}), "requantize");
   };
-  constexpr std::int64_t enough = 512 * experts / top_k;
+  constexpr std::int64_t enough = 1024 * experts / top_k;
   EXPECT_EQ(roundings(enough - 1), 0);
   EXPECT_EQ(roundings(enough), GetParam() == 90 ? 2 : 0);
+  const config::Patch invariant("reduction_bfloat16", "batch_invariant");
+  EXPECT_EQ(roundings(enough), 0);
 }
 
 TEST_P(MoeLaunches, HopperCopiesManyTokensInFp8WithTheirScales) {
