@@ -5,6 +5,8 @@ A combination either agrees with float64 arithmetic on the decoded weights, or i
 
 import os
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -234,3 +236,41 @@ def test_captured(format):
     model.x.normal_()
     graph.replay()
     model.check(results)
+
+
+@on_torch
+def test_threads_streams_and_graphs_give_the_bits_of_a_lone_call(xp):
+    """On a GPU each new count of tokens may want a new kernel, which compiles while others stand in."""
+    formats = random.Random(FIRST_SEED).sample(list(FORMATS), 6)
+    served = [Model(format, FIRST_SEED, xp.device) for format in formats]
+    one_capture = threading.Lock()  # PyTorch allows no more.
+
+    def replayed(model, tokens):
+        graph = torch.cuda.CUDAGraph()
+        with one_capture:
+            graph.capture_begin(capture_error_mode="thread_local")
+            results = model.run_all(model.x[:tokens])
+            graph.capture_end()
+        graph.replay()
+        torch.cuda.current_stream().synchronize()
+        return results
+
+    def serve(model):
+        pick, calls = random.Random(FIRST_SEED), []
+        if xp.device == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream())
+            torch.cuda.current_stream().wait_stream(torch.cuda.default_stream())
+        for turn in range(4 * len(SEEDS)):
+            tokens = pick.randint(1, len(model.x))
+            is_replayed = xp.device == "cuda" and turn % 4 == 3
+            results = replayed(model, tokens) if is_replayed else model.run_all(model.x[:tokens])
+            calls.append((tokens, [each.cpu() for each in results]))
+        return calls
+
+    with ThreadPoolExecutor(len(served)) as threads:
+        answers = list(threads.map(serve, served))
+    for model, calls in zip(served, answers, strict=True):
+        model.check(model.run_all(model.x))
+        for tokens, results in calls:
+            for call, found, alone in zip(model.CALLS, results, model.run_all(model.x[:tokens]), strict=True):
+                assert torch.equal(found, alone.cpu()), (call, tokens)
