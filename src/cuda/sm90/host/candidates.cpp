@@ -128,7 +128,7 @@ std::vector<TileShapeSet> promoting_shapes() {
        .cluster_1x2 = {80, 96, 112, 128}},
       {.tile_m = 256,
        .slabs = 1,
-       .alone = from_to(64, 128),
+       .alone = from_to(80, 128),
        .cluster_2x1 = {96, 112, 128},
        .cluster_1x2 = {80, 96, 112, 128}},
       {.tile_m = 128,

@@ -21,6 +21,7 @@ int loop_registers(const Constants& kernel) {
                                                                    : std::max(right.entries, 2));
     if (kernel.feed == Feed::decoded)
       count += (kernel.scratch_sets == 1 ? 8 : 24 * kernel.scratch_sets) + 2 * kernel.decoding.scale_words();
+    if (kernel.decoding.has_zeros && kernel.consumers > 2) count += 8;
     return count - 5 +
            kernel.scratch_sets *
                (kernel.mma_columns / 2 + scales + (kernel.feed == Feed::sparse ? 2 * kernel.batch_mmas : 0));
