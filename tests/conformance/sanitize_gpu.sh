@@ -35,8 +35,7 @@ check() {
 check_multiplies() (
   filter='cuda.small_*'
   # synccheck calls it an overflow when cp.async.mbarrier.arrive raises a barrier's count, as it is meant to.
-  gathering='cuda.small_gathers*:cuda.small_moe_*:cuda.small_low_bit_experts:cuda.small_eight_bit_packed'
-  [[ $1 != synccheck ]] || filter+=":-$gathering:cuda.small_extreme_weights:cuda.small_bad_indices"
+  [[ $1 != synccheck ]] || filter+=':-cuda.small_gathers:cuda.small_low_bit_experts'
   # racecheck does not see that one lane's arrival, after the warp has met, orders the other lanes' accesses too.
   [[ $1 != racecheck ]] || export TILEMUL_TEST_EVERY_LANE_ARRIVES=1
   check "$1" "$conformance" "$filter" --workers=1
