@@ -3,6 +3,7 @@
 import csv
 import errno
 import functools
+import gc
 import json
 import os
 import random
@@ -10,6 +11,7 @@ import re
 import statistics
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 from typing import get_args
 
@@ -322,10 +324,23 @@ def test_each_epilogue_program_is_timed_against_two_baselines():
 
 
 @pytest.mark.usefixtures("small_epilogues")
-def test_a_wrong_epilogue_is_not_timed(monkeypatch):
+def test_a_wrong_epilogue_is_not_timed_and_the_others_are(monkeypatch):
     monkeypatch.setattr(tm.ops, "tanh", lambda x: x * 1.05)
-    with pytest.raises(RuntimeError, match=r"soft cap at 24x320x64, by cpu.* elements of result 0 are wrong"):
-        list(epilogues.epilogue_times(machines.open_machine("cpu"), rounds=1))
+    records = bench("--device cpu --suite epilogues --sample-ms 0.1", status=1)
+    (failure,) = records["failure"]
+    assert (failure["suite"], failure["what"], failure["n"]) == ("epilogues", "soft cap", 320)
+    assert re.search(r"cpu.* elements of result 0 are wrong", failure["reason"])
+    assert len({record["what"] for record in records["epilogue"]} - {"soft cap"}) == 7
+
+
+@pytest.mark.usefixtures("small_epilogues")
+def test_a_shape_too_large_for_memory_costs_only_its_own_epilogues(monkeypatch):
+    monkeypatch.setattr(epilogues, "CPU_SHAPES", ((1 << 30, 320, 1 << 30), (24, 320, 64)))
+    records = bench("--device cpu --suite epilogues --sample-ms 0.1", status=1)
+    (failure,) = records["failure"]
+    assert (failure["what"], failure["m"]) == (None, 1 << 30)
+    assert "memory" in failure["reason"]
+    assert len(records["epilogue"]) == 8
 
 
 @pytest.fixture
@@ -355,7 +370,12 @@ def test_a_mixture_of_experts_is_timed_against_the_faster_of_its_peers():
 def test_a_wrong_mixture_of_experts_is_not_timed(monkeypatch):
     moe = tm.moe
     monkeypatch.setattr(tm, "moe", lambda ids, **others: moe(ids=ids.flip(1), **others))
-    assert bench("--device cpu --suite moe --sample-ms 0.1", status=1)["moe"] == []
+    records = bench("--device cpu --suite moe --sample-ms 0.1", status=1)
+    assert records["moe"] == []
+    assert [(r["suite"], r["model"], r["tokens"], r["trains"]) for r in records["failure"]] == [
+        ("moe", case.model.name, case.tokens, case.trains) for case in moe_cases.moe_cases(on_gpu=False)
+    ]
+    assert all("rows of the result are wrong" in record["reason"] for record in records["failure"])
 
 
 @pytest.fixture
@@ -383,6 +403,43 @@ def test_a_wrong_mlp_or_loss_is_not_timed(monkeypatch):
     monkeypatch.setattr(tm, "mlp", functools.partial(tm.mlp, activation="geglu"))
     monkeypatch.setattr(tm, "linear_cross_entropy", functools.partial(tm.linear_cross_entropy, soft_cap=5))
     assert bench("--device cpu --suite layers --sample-ms 0.1", status=1)["layer"] == []
+
+
+@pytest.mark.usefixtures("small_layers")
+def test_a_layer_that_runs_out_of_memory_is_recorded_and_released(torch, monkeypatch, tmp_path):
+    inputs, loss = [], tm.linear_cross_entropy
+
+    def mlp(x, **_):
+        inputs.append(weakref.ref(x))
+        error = torch.OutOfMemoryError("no room")  # This frame and its traceback now hold each other.
+        raise error
+
+    def next_case(**arguments):
+        assert [each() is None for each in inputs] == [True]
+        return loss(**arguments)
+
+    monkeypatch.setattr(tm, "mlp", mlp)
+    monkeypatch.setattr(tm, "linear_cross_entropy", next_case)
+    gc.disable()
+    try:
+        records = bench(f"--device cpu --suite layers --sample-ms 0.1 --csv {tmp_path / 'a.csv'}", status=1)
+    finally:
+        gc.enable()
+    (failure,) = records["failure"]
+    assert (failure["suite"], failure["layer"], failure["tokens"]) == ("layers", "mlp", 40)
+    assert failure["reason"] == "OutOfMemoryError: no room"
+    assert [record["layer"] for record in records["layer"]] == ["loss"]
+    (row,) = csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
+    assert row["reason"] == failure["reason"]
+
+
+@pytest.mark.usefixtures("small_layers", "small_experts")
+def test_a_fault_that_loses_the_device_is_recorded_and_ends_the_run(monkeypatch):
+    monkeypatch.setattr(tm, "mlp", functools.partial(tm.mlp, activation="geglu"))
+    monkeypatch.setattr(machines.Cpu, "is_lost", lambda _: True)
+    records = bench("--device cpu --suite layers,moe", status=1)
+    assert [record["layer"] for record in records["failure"]] == ["mlp"]
+    assert records["layer"] == records["moe"] == []
 
 
 @pytest.fixture
@@ -414,7 +471,10 @@ def test_a_failing_peer_is_a_remark_and_a_wrong_recipe_is_not_timed(torch, monke
 
     monkeypatch.setattr(torch, "_scaled_mm", lambda *_, **__: 1 / 0)
     monkeypatch.setattr(tm.torch.Float8Linear, "forward", forward)
-    (record,) = bench("--device cpu --suite layers --layer fp8-mlp", status=1)["layer"]
+    records = bench("--device cpu --suite layers --layer fp8-mlp", status=1)
+    (record,), (failure,) = records["layer"], records["failure"]
+    assert (failure["layer"], failure["entrant"]) == ("fp8-mlp", "fp8_training_fast")
+    assert "misses the error bound" in failure["reason"]
     assert (record["entrant"], record["peer"]) == ("fp8_training", "bfloat16")
     assert record["remarks"][0].startswith("row scales failed: ZeroDivisionError")
 
@@ -437,3 +497,14 @@ def test_conversions_count_the_bytes_that_they_move(monkeypatch):
     moved = {record["what"]: record["bytes_per_second"] * record["seconds"] / 256**2 for record in records}
     assert moved["quantize 1x128, transposed"] == pytest.approx(3)
     assert moved["prune and compress, causal1122"] == pytest.approx(2 + 2 * 9 / 8 + 1 / 8)
+
+
+@pytest.mark.usefixtures("torch")
+def test_a_failed_conversion_costs_only_itself(monkeypatch):
+    monkeypatch.setattr(conversions, "_CPU_SIDE", 256)
+    monkeypatch.setattr(tm, "pack", functools.partial(tm.pack, group_size=-7))
+    records = bench("--device cpu --suite conversions --sample-ms 0.1", status=1)
+    (failure,) = records["failure"]
+    assert (failure["suite"], failure["what"]) == ("conversions", "pack int4")
+    assert "-7" in failure["reason"]
+    assert records["conversion"][-1]["what"].startswith("prune")

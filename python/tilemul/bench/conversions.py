@@ -53,10 +53,11 @@ def _matrices(result: Any) -> list[Any]:
 def _check(conversion: Conversion, x: Any) -> None:
     found, expected = (_matrices(conversion.convert(each)) for each in (x, x[:_CHECKED_ROWS].cpu()))
     if not all(ours.equal(theirs) for ours, theirs in zip(found, expected, strict=True)):
-        raise RuntimeError(f"{conversion.what}: the first rows are not what the CPU makes of them alone")
+        raise RuntimeError("the first rows are not what the CPU makes of them alone")
 
 
-def throughputs(machine: Machine, rounds: int) -> Iterator[Throughput]:
+def races(machine: Machine, rounds: int) -> dict[str, Callable[[], Throughput]]:
+    """By name, what times each conversion, or raises the fault of its result."""
     import torch
 
     on_gpu = machine.device != "cpu"
@@ -73,7 +74,11 @@ def throughputs(machine: Machine, rounds: int) -> Iterator[Throughput]:
 
     conversions = list(_conversions())
     with ThreadPoolExecutor() as pool:  # The first calls compile.
-        list(pool.map(lambda conversion: _check(conversion, source(conversion, 0)), conversions))
-    for conversion in conversions:
+        checks = {each: pool.submit(_check, each, source(each, 0)) for each in conversions}
+
+    def race(conversion: Conversion) -> Throughput:
+        checks.pop(conversion).result()
         (seconds,) = machine.time([partial(contender, conversion)], len(copies), rounds)
-        yield Throughput(conversion.what, side, seconds, conversion.moved_bytes * side * side / seconds)
+        return Throughput(conversion.what, side, seconds, conversion.moved_bytes * side * side / seconds)
+
+    return {each.what: partial(race, each) for each in conversions}

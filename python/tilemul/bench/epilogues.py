@@ -2,7 +2,7 @@
 what torch.compile makes of the same function. Both sides' results are first checked against float64.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -75,7 +75,8 @@ def peer_of(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
-def _layer_times(machine: Machine, rounds: int, m: int, n: int, k: int) -> Iterator[EpilogueTime]:
+def races(machine: Machine, rounds: int, m: int, n: int, k: int) -> dict[str, Callable[[], EpilogueTime]]:
+    """By name, what checks and times each program. They share their operands, and are compiled here."""
     import torch
 
     from tilemul.bench.programs import TorchOps, programs
@@ -96,20 +97,18 @@ def _layer_times(machine: Machine, rounds: int, m: int, n: int, k: int) -> Itera
     arguments = [each.arguments(m, n) for each in traced]
     calls = [tm.epilogue(each.function)(*given) for each, given in zip(traced, arguments, strict=True)]
     with ThreadPoolExecutor(compile_threads()) as pool:
-        *kernels, _ = pool.map(lambda call: tm._native.prepare(x, w.T, epilogue=call), [*calls, None])
+        *kernels, _ = [pool.submit(tm._native.prepare, x, w.T, epilogue=call) for call in (*calls, None)]
+    in_torch = list(programs(TorchOps(n // 2), machine.device))
 
-    in_torch = programs(TorchOps(n // 2), machine.device)
-    for (what, function, _), given, call, kernel in zip(in_torch, arguments, calls, kernels, strict=True):
+    def race(index: int) -> EpilogueTime:
+        what, function, _ = in_torch[index]
+        given, call, kernel = arguments[index], calls[index], kernels[index].result()
         peer = partial(theirs, peer_of(function), given)
         exact = _evaluate(function, torch.float64, exact_product, *given)
-        check(f"{what} at {m}x{n}x{k}, by {kernel}", ours(call, 0), exact, carried=2**-14)
-        # The peer rounds its product before the function.
-        check(f"{what} at {m}x{n}x{k}, by the peer", peer(0), exact, carried=2**-6)
+        check(kernel, ours(call, 0), exact, carried=2**-14)
+        check("the peer", peer(0), exact, carried=2**-6)  # It rounds its product before the function.
         del exact
         seconds = machine.time([partial(ours, call), partial(ours, None), peer], len(copies), rounds)
-        yield EpilogueTime(what, m, n, k, kernel, *seconds)
+        return EpilogueTime(what, m, n, k, kernel, *seconds)
 
-
-def epilogue_times(machine: Machine, rounds: int) -> Iterator[EpilogueTime]:
-    for shape in CPU_SHAPES if machine.device == "cpu" else GPU_SHAPES:
-        yield from _layer_times(machine, rounds, *shape)
+    return {each.what: partial(race, index) for index, each in enumerate(in_torch)}

@@ -40,7 +40,7 @@ def _cell(value: object) -> object:
 
 def _row(record: Record) -> Record:
     figures = {name: value for name, value in record.items() if name != "options"}
-    options = {f"option_{name}": value for name, value in record["options"].items()}
+    options = {f"option_{name}": value for name, value in record.get("options", {}).items()}
     return {name: _cell(value) for name, value in (figures | options).items()}
 
 

@@ -1,5 +1,6 @@
 """The device that a benchmark runs on: its array library, its timer and its limits."""
 
+import gc
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -49,6 +50,10 @@ class Machine(ABC):
         """Whether a fault has left the device unusable for the rest of this process."""
         return False
 
+    def release_memory(self) -> None:
+        """After a failure, whose traceback may have left the case's arrays in a reference cycle."""
+        gc.collect()
+
     def roofline_seconds(self, case: Case, traffic_bytes: float) -> float:
         return max(
             traffic_bytes / self.bytes_per_second,
@@ -81,6 +86,10 @@ class Gpu(Machine):
         except RuntimeError:
             return True
         return False
+
+    def release_memory(self) -> None:
+        super().release_memory()
+        self._cuda.empty_cache()
 
     def time(self, contenders: Sequence[Contender], copies: int, rounds: int) -> list[float]:
         # What dead graphs allocated stays reserved, and cannot be reclaimed in the middle of a capture.

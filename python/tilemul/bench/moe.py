@@ -100,7 +100,8 @@ class Races:
             for first in range(count)
         ]
         try:
-            self._compile_ours(cases)
+            with suppress(*FAILURES):  # All the models' weights may not fit at once.
+                self._compile_ours(cases)
             torch.cuda.empty_cache()
             for compiler in compilers:
                 compiler.wait()

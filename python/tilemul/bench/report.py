@@ -127,6 +127,11 @@ class Report:
         self.failures += 1
         self._say(f"{what} FAILED: {reason}", "red")
 
+    def failed_case(self, suite: str, title: str, case: dict[str, Any], reason: str) -> None:
+        """Of a suite that is not of multiplies. `case` has the fields that would name its result."""
+        self.failure(title, reason)
+        self._record("failure", suite=suite, **case, reason=reason)
+
     def finish(self, group: Group, outcomes: list[Result | Failure]) -> None:
         results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
         count = f"{len(results)}/{len(group.shapes)}"

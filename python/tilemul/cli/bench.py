@@ -17,7 +17,8 @@ from tilemul.cli.options import choice
 from tilemul.cli.problems import ListOption, ModelOption, ShapeOption, TokensOption, read_problems
 from tilemul.cli.shapes import Shape
 
-_SELF_CONTAINED = (*CLAIMS, "conversions", "epilogues", "layers", "moe", "latency", "all", "fit")
+_NOT_MULTIPLIES = ("conversions", "epilogues", "layers", "moe", "latency")
+_SELF_CONTAINED = (*CLAIMS, *_NOT_MULTIPLIES, "all", "fit")
 
 Names = list[str] | None
 
@@ -114,7 +115,7 @@ def bench(
     if seed is not None and not {*DRAWN_SUITES, "serving", "all", "fit"} & set(suites):
         raise typer.BadParameter("none of these suites draws its shapes", param_hint="--seed")
     race_only = (kernel, baseline, between, table, plot, sample_ms, rounds != timing.ROUNDS)
-    if sweep and (any(race_only) or {"conversions", "epilogues", "layers", "moe", "latency"} & set(suites)):
+    if sweep and (any(race_only) or set(_NOT_MULTIPLIES) & set(suites)):
         raise typer.BadParameter(
             "it takes no --kernel, --baseline, --between, --csv, --plot, --sample-ms or --rounds, "
             "and only suites of multiplies",
@@ -124,11 +125,9 @@ def bench(
     # These would hold OpenBLAS to an older processor's kernels, which is not a fair race.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
-    from tilemul.bench.conversions import throughputs
-    from tilemul.bench.epilogues import epilogue_times
+    from tilemul.bench import run
     from tilemul.bench.machines import open_machine
     from tilemul.bench.report import Report
-    from tilemul.bench.run import run, run_layers, run_moe, run_sweeps
 
     report = Report(as_json)
     try:
@@ -151,20 +150,20 @@ def bench(
         ]
         groups += fit_groups(seed or 0) if "fit" in suites else []
         if sweep:
-            run_sweeps(machine, groups, sweep, report)
+            run.run_sweeps(machine, groups, sweep, report)
         else:
-            run(machine, groups, "latency" in suites or ("all" in suites and on_gpu), rounds, report)
-        if "conversions" in suites or ("all" in suites and on_gpu and not sweep):
-            for throughput in throughputs(machine, rounds):
-                report.conversion(throughput)
-        if "epilogues" in suites or ("all" in suites and on_gpu and not sweep):
-            for time in epilogue_times(machine, rounds):
-                report.epilogue(time)
-            report.epilogue_summary()
-        if "layers" in suites or ("all" in suites and on_gpu and not sweep):
-            run_layers(machine, layer_cases(on_gpu, layers), rounds, report)
-        if "moe" in suites or ("all" in suites and on_gpu and not sweep):
-            run_moe(machine, moe_cases(on_gpu), rounds, report)
+            run.run_multiplies(machine, groups, rounds, report)
+        chosen = _NOT_MULTIPLIES if "all" in suites and on_gpu and not sweep else suites
+        if "latency" in chosen:
+            run.run_latency(machine, report)
+        if "conversions" in chosen:
+            run.run_conversions(machine, rounds, report)
+        if "epilogues" in chosen:
+            run.run_epilogues(machine, rounds, report)
+        if "layers" in chosen:
+            run.run_layers(machine, layer_cases(on_gpu, layers), rounds, report)
+        if "moe" in chosen:
+            run.run_moe(machine, moe_cases(on_gpu), rounds, report)
     except (ValueError, RuntimeError, ImportError) as error:
         report.failure("The benchmark", str(error))
     kinds = {record["kind"] for record in report.records}
