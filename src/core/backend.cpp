@@ -19,9 +19,10 @@ Candidate Backend::find(const Request& request, std::string_view kernel) {
       fail(ErrorCode::unsupported, "kernel '", kernel, "' cannot serve this multiply: ", refusal.reason);
     }
   }
+  const std::string_view meant = nearest(kernel, names);
   fail(ErrorCode::invalid_argument, "kernel '", kernel, "' is not a candidate on ",
        name(request.problem.device),
-       names.empty() ? "" : concat("; did you mean '", nearest(kernel, names), "'?"));
+       meant.empty() ? "; explain() lists the candidates" : concat("; did you mean '", meant, "'?"));
 }
 
 std::optional<Steps> Backend::build_list(std::span<const Request> /*requests*/) { return std::nullopt; }

@@ -36,10 +36,10 @@ template <class... Parts>
   throw Error(code, concat(parts...));
 }
 
-// The choice with the smallest edit distance from `text`.
+// The nearest choice of which `text` may be a misspelling or an abbreviation. Empty if there is none.
 [[nodiscard]] std::string_view nearest(std::string_view text, std::span<const std::string_view> choices);
 
-// Where `text` is among the choices. Otherwise an error about `subject` that offers the nearest one.
+// Where `text` is among the choices. Otherwise an error about `subject` that lists them.
 [[nodiscard]] std::size_t index_of(std::string_view text, std::span<const std::string_view> choices,
                                    std::string_view subject);
 

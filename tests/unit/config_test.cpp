@@ -199,6 +199,8 @@ TEST_F(Config, AFaultyEnvironmentIsReportedAtEveryUse) {
   for (const auto& [variable, advice] : {std::pair{"TILEMUL_CUDA_DENNY", "did you mean TILEMUL_CUDA_DENY?"},
                                          {"TILEMUL_ISA", "did you mean TILEMUL_CPU_ISA?"},
                                          {"TILEMUL_CACHEDIR", "did you mean TILEMUL_CACHE_DIR?"},
+                                         {"TILEMUL_CUDA_ISA", "did you mean TILEMUL_CPU_ISA?"},
+                                         {"TILEMUL_FOO", "is not a setting; correct it"},
                                          {"TILEMUL_NUM_THREADS", "cannot be 'lots'"}}) {
     export_variable(variable, "lots");
     EXPECT_REFUSED(get("log"), invalid_argument, variable, advice);

@@ -86,6 +86,7 @@ TEST_F(Runtime, ExplainsWithoutBuilding) {
   EXPECT_TRUE(mentions(text("narrow"), {"would run: narrow"}));
   EXPECT_FALSE(mentions(text("narrow"), {"deny"}));
   EXPECT_REFUSED(text("narow"), invalid_argument, "did you mean 'narrow'");
+  EXPECT_REFUSED(text("fastest"), invalid_argument, "explain() lists the candidates");
   EXPECT_REFUSED(text("huge_a1"), unsupported, "too big");
   EXPECT_EQ(record_.builds, 0);
 }

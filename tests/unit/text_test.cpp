@@ -48,10 +48,28 @@ TEST(Names, MatchTheirEnumerators) {
 }
 
 TEST(Names, AMisspellingOffersTheNearest) {
-  EXPECT_REFUSED(parse_dtype("bf16"), invalid_argument, "'bf16'", "did you mean");
+  EXPECT_REFUSED(parse_dtype("bf16"), invalid_argument, "'bf16'", "did you mean 'bfloat16'");
   EXPECT_REFUSED(parse_dtype("flaot32"), invalid_argument, "did you mean 'float32'");
   EXPECT_REFUSED(parse_activation("gelu-tanh"), invalid_argument, "did you mean 'gelu_tanh'");
   EXPECT_REFUSED(parse_reduction(""), invalid_argument, "batch_invariant");
+}
+
+TEST(Names, OnlyAMisspellingOrAnAbbreviationIsNear) {
+  const auto choices = std::to_array<std::string_view>({"log", "deny", "relu", "gelu_tanh", "num_threads"});
+  for (const auto& [text, meant] : {std::pair{"lgo", "log"},
+                                    {"denny", "deny"},
+                                    {"ReLU", "relu"},
+                                    {"threads", "num_threads"},
+                                    {"nmu_thraed", "num_threads"},
+                                    {"foo", ""},
+                                    {"softmax", ""},
+                                    {"g", ""},
+                                    {"", ""},
+                                    {"num_workers", ""},
+                                    {"nts", ""}}) {
+    EXPECT_EQ(nearest(text, choices), meant) << text;
+  }
+  EXPECT_REFUSED(parse_activation("softmax"), invalid_argument, "'softmax'; the choices are none, relu");
 }
 
 TEST(Names, PyTorchsSwitchesMapToModes) {

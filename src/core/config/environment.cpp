@@ -24,8 +24,12 @@ Slot slot_of(std::string_view variable) {
     return !choice.ends_with(tail);
   };
   if (!std::ranges::all_of(choices, has_other_name)) std::erase_if(choices, has_other_name);
-  fail(ErrorCode::invalid_argument, "the environment variable ", variable, " is not a setting; did you mean ",
-       nearest(variable, choices), "? Correct it, or unset it");
+  for (std::string_view& choice : choices) choice.remove_prefix(prefix.size());  // It makes all look alike.
+  const std::string_view typed = variable.substr(prefix.size());
+  std::string_view meant = nearest(typed, choices);
+  if (meant.empty()) meant = nearest(typed.substr(typed.find('_') + 1), choices);  // Without its scope.
+  fail(ErrorCode::invalid_argument, "the environment variable ", variable, " is not a setting; ",
+       meant.empty() ? "correct" : concat("did you mean ", prefix, meant, "? Correct"), " it, or unset it");
 }
 
 }  // namespace
