@@ -21,6 +21,7 @@ target_sources(tilemul PRIVATE
   merge.cpp
   names.cpp
   nested_steps.cpp
+  pairing.cpp
   problem.cpp
   shapes.cpp
   sweep.cpp

@@ -77,17 +77,17 @@ void check_nothing_is_ignored(const Problem& problem, Slots slots) {
 }
 
 void check_beta(const Problem& problem, Slots slots) {
+  const double beta = slots.number(slot_beta_number);
   // A beta of 1 is only Arguments' default, unless a c comes with it.
-  if (!problem.c && slots.number(slot_beta_number) != 0 &&
-      (slots[slot_c] != nullptr || slots.number(slot_beta_number) != 1)) {
-    fail(ErrorCode::invalid_argument, "beta is ", slots.number(slot_beta_number),
+  if (!problem.c && beta != 0 && (slots[slot_c] != nullptr || beta != 1)) {
+    fail(ErrorCode::invalid_argument, "beta is ", beta,
          ", but the plan was made without c; make a plan with it");
   }
-  if (problem.c && slots.number(slot_beta_number) == 0) {
+  if (problem.c && beta == 0) {
     fail(ErrorCode::invalid_argument,
          "beta is 0, but the plan was made to read c; make a plan with beta = 0");
   }
-  check_factor(problem, "beta", slots.number(slot_beta_number));
+  check_factor(problem, "beta", beta);
 }
 
 const Layout& layout_in(const Problem& problem, int slot) {

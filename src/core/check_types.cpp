@@ -141,6 +141,14 @@ void check_integer_epilogue(const Problem& problem) {
 
 DType result_dtype(const Operand& a, const Operand& b) { return rule_for(kind_of(a), kind_of(b)).result; }
 
+void check_gate_layout(GateLayout layout, Activation activation) {
+  if (layout == GateLayout::halves) return;
+  const std::string_view text = name(layout);  // Refuses a number that is no enumerator.
+  if (is_gated(activation)) return;
+  fail(ErrorCode::invalid_argument, "gate_layout is '", text, "', but activation '", name(activation),
+       "' is not gated; use 'swiglu', 'geglu' or 'swiglu_clamped', or leave gate_layout out");
+}
+
 void check_types(const Problem& problem) {
   const Kind a = kind_of(problem.a, problem.a_encoding);
   const Kind b = kind_of(problem.b, problem.b_encoding);

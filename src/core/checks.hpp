@@ -21,6 +21,10 @@ void check_arguments(const Problem& problem, std::span<const ProblemArray> array
 // What the slots cannot show: how many arguments an epilogue program has, and which are numbers.
 void check_epilogue_arguments(const Problem& problem, const Arguments& arguments);
 
+// For a multiply and a layer alike.
+void check_shape(ArrayName subject, const Axes& shape);  // No extent is negative.
+void check_gate_layout(GateLayout layout, Activation activation);
+
 // The parts of check_problem().
 void check_device(Device device);
 void check_types(const Problem& problem);  // Which operands go together, and with which epilogue.

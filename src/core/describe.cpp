@@ -5,6 +5,7 @@
 #include "core/checks.hpp"
 #include "core/describe_epilogue.hpp"
 #include "core/describe_operand.hpp"
+#include "core/pairing.hpp"
 #include "core/shapes.hpp"
 
 namespace tilemul {
@@ -51,16 +52,11 @@ ScalarArgument describe_scalar(const char* subject, const Scalar& scalar, Home h
 
 void describe_gating(Problem& problem) {
   const GateLayout gate_layout = problem.gate_layout;
-  if (problem.is_paired()) {
-    problem.n /= 2;
-    if (problem.b_encoding.storage == Storage::plain) pair_columns(problem.b, problem.n, gate_layout);
-    if (problem.c) pair_columns(*problem.c, problem.n, gate_layout);
-    if (problem.bias) pair_columns(*problem.bias, problem.n, gate_layout);
-  } else if (gate_layout != GateLayout::halves) {
-    fail(ErrorCode::invalid_argument, "gate_layout is '", name(gate_layout), "', but activation '",
-         name(problem.activation),
-         "' is not gated; use 'swiglu', 'geglu' or 'swiglu_clamped', or leave gate_layout out");
-  }
+  if (!problem.is_paired()) return check_gate_layout(gate_layout, problem.activation);
+  problem.n /= 2;
+  if (problem.b_encoding.storage == Storage::plain) pair_columns(problem.b, problem.n, gate_layout);
+  if (problem.c) pair_columns(*problem.c, problem.n, gate_layout);
+  if (problem.bias) pair_columns(*problem.bias, problem.n, gate_layout);
 }
 
 void describe_operand(const Operand& operand, const OperandPlace& place, AxisRoles roles,

@@ -13,10 +13,7 @@ Footprint footprint_of(const View& view) {
 }
 
 void check_view(ArrayName subject, const View& view, Home home) {
-  if (std::ranges::any_of(view.shape, [](std::int64_t extent) { return extent < 0; })) {
-    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(view.shape),
-         ", but no extent may be negative");
-  }
+  check_shape(subject, view.shape);
   if (checked_data(subject, view, home) != nullptr) check_span(subject, footprint_of(view));
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/checks.hpp"
 #include "core/group_axes.hpp"
 #include "core/text.hpp"
 
@@ -14,10 +15,7 @@ void check_factor_shape(const char* subject, const Axes& shape) {
     fail(ErrorCode::invalid_argument, subject,
          " has no axes, but must be a vector or a matrix; to scale, use alpha");
   }
-  if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
-    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(shape),
-         ", but no extent may be negative");
-  }
+  check_shape(subject, shape);
 }
 
 // Axes that an array lacks have extent 1.
@@ -70,6 +68,13 @@ std::int64_t group_count(const Axes& a, const Axes& b, const Groups& groups) {
 
 }  // namespace
 
+void check_shape(ArrayName subject, const Axes& shape) {
+  if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
+    fail(ErrorCode::invalid_argument, subject, " has shape ", axes_text(shape),
+         ", but no extent may be negative");
+  }
+}
+
 ProductShape product_shape(const Axes& a, const Axes& b) {
   check_factor_shape("a", a);
   check_factor_shape("b", b);
@@ -113,9 +118,8 @@ ProductShape product_shape(const Axes& a, const Axes& b, const Groups& groups) {
   if (groups.rows && !gathers_b) {
     if (form != Form::ragged_m) {
       fail(ErrorCode::invalid_argument,
-           "rows is given, but only a ragged M, [T, K] x [G, K, N] with offsets, or a ragged K, [M, T] x [T, "
-           "N], "
-           "can gather rows; leave it out");
+           "rows is given, but only a ragged M, [T, K] x [G, K, N] with offsets, or a ragged K, "
+           "[M, T] x [T, N], can gather rows; leave it out");
     }
     shape.m = vector_extent("rows", *groups.rows);
   }

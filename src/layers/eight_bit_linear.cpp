@@ -20,13 +20,13 @@ Block block_for(const Operand& w) {
 }  // namespace
 
 void eight_bit_linear(const View& x, const Operand& w, const std::optional<View>& bias,
-                      const MutableView& out, std::optional<Reduction> reduction, Stream stream) {
+                      const MutableView& out, std::optional<Reduction> given_reduction, Stream stream) {
   Call call("a linear layer", {x.device, "x"}, stream);
   const View own_x = call.input("x", x);
   const Operand own_w = call.input("w", w);
   const std::optional<View> own_bias = call.input("bias", bias);
   const MutableView own_out = call.output("out", out);
-  reduction = call.reduction_for(x.dtype, reduction);
+  const Reduction reduction = call.reduction_for(x.dtype, given_reduction);
   call.options(reduction);
   call.run([&](Builder& builder) {
     require_floats("x", x, x.shape);

@@ -12,6 +12,6 @@ namespace tilemul::layers {
 // out = x @ w.T + bias, for matrices. x is first rounded to w's dtype, with a scale for each row and each of
 // w's blocks along K. For a Packed, quantized_input.hpp says whether it is rounded, and to what.
 void eight_bit_linear(const View& x, const Operand& w, const std::optional<View>& bias,
-                      const MutableView& out, std::optional<Reduction> reduction, Stream stream);
+                      const MutableView& out, std::optional<Reduction> given_reduction, Stream stream);
 
 }  // namespace tilemul::layers

@@ -1,6 +1,7 @@
 // A program may have only the arguments that it reads, so each is put together from what is wanted.
 #include "layers/feed_forward.hpp"
 
+#include "core/checks.hpp"
 #include "core/describe_operand.hpp"
 #include "core/problem.hpp"
 #include "epilogue/presets.hpp"
@@ -28,11 +29,7 @@ void FeedForward::check(bool has_experts) const {
   require_axes("x", x.shape, 2, "[tokens, columns]");
   require_dtype("x", x.dtype, floats);
   const std::string_view activation = name(options.activation);
-  const std::string_view layout = name(options.gate_layout);
-  if (options.gate_layout != GateLayout::halves && !is_gated(options.activation)) {
-    fail(ErrorCode::invalid_argument, "gate_layout is '", layout, "', but activation '", activation,
-         "' is not gated; use 'swiglu', 'geglu' or 'swiglu_clamped', or leave gate_layout out");
-  }
+  check_gate_layout(options.gate_layout, options.activation);
   check_operand("gate_up", gate_up);
   check_operand("down", down);
   const Axes first = gate_up.shape();
@@ -72,7 +69,7 @@ void FeedForward::check_gradients(const View& out_gradient, const MlpGradients& 
 }
 
 void FeedForward::requantize_weights(Builder& builder, std::int64_t rows) {
-  if (!options.quantize_input || !requantizing_pays(builder, {gate_up, down}, rows, options.reduction))
+  if (!options.quantize_input || !requantizing_pays(builder, {gate_up, down}, rows, *options.reduction))
     return;
   gate_up = requantized(builder, gate_up);
   down = requantized(builder, down);
@@ -82,8 +79,8 @@ bool FeedForward::rounds_inputs(const Builder& builder) const {
   if (!options.quantize_input) return false;
   static_cast<void>(input_dtype("gate_up", gate_up));
   static_cast<void>(input_dtype("down", down));
-  return rounding_pays(builder, gate_up, x.shape[0], options.reduction) &&
-         rounding_pays(builder, down, x.shape[0], options.reduction);
+  return rounding_pays(builder, gate_up, x.shape[0], *options.reduction) &&
+         rounding_pays(builder, down, x.shape[0], *options.reduction);
 }
 
 Options FeedForward::first_options(std::vector<MutableView> arrays,

@@ -52,7 +52,7 @@ struct FeedForward {
   View x;
   Operand gate_up;
   Operand down;
-  MlpOptions options;
+  MlpOptions options;  // The reduction is always set.
 };
 
 // Whether this multiply by gate_up is to quantise the activation itself. If not, the activation waits in x's

@@ -42,7 +42,7 @@ DType input_dtype(const char* subject, const Operand& weights) {
        "mxfp4 go with it too, and on an NVIDIA GPU every format of 4 bits");
 }
 
-bool may_round_on_gpu(const Builder& builder, const Operand& weights, std::optional<Reduction> reduction) {
+bool may_round_on_gpu(const Builder& builder, const Operand& weights, Reduction reduction) {
   if (!suits_gpu(weights)) return false;
   const auto& packed = std::get<Packed>(weights);
   return !packed.order && !packed.is_transposed &&
@@ -50,8 +50,7 @@ bool may_round_on_gpu(const Builder& builder, const Operand& weights, std::optio
          reduction != Reduction::batch_invariant;
 }
 
-bool rounding_pays(const Builder& builder, const Operand& weights, std::int64_t rows,
-                   std::optional<Reduction> reduction) {
+bool rounding_pays(const Builder& builder, const Operand& weights, std::int64_t rows, Reduction reduction) {
   const auto* packed = std::get_if<Packed>(&weights);
   if (packed == nullptr) return true;
   if (is_on_cpu(weights)) return has_w4a8_kernels(packed->format) && !packed->order && !packed->is_transposed;

@@ -9,12 +9,11 @@ namespace tilemul::layers {
 [[nodiscard]] DType input_dtype(const char* subject, const Operand& weights);
 
 // Whether these are 4-bit weights whose input a GPU rounds, given enough rows.
-[[nodiscard]] bool may_round_on_gpu(const Builder& builder, const Operand& weights,
-                                    std::optional<Reduction> reduction);
+[[nodiscard]] bool may_round_on_gpu(const Builder& builder, const Operand& weights, Reduction reduction);
 
 // Whether an input of so many rows is rounded. For a Packed it is left as it is unless that is the faster.
 [[nodiscard]] bool rounding_pays(const Builder& builder, const Operand& weights, std::int64_t rows,
-                                 std::optional<Reduction> reduction);
+                                 Reduction reduction);
 
 // What one scale of such an input covers.
 [[nodiscard]] Block input_block(const Operand& weights);

@@ -21,7 +21,7 @@ bool repays_passes(const Axes& shape, std::int64_t rows) {
 }  // namespace
 
 bool requantizing_pays(const Builder& builder, std::initializer_list<Operand> weights, std::int64_t rows,
-                       std::optional<Reduction> reduction) {
+                       Reduction reduction) {
   constexpr double most_bytes = 1 << 30;
   double bytes = 0;
   for (const Operand& each : weights) {

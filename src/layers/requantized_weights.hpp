@@ -11,7 +11,7 @@ namespace tilemul::layers {
 
 // For all of a layer's weights, which have been checked. Each matrix meets about so many rows.
 [[nodiscard]] bool requantizing_pays(const Builder& builder, std::initializer_list<Operand> weights,
-                                     std::int64_t rows, std::optional<Reduction> reduction);
+                                     std::int64_t rows, Reduction reduction);
 
 [[nodiscard]] Scaled requantized(Builder& builder, const Operand& weights);
 

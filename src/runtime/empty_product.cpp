@@ -4,7 +4,7 @@
 
 #include <limits>
 
-#include "core/describe_epilogue.hpp"
+#include "core/pairing.hpp"
 #include "core/problem.hpp"
 #include "core/storage.hpp"
 #include "formats/jobs.hpp"

@@ -2,8 +2,8 @@
 #include "runtime/staged_request.hpp"
 
 #include "core/arrays.hpp"
-#include "core/describe_epilogue.hpp"
 #include "core/epilogue_program.hpp"
+#include "core/pairing.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "formats/jobs.hpp"
