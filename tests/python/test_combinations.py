@@ -13,6 +13,7 @@ import pytest
 import tilemul as tm
 from support import capture
 from tilemul import ops
+from tilemul.bench import timing
 from torch_support import ALL_MODELS, on_torch, without_code_generation
 
 torch = pytest.importorskip("torch")
@@ -246,11 +247,9 @@ def test_threads_streams_and_graphs_give_the_bits_of_a_lone_call(xp):
     one_capture = threading.Lock()  # PyTorch allows no more.
 
     def replayed(model, tokens):
-        graph = torch.cuda.CUDAGraph()
+        results = []
         with one_capture:
-            graph.capture_begin(capture_error_mode="thread_local")
-            results = model.run_all(model.x[:tokens])
-            graph.capture_end()
+            graph = timing.capture([lambda: results.extend(model.run_all(model.x[:tokens]))])
         graph.replay()
         torch.cuda.current_stream().synchronize()
         return results
