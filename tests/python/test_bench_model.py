@@ -48,12 +48,12 @@ def bench_model(monkeypatch):
     experts = {"moe_intermediate_size": 64, "num_experts": 4, "num_experts_per_tok": 4, "head_dim": 32}
     monkeypatch.setitem(models, "moe", models["moe"] | SHAPE | experts)
     monkeypatch.setattr(compiled_model.torch, "compile", lambda function, **_: function)
-    common = ["bench-model", "--device", "cpu", "--layers", "1", "--tokens", "16"]
+    common = ["bench-model", "--device", "cpu", "--layers", "1"]
     return lambda *options: CliRunner().invoke(app, [*common, *options], catch_exceptions=False)
 
 
 def test_each_model_step_and_format_is_timed_against_its_peer(bench_model):
-    result = bench_model()
+    result = bench_model("--tokens", "16")
     lines = result.stdout.splitlines()[1:]
     assert result.exit_code == 0, result.output
     parts = ["decode bf16", "decode fp8", "decode int4", "train bf16", "train fp8"]

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import tilemul as tm
 from tilemul import _native
-from tilemul.cli import app, family_trial, layers
+from tilemul.cli import app, family_race, family_trial, layers
 from tilemul.cli.shapes import Shape
 from tilemul.cli.verify import _select
 
@@ -52,10 +52,10 @@ def test_fails_a_trial_that_does_not_finish(monkeypatch, capsys, source, seconds
 
 @pytest.mark.parametrize(("least_gain", "verdict"), [(0, "won"), (1e9, "lost")])
 def test_races_each_kind(monkeypatch, capsys, family, least_gain, verdict):
-    monkeypatch.setattr(family_trial, "SHAPES", [Shape(16, 128, 128), Shape(256, 128, 128, 2)])
-    monkeypatch.setattr(family_trial, "FORMATS", ["fp8-row"])
-    monkeypatch.setattr(family_trial, "_LEAST_GAIN", least_gain)
-    won = family_trial.race("cpu", family)
+    monkeypatch.setattr(family_race, "SHAPES", [Shape(16, 128, 128), Shape(256, 128, 128, 2)])
+    monkeypatch.setattr(family_race, "FORMATS", ["fp8-row"])
+    monkeypatch.setattr(family_race, "_LEAST_GAIN", least_gain)
+    won = family_race.race("cpu", family)
     lines = capsys.readouterr().out.splitlines()
     assert {line.split()[0] for line in lines} == {verdict}
     assert len(won) == (len(lines) if verdict == "won" else 0)
@@ -92,7 +92,7 @@ def test_a_verdict_changes_what_the_planner_chooses(tmp_path):
     tm.config.cache_dir = str(tmp_path)
     assert _native.family_statuses("h200") == {}
     assert "sm120_*: off until `tilemul verify`" in explained("gb10")
-    kind = layers.Variant("nvfp4", "bf16", "nt", None, False, "cuda").layer(family_trial.SHAPES[1]).kind()
+    kind = layers.Variant("nvfp4", "bf16", "nt", None, False, "cuda").layer(family_race.SHAPES[1]).kind()
     _native.record_verdict("gb10", "sm120", True, [kind])
     assert _native.family_statuses("gb10") == {"sm120": "verified, and on for packed nvfp4 by packed nvfp4"}
     assert "would run: sm120_" in explained("gb10")

@@ -89,7 +89,11 @@ def test_autotune_leaves_an_accumulating_call_its_one_result(tmp_path):
         ("tune --shape 1x2", "not a shape"),
         ("tune --shape 1x2x3 --device gpu", "not cpu, cuda"),
         ("tune --shape 8x8x8 --device cpu --table /nowhere/table", "cannot be written"),
-        ("explain --list /nowhere/list.csv", "No such file"),
+        ("explain --list /nowhere/list.csv", "/nowhere/list.csv: No such file"),
+        ("explain --model some-team/some-model", "download its config.json"),
+        (f"explain --model {os.devnull}", "is not JSON"),
+        ("bench-model --eager --tokens 8", "for a training step"),
+        ("bench-model --step decode --tokens 8", "for a training step"),
         ("explain --shape 1x2x3 --arch sm_12", "not a known GPU"),
         ("explain --shape 1x2x3 --arch h200 --device cpu", "not both"),
         ("explain --shape 1x2x3 --format int4-weights --dtype f64 --device cpu", "float64"),
@@ -219,6 +223,27 @@ def test_a_list_with_remarks_and_accents_is_explained_on_an_ascii_terminal(tmp_p
     assert result.stderr == f"tilemul: warning: {path}, line 1: these columns are not read: remarks\n"
     assert result.stdout.splitlines()[0] == r"t\xeate 4x8x16"
     assert result.returncode == 0
+
+
+def test_a_bad_setting_ends_every_command_with_its_message():
+    printed = run_python(
+        """
+        from typer.testing import CliRunner
+        from tilemul.cli import app
+        for line in ("info", "verify", "cache", "bench-model", "tune --shape 1x2x3", "explain --shape 1x2x3"):
+            result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+            print(result.exit_code, result.stderr, end="")
+        """,
+        TILEMUL_FOO="1",
+    )
+    message = "2 tilemul: the environment variable TILEMUL_FOO is not a setting; correct it, or unset it"
+    assert printed.splitlines() == [message] * 6
+
+
+@pytest.mark.parametrize(("line", "status"), [("verify", 2), ("bench", 1)])
+def test_a_command_with_no_device_names_the_setting(line, status):
+    tm.config.backends = "none"
+    assert "the setting backends leaves out the CPU" in command(line, status)
 
 
 def test_another_packages_warning_keeps_its_own_name():

@@ -15,6 +15,7 @@ import tilemul as tm
 from tilemul._recipes import FORMATS, Precision
 from tilemul.bench import timing
 from tilemul.bench.cases import Case, Variant
+from tilemul.bench.devices import usable_devices
 from tilemul.bench.libraries import Library, NumPyLibrary, TorchLibrary
 from tilemul.bench.operands import Operands
 from tilemul.bench.peers import peer_of
@@ -167,7 +168,7 @@ class Cpu(Machine):
 
 def open_machine(device: str | None, threads: int | None = None) -> Machine:
     """The machine for "cpu", "cuda" or "cuda:N". The default is the fastest device that has a peer."""
-    models = tm.devices()
+    models = usable_devices()
     if device is None:
         device = next(iter(models)) if find_spec("torch") else "cpu"
     elif device == "cuda":

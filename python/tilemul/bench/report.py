@@ -195,6 +195,12 @@ class Report:
                 "bold",
             )
 
+    def _say_with_peaks(self, text: str, time: MoeTime | LayerTime) -> None:
+        peaks = [f"{each / 2**20:.0f}" for each in (time.peak_bytes, time.peer_peak_bytes) if each]
+        self._say(f"{text}, {' to '.join(peaks)} MiB" if peaks else text)
+        for remark in time.remarks:
+            self._say(f"{'':>14} {remark}", "yellow")
+
     def moe(self, time: MoeTime) -> None:
         passes = "both passes" if time.trains else "forward"
         text = (
@@ -205,10 +211,7 @@ class Report:
         vllm_speedup = time.vllm_seconds and time.vllm_seconds / time.seconds
         text += f", speedup {speedup:.3f} ({time.peer})" if speedup else ""
         text += f", {vllm_speedup:.3f} (vLLM)" if vllm_speedup else ""
-        peaks = [f"{each / 2**20:.0f}" for each in (time.peak_bytes, time.peer_peak_bytes) if each]
-        self._say(f"{text}, {' to '.join(peaks)} MiB" if peaks else text)
-        for remark in time.remarks:
-            self._say(f"{'':>14} {remark}", "yellow")
+        self._say_with_peaks(text, time)
         self._record("moe", **time._asdict(), speedup=speedup, vllm_speedup=vllm_speedup)
 
     def moe_summary(self) -> None:
@@ -229,10 +232,7 @@ class Report:
             f"roofline {time.roofline_seconds / time.seconds:4.0%}"
         )
         text += f", speedup {speedup:.3f} ({time.peer})" if speedup else ""
-        peaks = [f"{each / 2**20:.0f}" for each in (time.peak_bytes, time.peer_peak_bytes) if each]
-        self._say(f"{text}, {' to '.join(peaks)} MiB" if peaks else text)
-        for remark in time.remarks:
-            self._say(f"{'':>14} {remark}", "yellow")
+        self._say_with_peaks(text, time)
         fields = {name: value for name, value in time._asdict().items() if name != "case"}
         self._record("layer", **time.case._asdict(), **fields, speedup=speedup)
 

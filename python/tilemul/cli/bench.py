@@ -13,14 +13,12 @@ from tilemul.bench.fit_suite import fit_groups
 from tilemul.bench.layer_cases import LayerName, layer_cases
 from tilemul.bench.moe_cases import moe_cases
 from tilemul.bench.suites import CLAIMS, DRAWN_SUITES, SUITE_FAMILIES, SUITES, claimed_groups, shapes_of
-from tilemul.cli.options import choice
+from tilemul.cli.options import Names, choice
 from tilemul.cli.problems import ListOption, ModelOption, ShapeOption, TokensOption, read_problems
 from tilemul.cli.shapes import Shape
 
 _NOT_MULTIPLIES = ("conversions", "epilogues", "layers", "moe", "latency")
 _SELF_CONTAINED = (*CLAIMS, *_NOT_MULTIPLIES, "all", "fit")
-
-Names = list[str] | None
 
 
 def _named_shapes(suites: list[str], problems: list[Shape], seed: int) -> dict[str, tuple[cases.Shape, ...]]:

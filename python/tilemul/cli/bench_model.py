@@ -8,13 +8,14 @@ import typer
 
 import tilemul as tm
 from tilemul.bench import timing
-from tilemul.cli.options import choice
+from tilemul.cli.errors import reporting_errors
+from tilemul.cli.options import Names, choice
 
 if TYPE_CHECKING:
     from tilemul.bench.compiled_model import Row
 
 _MODELS, _STEPS, _FORMATS = ("dense", "moe"), ("decode", "train"), ("bf16", "fp8", "int4")
-Names = list[str] | None
+_TOKENS = 4096
 
 
 def _race_uncompiled(layers: int, tokens: int, device: str) -> None:
@@ -61,7 +62,9 @@ def bench_model(
         Names, choice("--format", _FORMATS, "tilemul's. Default: all. int4 does not train.")
     ] = None,
     layers: Annotated[int, typer.Option(min=1, help="The real models have 32 and 48.")] = 4,
-    tokens: Annotated[int, typer.Option(min=1, help="In a training step.")] = 4096,
+    tokens: Annotated[
+        int | None, typer.Option(min=1, help=f"In a training step. Default: {_TOKENS}.")
+    ] = None,
     device: Annotated[str, choice("--device", ("cuda", "cpu"), "The CPU suits only one layer.")] = "cuda",
     uncompiled: Annotated[
         bool, typer.Option("--uncompiled", help="Compile neither side of the dense model.")
@@ -77,9 +80,16 @@ def bench_model(
         raise typer.BadParameter("it takes no --step, --format or --uncompiled", param_hint="--eager")
     if steps == ["train"] and formats and "int4" in formats:
         raise typer.BadParameter("int4 weights do not train", param_hint="--format")
-    name = tm.devices().get("cuda:0" if device == "cuda" else device)
-    if not (find_spec("torch") and find_spec("transformers")) or name is None:
-        raise SystemExit("bench-model needs PyTorch, Transformers, and a GPU that tilemul has kernels for")
+    steps = steps or (["decode"] if eager or formats == ["int4"] else list(_STEPS))
+    if tokens and "train" not in steps:
+        raise typer.BadParameter("it is for a training step, and none would run", param_hint="--tokens")
+    tokens = tokens or _TOKENS
+    with reporting_errors():
+        name = tm.devices().get("cuda:0" if device == "cuda" else device)
+    if missing := [package for package in ("torch", "transformers") if not find_spec(package)]:
+        raise SystemExit(f"bench-model needs PyTorch and Transformers; pip install {' '.join(missing)}")
+    if name is None:
+        raise SystemExit(f"tilemul can use no {device} device here; `tilemul info` lists those that it can")
     print(f"{name}, {layers} layers", flush=True)
     if uncompiled:
         _race_uncompiled(layers, tokens, device)
@@ -91,7 +101,7 @@ def bench_model(
 
     has_failed = False
     for model in models or _MODELS:
-        for step in steps or (["decode"] if formats == ["int4"] else _STEPS):
+        for step in steps:
             job = compiled_model.Job(
                 compiled_model.cut_to(compiled_model.MODELS[model], layers), step, tokens
             )

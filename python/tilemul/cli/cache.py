@@ -8,7 +8,7 @@ import typer
 
 import tilemul as tm
 from tilemul import _native
-from tilemul.cli.layers import reporting_errors
+from tilemul.cli.errors import reporting_errors
 
 
 def summary() -> str:
@@ -19,6 +19,7 @@ def summary() -> str:
     return f"{folder} holds {kernels} compiled kernels in {size_bytes / 2**20:.1f} MiB."
 
 
+@reporting_errors()
 def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete every compiled kernel.")] = False,
     keep_mib: Annotated[
@@ -31,14 +32,13 @@ def cache(
     """Show, prune or empty the cache of compiled kernels. Other files in its folder are left alone."""
     if clear and keep_mib is not None:
         raise typer.BadParameter("give it or --keep-mib, not both", param_hint="--clear")
-    with reporting_errors():
-        if os.path.exists(tm.config.cuda.cache_dir):
-            if clear or keep_mib is not None:
+    if os.path.exists(tm.config.cuda.cache_dir):
+        if clear or keep_mib is not None:
+            _native.check_cache()
+            _native.prune_cache((keep_mib or 0) << 20)
+        else:
+            try:
                 _native.check_cache()
-                _native.prune_cache((keep_mib or 0) << 20)
-            else:
-                try:
-                    _native.check_cache()
-                except ValueError as error:
-                    print(f"tilemul: {error}", file=sys.stderr)
-        print(summary())
+            except ValueError as error:
+                print(f"tilemul: {error}", file=sys.stderr)
+    print(summary())

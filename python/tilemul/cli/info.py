@@ -2,13 +2,19 @@
 
 import tilemul as tm
 from tilemul.cli import family_trial
+from tilemul.cli.errors import reporting_errors
 
 
+def print_device(device: str, statuses: dict[str, str]) -> None:
+    print(f"{device}: {tm.devices()[device]}")
+    for family, status in statuses.items():
+        print(f"  {family} kernels: {status}")
+
+
+@reporting_errors()
 def info() -> None:
     """Show the version, the devices that tilemul can use, and the settings."""
     print(f"tilemul {tm.__version__}")
-    for device, model in tm.devices().items():
-        print(f"{device}: {model}")
-        for family, status in family_trial.statuses(device).items():
-            print(f"  {family} kernels: {status}")
+    for device in tm.devices():
+        print_device(device, family_trial.statuses(device))
     print(tm.config)

@@ -2,26 +2,19 @@
 
 import functools
 import inspect
-import os
-import random
 import re
-import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 import tilemul as tm
 from tilemul import _native
 from tilemul._recipes import DTYPES, FORMATS, REDUCTIONS
 from tilemul.bench.cases import Layout
 from tilemul.cli import problems
-from tilemul.cli.options import choice
+from tilemul.cli.options import DeviceOption, choice
 from tilemul.cli.shapes import Shape
 
 ArchOption = Annotated[
@@ -32,9 +25,6 @@ ArchOption = Annotated[
 ]
 
 Command = Callable[..., None]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-_MOST_IN_A_TASK = 64
 
 
 @dataclass(frozen=True)
@@ -80,7 +70,7 @@ class Selection:
     layout: Annotated[str, choice("--layout", get_args(Layout), "Default: nt, which is x @ w.T.")] = "nt"
     reduction: Annotated[str | None, choice("--reduction", REDUCTIONS, "Default: the setting.")] = None
     fast_accum: Annotated[bool, typer.Option("--fast-accum", help="Permit short FP8 sums.")] = False
-    device: Annotated[str | None, typer.Option(help="cpu, cuda[:N] or xpu[:N]. Default: the first.")] = None
+    device: DeviceOption = None
 
     def read(self, default_tokens: str) -> list[Shape]:
         sources = (self.shapes, self.listing, self.model, self.tokens, self.fusion)
@@ -129,41 +119,3 @@ def title(shape: Shape) -> str:
     """Names come from users' files, and must not drive the terminal."""
     words = (shape.name, str(shape), "" if shape.activation == "none" else shape.activation)
     return "".join(filter(str.isprintable, " ".join(filter(None, words))))
-
-
-def progress_bar() -> Progress:
-    console = Console(stderr=True)
-    return Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),
-    )
-
-
-def compile_on_every_core(compile_some: Callable[[list[Item]], Result], items: list[Item]) -> list[Result]:
-    """Calls the function for runs of the items, behind a progress bar."""
-    threads = len(os.sched_getaffinity(0))
-    size = min(max(len(items) // (8 * threads), 1), _MOST_IN_A_TASK)
-    tasks = [items[first : first + size] for first in range(0, len(items), size)]
-    # Neighbours need the same kernels, and would only wait for each other.
-    random.Random(0).shuffle(tasks)
-    with progress_bar() as bar, ThreadPoolExecutor(threads) as pool:
-        try:
-            return list(bar.track(pool.map(compile_some, tasks), len(tasks), description="Compiling"))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def reporting_errors() -> Iterator[None]:
-    """Ends the command with the library's message, and the status for a mistake of usage or for a failure."""
-    try:
-        yield
-    except (ValueError, TypeError, RuntimeError, MemoryError) as error:
-        if isinstance(error, typer.Exit):
-            raise
-        print(f"tilemul: {error}", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, ValueError | TypeError) else 1) from None

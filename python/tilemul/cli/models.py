@@ -116,6 +116,8 @@ class _Model:
 
 def read_model(path: Path, fused: bool = True) -> list[Shape]:
     """`path` is the file or its folder. Fused, q, k and v are one layer, and so are gate and up."""
+    if not path.exists():
+        raise ValueError(f"there is no file or folder {path}; for a model on a hub, download its config.json")
     if path.is_dir():
         path /= "config.json"
     try:
@@ -125,5 +127,7 @@ def read_model(path: Path, fused: bool = True) -> list[Shape]:
         if not isinstance(config, dict):
             raise ValueError("it holds no JSON object")
         return list(_Model(config, fused).layers())
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -1,9 +1,12 @@
 """Kinds of option that several commands share."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
+
+Names = list[str] | None
+DeviceOption = Annotated[str | None, typer.Option(help="cpu, cuda[:N] or xpu[:N]. Default: the first.")]
 
 
 def choice(flag: str, choices: Iterable[str], text: str) -> Any:

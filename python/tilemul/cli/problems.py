@@ -56,7 +56,9 @@ LayersOption = Annotated[
 def _blaming(option: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise typer.BadParameter(f"{error.filename}: {error.strerror}", param_hint=option) from None
+    except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=option) from None
 
 

@@ -11,6 +11,8 @@ import typer
 
 from tilemul import _native
 from tilemul.cli import layers
+from tilemul.cli.errors import reporting_errors
+from tilemul.cli.progress import compile_on_every_core, progress_bar
 from tilemul.cli.shapes import Shape
 
 DEFAULT_TABLE = "tilemul.tuning"
@@ -39,7 +41,7 @@ def _compile_candidates(variant: layers.Variant, shapes: list[Shape]) -> None:
         pairs = [
             (each, kernel) for each in map(variant.layer, shapes) for kernel, _ in each.candidates()[:most]
         ]
-    layers.compile_on_every_core(compile_some, pairs)
+    compile_on_every_core(compile_some, pairs)
 
 
 def _tune_one(variant: layers.Variant, shape: Shape) -> tuple[float | None, bool]:
@@ -59,6 +61,7 @@ def _tune_one(variant: layers.Variant, shape: Shape) -> tuple[float | None, bool
 
 
 @layers.with_selection()
+@reporting_errors()
 def tune(
     selection: layers.Selection,
     table: Annotated[
@@ -71,14 +74,13 @@ def tune(
     A model is tuned for 1 to 8192 tokens unless --tokens is given.
     """
     problems = selection.read(default_tokens="1-8192")
-    with layers.reporting_errors():
-        variant = selection.variant()
-        path = str(table or variant.setting("tuning_table") or DEFAULT_TABLE)
-        buckets = _largest_of_each_bucket(problems)
-        if variant.device_kind != "cpu":
-            _compile_candidates(variant, buckets)
-        with variant.settings(tuning_table=path), layers.progress_bar() as bar:
-            outcomes = [_tune_one(variant, shape) for shape in bar.track(buckets, description="Tuning")]
+    variant = selection.variant()
+    path = str(table or variant.setting("tuning_table") or DEFAULT_TABLE)
+    buckets = _largest_of_each_bucket(problems)
+    if variant.device_kind != "cpu":
+        _compile_candidates(variant, buckets)
+    with variant.settings(tuning_table=path), progress_bar() as bar:
+        outcomes = [_tune_one(variant, shape) for shape in bar.track(buckets, description="Tuning")]
     if speedups := [speedup for speedup, _ in outcomes if speedup is not None]:
         print(f"Tuned {len(speedups)}: {geometric_mean(speedups):.3f}x as fast as untuned (geometric mean).")
         print(f"To use them, set TILEMUL_TUNING_TABLE to {Path(path).absolute()}")

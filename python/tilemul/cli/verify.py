@@ -12,14 +12,16 @@ import typer
 
 import tilemul as tm
 from tilemul import _native
-from tilemul.cli import family_trial, layers, suite
+from tilemul.bench.devices import usable_devices
+from tilemul.cli import family_trial, suite
+from tilemul.cli.errors import reporting_errors
+from tilemul.cli.info import print_device
+from tilemul.cli.options import DeviceOption
 
 
 def _print_surroundings(device: str, statuses: dict[str, str]) -> None:
     print(f"tilemul {tm.__version__}, Python {platform.python_version()}, {platform.platform()}")
-    print(f"{device}: {tm.devices()[device]}")
-    for family, status in statuses.items():
-        print(f"  {family} kernels: {status}")
+    print_device(device, statuses)
     driver = Path("/proc/driver/nvidia/version")
     if device.startswith("cuda") and driver.is_file():
         print(driver.read_text().partition("\n")[0])
@@ -44,15 +46,15 @@ def _try_family(trial: family_trial.Trial, seconds: int) -> bool:
     """Records the verdict, and returns whether the family passed."""
     print(f"\nThe {trial.family} kernels, in a process of their own:")
     won = family_trial.run(trial, seconds)
-    with layers.reporting_errors():
-        family_trial.record(trial, won)
+    family_trial.record(trial, won)
     print(f"{trial.family} kernels: {family_trial.statuses(trial.device)[trial.family]}")
     print("We have no GPU like this one. Please send us this report, whatever its outcome.")
     return won is not None
 
 
+@reporting_errors()
 def verify(
-    device: Annotated[str | None, typer.Option(help="cpu, cuda[:N] or xpu[:N]. Default: the first.")] = None,
+    device: DeviceOption = None,
     only: Annotated[
         list[str] | None,
         typer.Option(help="A test's name, or a pattern such as 'packed_*'; may be repeated."),
@@ -70,7 +72,7 @@ def verify(
 
     On some GPUs this also turns on kernels that are off until they have passed it.
     """
-    devices = list(tm.devices())
+    devices = list(usable_devices())
     name = devices[0] if device is None else f"{device}:0" if device in ("cuda", "xpu") else device
     if name not in devices:
         raise typer.BadParameter(f"{device!r} is not one of {', '.join(devices)}", param_hint="--device")
@@ -82,8 +84,7 @@ def verify(
             print("\n".join(tests))
             return
         if families and not only:
-            with layers.reporting_errors():
-                _native.check_cache()  # The verdicts will need it.
+            _native.check_cache()  # The verdicts will need it.
         _print_surroundings(name, statuses)
         # The suite's kernels would crowd the user's out of the cache. A patch would miss its threads.
         settings = tm.config.xpu if name.startswith("xpu") else tm.config.cuda
