@@ -374,10 +374,48 @@ def test_zero_points_that_cannot_be_right_are_refused(tmp_path, qzeros, config, 
         zeros_read_from(tmp_path, qzeros, **config)
 
 
-def test_tensors_alone_are_taken_for_gptqmodels():
+def test_tensors_alone_need_their_writer_only_where_it_matters():
     layer = words(0, (4, 8)), words([[0x7777776F]]), -np.ones((1, 8), "f2")
-    assert tm.checkpoints.from_gptq(*layer).to_dense()[:3, 0].tolist() == [0, 8, 8]
+    assert tm.checkpoints.from_gptq(*layer, quantizer="gptqmodel").to_dense()[:3, 0].tolist() == [0, 8, 8]
     assert tm.checkpoints.from_gptq(*layer, quantizer="other").to_dense()[:3, 0].tolist() == [0, 7, 8]
+    with pytest.raises(ValueError, match="pass quantizer"):
+        tm.checkpoints.from_gptq(*layer)
+
+
+def packed_rows(fields, bits):
+    digits = np.unpackbits(fields.astype(np.uint8)[..., None], axis=-1, count=bits, bitorder="little")
+    return np.packbits(digits.reshape(len(fields), -1), axis=-1, bitorder="little").view(np.uint32)
+
+
+@pytest.mark.parametrize("sym", [False, True])
+@pytest.mark.parametrize("model_bits", [2, 3, 4, 8])
+@pytest.mark.parametrize("bits", [2, 3, 4, 8])
+def test_an_early_gptqmodels_layer_is_read_rightly_or_refused(bits, model_bits, sym):
+    w = np.random.default_rng(0).standard_normal((64, 8, 32))
+    low, high = (-abs(w).max(2), abs(w).max(2)) if sym else (w.min(2), w.max(2))
+    scales = ((high - low) / (2**bits - 1)).astype(np.float32)
+    zeros = np.full(scales.shape, 2 ** (bits - 1)) if sym else np.rint(-low / scales)
+    codes = np.clip(np.rint(w / scales[..., None]) + zeros[..., None], 0, 2**bits - 1)
+    expected = ((codes - zeros[..., None]).astype(np.float32) * scales[..., None]).reshape(64, -1)
+    offsets = {2: [0x55555555], 3: [0x24924924, 0x92492492, 0x49249249], 4: [0x11111111], 8: [0x01010101]}
+    qzeros = packed_rows(zeros.T, bits) - np.resize(np.uint32(offsets[model_bits]), 2 * bits)
+    layer = packed_rows(codes.reshape(64, -1), bits).T.view(np.int32), qzeros.view(np.int32), scales.T
+
+    def read(**known):
+        return tm.checkpoints.from_gptq(*layer, bits=bits, **known)
+
+    check(read(quantizer="gptqmodel:2.2.0", model_bits=model_bits), expected)
+    for known in (
+        {},
+        {"quantizer": "gptqmodel"},
+        {"quantizer": "gptqmodel:2.2.0"},
+        {"model_bits": model_bits},
+    ):
+        if bits == model_bits and (bits != 3 or sym or known == {"quantizer": "gptqmodel:2.2.0"}):
+            check(read(**known), expected)
+        else:
+            with pytest.raises(ValueError, match="quantizer|AutoGPTQ"):
+                read(**known)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,8 @@ def mixed(**layers):
     ],
 )
 def test_dynamic(tmp_path, model, dynamic):
-    checkpoint = load(tmp_path, {"mlp.up": gptq_layer()}, GPTQ | model | {"dynamic": dynamic})
+    config = GPTQ | signed("7.3.2") | model | {"dynamic": dynamic}
+    checkpoint = load(tmp_path, {"mlp.up": gptq_layer()}, config)
     check(checkpoint["mlp.up.weight"], gptq_values())
 
 
@@ -98,6 +99,10 @@ def test_the_zero_points_of_an_8_bit_layer_in_a_4_bit_model(tmp_path, version, q
     layer = {"qweight": words(0, (8, 4)), "qzeros": words([[qzeros]]), "scales": -np.ones((1, 4), "f2")}
     config = GPTQ | signed(version) | {"dynamic": {"fc": {"bits": 8, "sym": sym}}}
     assert load(tmp_path, {"fc": layer}, config)["fc.weight"].to_dense()[:, 0].tolist() == zeros
+    del config["meta"]
+    if qzeros != 0x7F7F7F7F:
+        with pytest.raises(ValueError, match=r"changed meaning in GPTQModel 7\.3\.2"):
+            load(tmp_path, {"fc": layer}, config)["fc.weight"]
 
 
 @pytest.mark.parametrize(

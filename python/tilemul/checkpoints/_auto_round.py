@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from tilemul.checkpoints import _layouts
-from tilemul.checkpoints._gptq import GPTQ_BITS, refuse_transforms
+from tilemul.checkpoints._gptq import refuse_transforms
 from tilemul.checkpoints._settings import (
     Config,
     Dtypes,
@@ -52,7 +52,7 @@ def _refuse_other_schemes(settings: Config) -> None:
 
 def _weight(layer: str, dtypes: Dtypes, layout: str, settings: Config) -> Weight:
     _refuse_other_schemes(settings)
-    bits = choice(settings, ["bits"], [4] if layout == "awq" else GPTQ_BITS)
+    bits = choice(settings, ["bits"], [4] if layout == "awq" else _layouts.GPTQ_BITS)
     if layout == "awq":
         convert = functools.partial(_layouts.from_awq, group_size=settings.get("group_size"))
         return layer_weight(layer, dtypes, convert, "qweight qzeros scales")

@@ -28,11 +28,8 @@ def _read_state(stored: HostArray, is_nested: bool) -> tuple[list[int], float]:
 
 
 def _nf4_values() -> HostArray:
-    codes = np.arange(16, dtype=np.uint8)[None]
-    values: HostArray = Packed.from_codes(codes, np.ones((1, 1), np.float32), "nf4", -1).to_dense("float32")[
-        0
-    ]
-    return values
+    row = Packed.from_codes(np.arange(16, dtype=np.uint8)[None], np.ones((1, 1), np.float32), "nf4", -1)
+    return np.asarray(row.to_dense("float32")[0])
 
 
 def _from_nf4(
@@ -59,9 +56,8 @@ def _from_nf4(
     if nested_absmax is not None and nested_quant_map is not None:
         expect(nested_absmax, "nested_absmax", ("float32",), (ceil_div(blocks, nested_block),))
         expect(nested_quant_map, "nested_quant_map", ("float32",), (256,))
-        absmax = nested_quant_map[absmax] * nested_absmax[np.arange(blocks) // nested_block] + np.float32(
-            offset
-        )
+        outer = nested_absmax[np.arange(blocks) // nested_block]
+        absmax = nested_quant_map[absmax] * outer + np.float32(offset)
     codes = split_fields((pairs << 4 | pairs >> 4).reshape(rows, -1), 4)  # The high half comes first.
     scale = absmax[np.arange(0, rows * columns, group) // block].reshape(rows, -1)
     return Packed.from_codes(codes, to_column_major(scale), "nf4", group)

@@ -2,14 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from tilemul._host import HostArray
 from tilemul._operands import Packed
 from tilemul.checkpoints import _layouts
-from tilemul.checkpoints._codes import expect, split_fields
 from tilemul.checkpoints._dynamic import layouts_of
-from tilemul.checkpoints._gptq_zeros import are_symmetric, is_gptqmodel_before, undo_word_offsets
+from tilemul.checkpoints._gptq_zeros import Writer
 from tilemul.checkpoints._settings import (
     Config,
     Dtypes,
@@ -20,7 +17,6 @@ from tilemul.checkpoints._settings import (
     refuse_if_set,
 )
 
-GPTQ_BITS = [4, 2, 3, 8]
 _LAYER_KEYS = ("bits", "group_size", "sym", "desc_act", "pack_dtype")
 
 
@@ -37,34 +33,24 @@ def refuse_transforms(config: Config) -> None:
     refuse_if_set(config, "rotation", "adapter", "rotation_config", "spinquant_config", "hadamard_config")
 
 
-def _from_other_width(
-    qzeros: HostArray, scales: HostArray, *, model_bits: int, bits: int, sym: bool, **rest: Any
-) -> Packed:
-    """Before 7.3.2, GPTQModel offset every layer's zero points as if they had the model's width."""
-    expect(qzeros, "qzeros", ("int32",), ("groups", f"N * {bits} / 32"))
-    if not (sym and are_symmetric(split_fields(qzeros, bits), bits)):
-        qzeros = undo_word_offsets(qzeros, model_bits)
-    return _layouts.from_gptq(qzeros=qzeros, scales=scales, bits=bits, sym=sym, v2=True, **rest)
-
-
 def _gptq_layout(model: Config, layer: Config) -> tuple[Callable[..., Packed], str]:
     refuse_if_set(layer, "is_marlin_format")
     choice(layer, ["pack_dtype"], ["int32"])
-    model_bits, bits = (choice(each, ["bits", "wbits"], GPTQ_BITS) for each in (model, layer))
+    model_bits, bits = (choice(each, ["bits", "wbits"], _layouts.GPTQ_BITS) for each in (model, layer))
     v2 = choice(layer, ["checkpoint_format", "format"], ["gptq", "gptq_v2"]) == "gptq_v2"
     quantizer = _quantizer(model)
-    convert = functools.partial(_layouts.from_gptq, v2=v2)
-    if bits != model_bits and not v2 and is_gptqmodel_before(quantizer, 7, 3, 2):
-        if model_bits == 3 and not is_gptqmodel_before(quantizer, 7):
-            raise NotImplementedError(f"bits {bits} is not read in a 3-bit model from {quantizer}")
-        convert = functools.partial(_from_other_width, model_bits=model_bits)
-    sym = choice(layer, ["sym"], [False, True])
-    return (
-        functools.partial(
-            convert, bits=bits, group_size=layer.get("group_size"), sym=sym, quantizer=quantizer
-        ),
-        "qweight qzeros scales " + ("g_idx" if layer.get("desc_act") else "g_idx?"),
+    if not v2:
+        Writer.of(quantizer, model_bits).width_of_offsets(bits)  # It may refuse, before any tensor is read.
+    convert = functools.partial(
+        _layouts.from_gptq,
+        bits=bits,
+        v2=v2,
+        group_size=layer.get("group_size"),
+        sym=choice(layer, ["sym"], [False, True]),
+        quantizer=quantizer,
+        model_bits=model_bits,
     )
+    return convert, "qweight qzeros scales " + ("g_idx" if layer.get("desc_act") else "g_idx?")
 
 
 def _transposed(layout: tuple[Callable[..., Packed], str]) -> tuple[Callable[..., Packed], str]:

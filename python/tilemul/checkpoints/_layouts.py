@@ -15,11 +15,12 @@ from tilemul._frameworks import identify
 from tilemul._host import HostArray, to_column_major
 from tilemul._operands import Array, Operand, Packed, Scaled
 from tilemul.checkpoints._codes import FLOATS, ceil_div, expect, integer_weights, split_fields
-from tilemul.checkpoints._gptq_zeros import zero_points
+from tilemul.checkpoints._gptq_zeros import Writer, zero_points
 
 _Parameters = ParamSpec("_Parameters")
 _OperandT = TypeVar("_OperandT", bound=Operand)
 
+GPTQ_BITS = (4, 2, 3, 8)  # A config that gives none has the first.
 _WORD_BITS = 32
 _AWQ_FIELD_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
 
@@ -43,7 +44,7 @@ def _on_host(convert: Callable[_Parameters, _OperandT]) -> Callable[_Parameters,
 
 def _expect_bits(bits: int, widths: tuple[int, ...]) -> None:
     if bits not in widths:
-        raise NotImplementedError(f"{bits!r}-bit weights are not read in this format, only {widths}")
+        raise NotImplementedError(f"{bits!r}-bit weights are not read in this format, only {sorted(widths)}")
 
 
 def _infer_group_size(columns: int, groups: int, group_index: HostArray | None = None) -> int:
@@ -70,14 +71,17 @@ def from_gptq(
     *,
     group_size: int | None = None,
     sym: bool = False,
-    quantizer: str = "gptqmodel",
+    quantizer: str | None = None,
+    model_bits: int | None = None,
 ) -> Packed:
     """A GPTQ layer of 2, 3, 4 or 8 bits, with or without act-order. 2 and 3 bits are held as int4.
 
     `v2` says that the checkpoint's format is "gptq_v2". The older "gptq" stores each zero point less one.
     `sym` is the config's. `quantizer` names the layer's writer, as in "gptqmodel:7.7.0" or "autogptq".
+    `model_bits` is the config's `bits`, where its `dynamic` gives this layer others.
     """
-    _expect_bits(bits, (2, 3, 4, 8))
+    _expect_bits(bits, GPTQ_BITS)
+    _expect_bits(bits if model_bits is None else model_bits, GPTQ_BITS)
     expect(qweight, "qweight", ("int32",), (f"K * {bits} / 32", "N"))
     rows = qweight.shape[1]
     expect(scales, "scales", FLOATS, ("groups", rows))
@@ -85,7 +89,7 @@ def from_gptq(
     codes = split_fields(qweight.T, bits)
     if g_idx is not None and ceil_div(g_idx.size * bits, _WORD_BITS) == len(qweight):
         codes = codes[:, : g_idx.size]
-    zeros = zero_points(qzeros, bits, rows, v2, sym, quantizer.lower())
+    zeros = zero_points(codes, qzeros, bits, v2, sym, Writer.of(quantizer, model_bits))
     if group_size is None:
         group_size = _infer_group_size(codes.shape[1], len(scales), g_idx)
     return integer_weights(codes, bits, scales.T, zeros.T, group_size, g_idx)
