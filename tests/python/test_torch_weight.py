@@ -210,3 +210,97 @@ def test_what_cannot_act_is_refused():
     with pytest.raises(TypeError, match=r"nn\.Parameter"):
         layer.weight = torch.ones(8, 160)
     assert type(layer) is tm.torch.QuantizedLinear
+
+
+def assign_only_data(layer):
+    layer.weight.data = torch.ones_like(layer.weight)
+
+
+def write_after_a_graph_break(layer):
+    row = layer.weight.T[2]
+    torch._dynamo.graph_break()
+    row.zero_()
+
+
+TRACED_WRITES = [
+    add_to_data,
+    add_to_weight,
+    assign_elements,
+    assign_only_data,
+    write_after_a_graph_break,
+    lambda layer: layer.weight.float().copy_(layer.weight.flip(0)),
+    lambda layer: layer.weight.detach().chunk(2)[1].mul_(2),
+    lambda layer: torch.neg(layer.weight.clone(), out=layer.weight),
+    lambda layer: tm.linear(layer.weight[:, :4] * 1, layer.weight.T[:, :4] * 1, out=layer.weight),
+    lambda layer: torch._foreach_mul_([layer.weight.data], 2),
+]
+
+
+@on("torch-cpu", "torch-cuda")
+@pytest.mark.usefixtures("fresh_torch")
+@pytest.mark.parametrize(
+    ("backend", "mode", "writes"),
+    [
+        ("aot_eager", torch.no_grad, TRACED_WRITES),
+        ("aot_eager", torch.inference_mode, TRACED_WRITES),
+        ("inductor", torch.no_grad, TRACED_WRITES[:3]),
+        ("tilemul", torch.no_grad, TRACED_WRITES[:3]),
+    ],
+)
+def test_a_write_in_compiled_code_is_refused(xp, backend, mode, writes):
+    layer, dense = twins(device=xp.device)
+    for write in writes:
+        with mode(), pytest.raises(RuntimeError, match="weight of a QuantizedLinear cannot be written"):
+            torch.compile(write, backend=backend)(layer)
+    assert torch.equal(layer.weight, dense.weight)
+
+
+@pytest.mark.usefixtures("fresh_torch")
+def test_compiled_code_can_assign_a_parameter():
+    layer, dense = twins()
+    torch.compile(assign_parameter, backend="aot_eager")(layer)
+    assert torch.equal(layer.weight, dense.weight * 3)
+
+
+@on("torch-cpu", "torch-cuda")
+@pytest.mark.usefixtures("fresh_torch")
+def test_a_weight_that_compiled_code_returns_can_only_be_read(xp):
+    layer, dense = twins(device=xp.device)
+    weight = torch.compile(lambda: layer.weight, backend="aot_eager", fullgraph=True)()
+    for read in READS:
+        torch.testing.assert_close(read(weight), read(dense.weight), rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match="cannot be written"):
+        weight.data[0] = 1
+
+
+class Reader(nn.Module):
+    def __init__(self, layer, decodes):
+        super().__init__()
+        self.layer, self.decodes = layer, decodes
+
+    def forward(self, x):
+        weight = self.layer.weight
+        x = x.to(weight.device, weight.dtype)[:, : weight.shape[1]]
+        return (
+            nn.functional.linear(x, weight) + x @ weight.T.clone().mul_(2) if self.decodes else self.layer(x)
+        )
+
+
+@pytest.mark.usefixtures("fresh_torch")
+@pytest.mark.parametrize("decodes", [False, True])
+def test_reading_in_compiled_code_decodes_only_for_values(decodes):
+    from torch._dynamo.backends.common import aot_autograd
+
+    operators = []
+
+    def record(graph, _):
+        operators.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    model, x = Reader(twins()[0], decodes), torch.ones(3, 170, dtype=torch.float16)
+    assert torch.equal(
+        torch.compile(model, backend=aot_autograd(fw_compiler=record), fullgraph=True)(x), model(x)
+    )
+    assert ("tilemul.to_dense.default" in operators) == decodes
+    assert "tilemul.read_only.default" not in operators
+    assert torch.equal(torch.export.export(model, (x,)).module()(x), model(x))

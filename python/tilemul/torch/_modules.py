@@ -20,6 +20,7 @@ from tilemul.torch._products import eight_bit_linear, result_dtype, takes_rounde
 from tilemul.torch._replacement import is_offloaded, rebind_forward
 from tilemul.torch._reuse import is_gathered_for_each_pass
 from tilemul.torch._sharding import from_first_rank, gathered, is_dtensor
+from tilemul.torch._traced_weight import read_only
 from tilemul.torch._weight import QuantizedWeight
 
 
@@ -124,7 +125,7 @@ class QuantizedLinear(nn.Linear):
     @property
     def weight(self) -> Tensor:
         if torch.compiler.is_compiling():  # Where only the dtype is read, nothing is decoded.
-            return _conversions.to_dense(dtype=self._dtype, **flatten("b", self.operand))
+            return read_only(_conversions.to_dense(dtype=self._dtype, **flatten("b", self.operand)))
         return QuantizedWeight.of(self)
 
     @weight.setter

@@ -21,6 +21,14 @@ from torch.utils._pytree import tree_map_only
 _weights: "weakref.WeakValueDictionary[int, QuantizedWeight]" = weakref.WeakValueDictionary()
 
 
+def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    return [
+        args[index] if index < len(args) else kwargs.get(argument.name)
+        for index, argument in enumerate(operator._schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+
+
 @dataclass
 class _Values:
     """What a weight shares with its views."""
@@ -29,7 +37,31 @@ class _Values:
     decoded: "weakref.ref[Tensor] | None" = None  # The views keep it alive.
 
 
-class QuantizedWeight(Tensor):
+class WeightTensor(Tensor):
+    """The ways to read a tensor that PyTorch does not dispatch."""
+
+    def _plain(self) -> Tensor:
+        raise NotImplementedError
+
+    def tolist(self) -> Any:
+        return self._plain().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        array = self._plain().numpy(force=force)
+        array.flags.writeable = False  # The layer would not see a write.
+        return array
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self._plain().clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._plain()})"
+
+
+class QuantizedWeight(WeightTensor):
     """It is never an inference tensor, because a parameter outlives that mode."""
 
     _is_hf_initialized = True  # Without this mark, Transformers fills a weight with random values.
@@ -120,10 +152,7 @@ class QuantizedWeight(Tensor):
             if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                 return result
             return args[0]._views(lambda plain: func(plain, *args[1:], **kwargs))
-        for index, argument in enumerate(func._schema.arguments):
-            if argument.alias_info is not None and argument.alias_info.is_write:
-                written = args[index] if index < len(args) else kwargs.get(argument.name)
-                tree_map_only(cls, cls._make_layer_dense, written)
+        tree_map_only(cls, cls._make_layer_dense, written_arguments(func, args, kwargs))
         args, kwargs = tree_map_only(cls, cls._plain, (args, kwargs))
         return func(*args, **kwargs)
 
@@ -177,22 +206,3 @@ class QuantizedWeight(Tensor):
             )
         super().requires_grad_(requires_grad)
         return self
-
-    # PyTorch does not dispatch these.
-
-    def tolist(self) -> Any:
-        return self._plain().tolist()
-
-    def numpy(self, *, force: bool = False) -> Any:
-        array = self._plain().numpy(force=force)
-        array.flags.writeable = False  # The layer would not see a write.
-        return array
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return self._plain().clone()
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._plain().__reduce_ex__(protocol)
-
-    def __repr__(self) -> str:
-        return f"QuantizedWeight({self._plain()})"
