@@ -414,7 +414,7 @@ def test_an_early_gptqmodels_layer_is_read_rightly_or_refused(bits, model_bits, 
         if bits == model_bits and (bits != 3 or sym or known == {"quantizer": "gptqmodel:2.2.0"}):
             check(read(**known), expected)
         else:
-            with pytest.raises(ValueError, match="quantizer|AutoGPTQ"):
+            with pytest.raises(ValueError, match=r"quantizer|AutoGPTQ"):
                 read(**known)
 
 

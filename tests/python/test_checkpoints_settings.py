@@ -84,6 +84,9 @@ def test_quantised_embeddings_are_known_by_their_names(tmp_path):
             load(tmp_path, {name: gptq_layer()}, {"quant_method": "awq", "dynamic": {".*": {}}})
     for name in ("embed_out", "embedding_projection", "patch_embed.fc"):
         check(load(tmp_path, {name: gptq_layer()}, config)[f"{name}.weight"], gptq_values())
+    square = {"qweight": words(0, (4, 32)), "qzeros": words(0, (1, 4)), "scales": np.ones((1, 32), "f2")}
+    with pytest.raises(NotImplementedError, match=r"time_embed\.weight .* is square"):
+        load(tmp_path, {"time_embed": square}, config)["time_embed.weight"]
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def layouts_of(
     config: Config,
     keys: Collection[str],
     read: Callable[[Config], _Layout],
-    of_embedding: Callable[[_Layout], _Layout] | None = None,
+    of_embedding: Callable[[str, _Layout], _Layout] | None = None,
 ) -> Iterator[tuple[str, _Layout]]:
     """Each layer, with what read() makes of its settings. `keys` are those that a rule may change.
 
@@ -76,7 +76,7 @@ def layouts_of(
         elif not _EMBEDDING.search(layer):
             yield layer, layouts[rule]
         elif of_embedding is not None:
-            yield layer, of_embedding(layouts[rule])
+            yield layer, of_embedding(layer, layouts[rule])
         else:
             raise NotImplementedError(
                 f"dynamic's {rule!r} quantises {layer}, and quantised embeddings are read only for GPTQ"

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 
+from tilemul._host import HostArray
 from tilemul._operands import Packed
 from tilemul.checkpoints import _layouts
 from tilemul.checkpoints._dynamic import layouts_of
@@ -17,6 +18,7 @@ from tilemul.checkpoints._settings import (
     refuse_if_set,
 )
 
+_EMBEDDINGS_OF_WORDS = ("embed_tokens", "embed_in", "word_embeddings", "tok_embeddings", "wte", "shared")
 _LAYER_KEYS = ("bits", "group_size", "sym", "desc_act", "pack_dtype")
 
 
@@ -53,9 +55,19 @@ def _gptq_layout(model: Config, layer: Config) -> tuple[Callable[..., Packed], s
     return convert, "qweight qzeros scales " + ("g_idx" if layer.get("desc_act") else "g_idx?")
 
 
-def _transposed(layout: tuple[Callable[..., Packed], str]) -> tuple[Callable[..., Packed], str]:
+def _transposed(layer: str, layout: tuple[Callable[..., Packed], str]) -> tuple[Callable[..., Packed], str]:
     convert, suffixes = layout
-    return lambda **tensors: convert(**tensors).mT, suffixes
+
+    def of_embedding(**tensors: HostArray) -> Packed:
+        weight = convert(**tensors)
+        if weight.shape[0] == weight.shape[1] and not layer.endswith(_EMBEDDINGS_OF_WORDS):
+            raise NotImplementedError(
+                "it is square, and its name does not tell whether it is an embedding, which is stored "
+                "transposed; from_gptq() reads it as a linear layer"
+            )
+        return weight.mT
+
+    return of_embedding, suffixes
 
 
 def find_gptq_weights(config: Config, dtypes: Dtypes) -> Iterator[Weight]:
