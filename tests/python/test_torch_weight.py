@@ -190,6 +190,12 @@ def test_it_follows_casts_and_moves():
     assert layer.to("meta").weight.is_meta
 
 
+@pytest.mark.parametrize("recipe", ["int4", "fp8", "nvfp4", "2:4"])
+def test_a_cast_of_every_tensor_leaves_the_stored_ones(recipe):
+    layer, dense = twins(recipe)
+    assert torch.equal(layer.type(torch.float16).weight, dense.half().weight)
+
+
 def test_its_dtype_without_a_conversion():
     packed = tm.pack(torch.ones(4, 32, dtype=torch.bfloat16), "int4", group_size=32)
     assert tm.torch.QuantizedLinear(packed).weight.dtype == packed.scale.dtype
@@ -209,6 +215,11 @@ def test_what_cannot_act_is_refused():
         layer.weight.t_()
     with pytest.raises(TypeError, match=r"nn\.Parameter"):
         layer.weight = torch.ones(8, 160)
+    parameter = nn.Parameter(torch.ones(8, 160))
+    parameter.data = layer.weight
+    assert layer.weight.data_ptr() == 0 != layer.weight.data.data_ptr()
+    with pytest.raises(RuntimeError, match="no memory of its own"):
+        parameter.sum()
     assert type(layer) is tm.torch.QuantizedLinear
 
 

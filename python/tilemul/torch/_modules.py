@@ -26,13 +26,16 @@ from tilemul.torch._weight import QuantizedWeight
 
 def keeping_dtypes(fn: Callable[[Tensor], Tensor], operands: Iterable[Operand]) -> Callable[[Tensor], Tensor]:
     """For a module's _apply(): moves the arrays of these operands as `fn` does, but does not cast them."""
-    fixed = [array for operand in operands for array in operand.arrays.values() if array.is_floating_point()]
+    fixed = [array for operand in operands for array in operand.arrays.values()]
 
     def keeping_dtype(tensor: Tensor) -> Tensor:
         if not any(tensor is array for array in fixed):
             return fn(tensor)
-        bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-        return fn(bits).view(tensor.dtype)
+        is_float = tensor.is_floating_point()
+        bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")) if is_float else tensor
+        if (moved := fn(bits)).dtype != bits.dtype:  # Module.type() casts integers too.
+            return tensor.to(moved.device)
+        return moved.view(tensor.dtype) if is_float else moved
 
     return keeping_dtype
 

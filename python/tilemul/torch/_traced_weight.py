@@ -4,7 +4,7 @@ A graph cannot make its layer dense, so a write would change only the copy. The 
 traced, and a compiler sees through it. If it leaves the graph, as at a graph break, it still refuses.
 """
 
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class TracedWeight(WeightTensor):
     decoded: Tensor
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    def __new__(cls, decoded: Tensor) -> Self:
+    def __new__(cls, decoded: Tensor) -> Any:
         if type(decoded) is Tensor and not decoded.is_meta and not torch._is_functional_tensor(decoded):
             # `parameter.data = weight` takes its memory. Dynamo needs a second storage object for that.
             layout = decoded.storage_offset(), decoded.shape, decoded.stride()

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+_NO_MEMORY = "the weight of a QuantizedLinear has no memory of its own; use its .data, or a clone()"
 # By the id of the layer, which its weight keeps alive. In the layer itself it would be copied and pickled.
 _weights: "weakref.WeakValueDictionary[int, QuantizedWeight]" = weakref.WeakValueDictionary()
 
@@ -79,6 +80,8 @@ class QuantizedWeight(WeightTensor):
             shape, device = (layer.out_features, layer.in_features), layer._elements.device
             with torch._C._InferenceMode(False):
                 weight = Tensor._make_wrapper_subclass(cls, shape, dtype=layer._dtype, device=device)
+            # `parameter.data = weight` copies this too. Without it, the next read would crash the process.
+            torch._C._set_storage_access_error_msg(weight, _NO_MEMORY)
             weight._layer, weight._values = layer, _Values()
             weight._is_param = True  # For isinstance(weight, nn.Parameter).
             _weights[id(layer)] = weight
@@ -188,6 +191,10 @@ class QuantizedWeight(WeightTensor):
                 self._check_current()
                 self._layer.weight = nn.Parameter(values, requires_grad=False)
         self._values = _Values(values)  # Views that were taken before keep the old ones.
+
+    def data_ptr(self) -> int:
+        """peft compares addresses to find tied weights."""
+        return 0 if self._viewed is None else super().data_ptr()
 
     @property
     def requires_grad(self) -> bool:
