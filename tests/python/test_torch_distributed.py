@@ -130,8 +130,10 @@ def check_modules(mesh):
                 with pytest.raises(NotImplementedError, match="sharded"):
                     layer.weight.zero_()
         if recipe == "int4":
-            traced = torch.compile(lambda: model[1].weight, fullgraph=True, backend="eager")()
-            assert torch.equal(traced.to_local(), before[1][1])
+            traced = torch.compile(lambda: model[1].weight.T * 2, fullgraph=True, backend="aot_eager")()
+            assert torch.equal(traced, before[1][1].T * 2)
+            with pytest.raises(RuntimeError, match="cannot be written"):
+                torch.compile(lambda: model[1].weight.zero_(), backend="aot_eager")()
         with CommDebugMode() as traffic, torch.no_grad():
             assert model(torch.ones(2, 128)).isfinite().all()
         assert traffic.get_total_counts() == 1  # The sum of the partial results.

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_map_only
 
 from tilemul.torch._library import library
+from tilemul.torch._sharding import gathered, is_dtensor
 from tilemul.torch._weight import WeightTensor, written_arguments
 
 
@@ -61,14 +62,15 @@ class TracedWeight(WeightTensor):
         is_view = func.is_view and isinstance(args[0], cls)
         if is_view and (result := func.decompose(*args, **kwargs)) is not NotImplemented:
             return result
-        plain, keywords = tree_map_only(cls, lambda weight: weight.decoded, (args, kwargs))
+        plain, keywords = tree_map_only(cls, cls._plain, (args, kwargs))
         result = func(*plain, **keywords)
         if not is_view:
             return result
         return return_and_correct_aliasing(func, args, kwargs, tree_map_only(Tensor, cls, result))
 
     def _plain(self) -> Tensor:
-        return self.decoded
+        """A sharded layer's is whole, as in eager code, but is gathered only if its values are read."""
+        return gathered(self.decoded) if is_dtensor(self.decoded) else self.decoded
 
     @property
     def data(self) -> Tensor:
