@@ -108,3 +108,11 @@ def test_published_experts(tmp_path, preset):
     expected = moe_models.publish(tmp_path, "qwen3_moe", preset, r"_proj\.")
     with first_layer(tmp_path, tmp_path) as layer:
         assert_computes(layer, expected, 0.03)
+
+
+def test_gpt_oss_refuses_new_experts(tmp_path):
+    moe_models.publish_gpt_oss(tmp_path)
+    with first_layer(tmp_path, tmp_path) as layer:
+        weight = next(each for name, each in layer.named_parameters() if name.endswith("w2_weight"))
+        with pytest.raises(NotImplementedError, match="cannot be loaded again"):
+            weight.weight_loader(weight, torch.zeros(4, 128, 64, dtype=torch.uint8))

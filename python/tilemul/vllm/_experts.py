@@ -91,6 +91,10 @@ class ExpertsMethod(FusedMoEMethodBase):
         dense.data = dense.new_empty(0)
         return operand
 
+    def _refuse_reloading(self, layer: Any) -> None:
+        if self._held:
+            raise NotImplementedError(f"{layer.layer_name} is quantised, so it cannot be loaded again")
+
     def _weights(self, layer: Any) -> list[Any]:
         return [held.of(layer) for held in self._held] or [layer.w13_weight, layer.w2_weight]
 
@@ -164,8 +168,7 @@ class QuantizedExpertsMethod(ExpertsMethod):
         return_success: bool = False,
     ) -> bool:
         """Returns whether the expert is this rank's."""
-        if self._held:
-            raise NotImplementedError(f"{layer.layer_name} is quantised, so it cannot be loaded again")
+        self._refuse_reloading(layer)
         if (local := layer.expert_map_manager.map_global_to_local(expert_id)) == -1:
             return False
         source, (_, hidden, width) = self._sources[expert_id, shard_id], self._shapes["w2"]
@@ -206,13 +209,13 @@ class GptOssExpertsMethod(ExpertsMethod):
 
     def _create_weight(self, layer: Any, name: str, dtype: torch.dtype) -> None:
         for suffix in ("weight", "weight_scale"):
-            add_placeholder(layer, f"{name}_{suffix}", self._adopt, dtype)
+            add_placeholder(layer, f"{name}_{suffix}", functools.partial(self._adopt, layer), dtype)
 
     def _add(self, layer: Any, name: str, tensor: Tensor) -> None:
-        add_placeholder(layer, name, self._adopt, tensor.dtype)
+        add_placeholder(layer, name, functools.partial(self._adopt, layer), tensor.dtype)
 
-    @staticmethod
-    def _adopt(param: Tensor, tensor: Tensor, **_: Any) -> None:
+    def _adopt(self, layer: Any, param: Tensor, tensor: Tensor, **_: Any) -> None:
+        self._refuse_reloading(layer)
         dtype = param.dtype if tensor.is_floating_point() else tensor.dtype
         param.data = tensor.to(param.device, dtype, copy=True, memory_format=torch.contiguous_format)
 
