@@ -73,6 +73,12 @@ class Torch final : public Framework {
            ", dtype ", attribute_text(array.value, "dtype"),
            "); pass a dense tensor on the CPU or a GPU, outside torch.func transforms");
     }
+    // Autograd makes some gradients of zero without memory, as it does that of sgn().
+    if (tensor.data == nullptr && access == Access::read && is_true(array.value.attr("_is_zerotensor")())) {
+      resolved = torch_.attr("zeros_like")(array.value);
+      array.value = resolved;
+      if (table_->export_borrowed(resolved.ptr(), &tensor) != 0) throw nb::python_error();
+    }
     std::optional<Device> device;
     if (tensor.device.device_type == nb::device::oneapi::value)
       device = Device::xpu(nb::cast<int>(sycl().attr("torch_xpu_index")(array.value)));

@@ -61,6 +61,60 @@ def test_a_recipe_is_close_and_passes_gradients(xp, recipe):
     assert relative_error(bias_gradient, expected.float().sum((0, 1))) < 0.01
 
 
+@on("torch-cpu", "torch-cuda")
+@pytest.mark.parametrize("recipe", ["int4", "int8", "nvfp4", "2:4"])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_frozen_layer_has_the_derivatives_of_the_operator(xp, recipe, autocast):
+    layer = tm.torch.convert(network()[0], recipe).to(xp.device)
+    layer = layer.float() if autocast else layer
+
+    def derivatives(call, x):
+        x = x.to(layer.bias.dtype).requires_grad_()
+        with torch.autocast(xp.device, torch.bfloat16, enabled=autocast):
+            y = call(x)
+        batched = torch.autograd.grad(y, x, torch.stack([y, -y]), is_grads_batched=True, retain_graph=True)
+        first = torch.autograd.grad(y.square().sum(), [x, layer.bias], create_graph=True)
+        return y, *batched, *first, *torch.autograd.grad(first[0].sum(), x)
+
+    for x in (inputs(xp.device)[:, :5], inputs(xp.device)[0, 0]):
+        expected = derivatives(lambda x: tm.linear(x, layer.operand, layer.bias), x)
+        for found, wanted in zip(derivatives(layer, x), expected, strict=True):
+            torch.testing.assert_close(found, wanted)
+
+
+@pytest.mark.parametrize("recipe", ["int4", "fp8"])
+def test_a_backward_pass_refuses_weights_that_have_changed(recipe):
+    model = tm.torch.convert(network(), recipe)
+    y = model(inputs().requires_grad_())
+    model.load_state_dict(tm.torch.convert(network(seed=1), recipe).state_dict())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@on("torch-cpu", "torch-cuda")
+@pytest.mark.parametrize("recipe", ["int4", "fp8", "fp8_training"])
+def test_a_gradient_of_zero_may_have_no_memory(xp, recipe):
+    layer, x = tm.torch.convert(network()[1], recipe).to(xp.device), torch.ones(8, 256, device=xp.device)
+    x, w = x.bfloat16().requires_grad_(), torch.ones_like(x, dtype=torch.bfloat16)
+    for y in (layer(x), tm.linear(x, w, activation="gelu"), tm.mlp(x, w, w.T[:, :4])):
+        assert not torch.autograd.grad(y.sgn().sum(), x)[0].any()
+
+
+@pytest.mark.parametrize("recipe", ["int4", "fp8", "fp8_training"])
+def test_a_dispatch_mode_sees_the_multiplies_of_both_passes(recipe):
+    seen = []
+
+    class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            seen.append(function)
+            return function(*arguments, **keywords or {})
+
+    layer = tm.torch.convert(network()[0], recipe).requires_grad_(False)
+    with Recorder():
+        layer(inputs().requires_grad_()).sum().backward()
+    assert seen.count(torch.ops.tilemul.matmul.default) == 2
+
+
 def scaled_layer(dtype, block):
     dense = network()[0]
     weight = tm.quantize(dense.weight.detach(), dtype, block)

@@ -4,7 +4,6 @@ The forward pass is still one kernel. If the gradients need the product, and no 
 stores it too, so the backward pass repeats no multiply.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from tilemul.torch import _operators
 from tilemul.torch._call import KEYWORD_FIELDS, Call
 from tilemul.torch._derivative import Gradients, Plan, plan_for
 from tilemul.torch._groups import Groups
-from tilemul.torch._library import library
+from tilemul.torch._library import implement
 from tilemul.torch._operand_gradients import OperandGradients
 
 Forward = Callable[
@@ -107,8 +106,8 @@ def _record_matmul(*arguments: Any) -> Tensor:
 
     def run(program: Program) -> Sequence[Tensor]:
         if len(program.results) == 1:
-            return [_operators.matmul(*arguments)]
-        results: Sequence[Tensor] = _operators.matmul_keeping(*call, program.key)
+            return [_operators.invoke(_operators.matmul, *arguments)]
+        results: Sequence[Tensor] = _operators.invoke(_operators.matmul_keeping, *call, program.key)
         return results
 
     unread = [call.c] if call.c is not None and call.beta == 0 else []
@@ -126,7 +125,9 @@ def _record_matmul_epilogue(
         )
 
     def run(extended: Program) -> Sequence[Tensor]:
-        results: Sequence[Tensor] = _operators.matmul_epilogue(extended.key, arrays, numbers, *arguments)
+        results: Sequence[Tensor] = _operators.invoke(
+            _operators.matmul_epilogue, extended.key, arrays, numbers, *arguments
+        )
         return results
 
     return list(_record(Call(*arguments), program, _operators.merged(arrays, numbers), run))
@@ -141,9 +142,4 @@ for _operator, _recorder in (
     (_operators.matmul_epilogue, _record_matmul_epilogue),
     (_operators.matmul_keeping, _refuse_matmul_keeping),
 ):
-    library.impl(
-        _operator,
-        functools.partial(_operators.autograd_kernel, _operator, _recorder),
-        "Autograd",
-        with_keyset=True,
-    )
+    implement(_operator, _operators.KERNELS[_operator], _recorder)

@@ -6,6 +6,7 @@ each shard of a weight that is split along K.
 """
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args, get_type_hints
@@ -23,6 +24,13 @@ KEYWORD_FIELDS = (
     *("bias", "activation", "gate_layout", "c", "beta", "alpha", "out_scale"),
     *("alpha_array", "out_scale_array", "row_weights"),
 )
+# By what follows the operand's name, the types of its flat arguments.
+OPERAND_FIELDS = {
+    "": "Tensor",
+    "_format": "str?",
+    "_layout": "SymInt[]?",
+    **dict.fromkeys(("_scale", "_zeros", "_row_scale", "_order", "_positions"), "Tensor?"),
+}
 # A table, because torch.compile cannot trace a call to the extension.
 _CODE_BITS = {format: _native.code_bits(format) for format in get_args(PackedFormat)}
 # Axes with the same role must agree or broadcast. That of a batch axis is its place, where -3 is the groups'.
@@ -76,7 +84,7 @@ class Call(NamedTuple):
 
     def operand(self, side: str) -> Any:
         """The tensor, Scaled, Packed or Sparse that is "a" or "b"."""
-        return unflatten(side, self)
+        return unflatten(*_OPERAND_GETTERS[side](self))
 
     def scalar(self, name: str) -> Any:
         """The number, tensor or None that is "alpha" or "out_scale"."""
@@ -157,6 +165,9 @@ class Call(NamedTuple):
         return _result_shapes(shapes, epilogue)
 
 
+_OPERAND_GETTERS = {side: operator.attrgetter(*(side + each for each in OPERAND_FIELDS)) for side in "ab"}
+
+
 @functools.cache
 def _preset(on_gpu: bool, activation: str, gate_layout: str, given: tuple[str, ...]) -> Program:
     return Program(_native.programs.preset(on_gpu, activation, gate_layout, given))
@@ -168,6 +179,8 @@ def _result_shapes(shapes: dict[str, Sequence[Any]], epilogue: object) -> list[l
     So where one is among the sizes that must agree, the core gets a stand-in for them all, by which it shows
     where each extent of the result comes from.
     """
+    if all(type(size) is int for shape in shapes.values() for size in shape):
+        return list(map(list, _native.result_shapes(epilogue, **shapes)))
     roles = {
         name: [_ROLES[name].get(axis, axis) for axis in range(-len(shape), 0)]
         for name, shape in shapes.items()
@@ -225,7 +238,7 @@ def field_name(side: str, field: str) -> str:
 
 
 def flatten(side: str, operand: Any) -> dict[str, Any]:
-    """The inverse of unflatten()."""
+    """By name, those of its flat arguments that are set."""
     if not isinstance(operand, Operand):
         return {side: operand}
     fields = {field_name(side, field): array for field, array in operand.arrays.items()}
@@ -239,20 +252,25 @@ def flatten(side: str, operand: Any) -> dict[str, Any]:
     return {**fields, f"{side}_format": format, f"{side}_layout": layout}
 
 
-def unflatten(side: str, fields: Any) -> Any:
-    """The operand whose flat arguments are attributes of `fields`."""
-    elements, format = getattr(fields, side), getattr(fields, f"{side}_format")
+def unflatten(
+    elements: Tensor,
+    format: Any = None,
+    layout: Any = None,
+    scale: Tensor | None = None,
+    zeros: Tensor | None = None,
+    row_scale: Tensor | None = None,
+    order: Tensor | None = None,
+    positions: Tensor | None = None,
+) -> Any:
+    """The operand with these flat arguments, which are in the order of OPERAND_FIELDS."""
     if format is None:
         return elements
-    block_rows, block_columns, padding, is_transposed = getattr(fields, f"{side}_layout")
-    scale = getattr(fields, f"{side}_scale")
+    block_rows, block_columns, padding, is_transposed = layout
     if format == "scaled":
         return Scaled(elements, scale, (block_rows, block_columns))
     columns = _capacity(elements, format) - padding
     if format == "sparse":
-        positions, block = getattr(fields, f"{side}_positions"), (block_rows, block_columns)
-        return Sparse(columns, elements, positions, scale, block, bool(is_transposed))
-    zeros, row_scale, order = (getattr(fields, f"{side}_{each}") for each in ("zeros", "row_scale", "order"))
+        return Sparse(columns, elements, positions, scale, (block_rows, block_columns), bool(is_transposed))
     return Packed(
         format, columns, block_columns, elements, scale, zeros, row_scale, order, bool(is_transposed)
     )

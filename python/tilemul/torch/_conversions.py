@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from tilemul import _convert, _native
-from tilemul.torch._call import Call
-from tilemul.torch._library import DEVICE_KEYS, library
+from tilemul.torch._call import unflatten
+from tilemul.torch._library import DEVICE_KEYS, implement, library
 
 library.define(
     "quantize(Tensor x, ScalarType dtype, int[2] block, ScalarType scale_dtype, bool power_of_two, "
@@ -86,36 +86,27 @@ def _fake_with_transpose(x: Tensor, *blocks: int) -> tuple[Tensor, ...]:
     )
 
 
-def _stored_operand(elements: Tensor, *others: Any) -> Any:
-    names = Call._fields[Call._fields.index("b_format") :]
-    return Call(elements, elements, **dict(zip(names, others, strict=False))).operand("b")
-
-
 def _run_to_dense(elements: Tensor, dtype: torch.dtype, *others: Any) -> Tensor:
-    return _stored_operand(elements, *others).to_dense(dtype)
+    return unflatten(elements, *others).to_dense(dtype)
 
 
 def _fake_to_dense(elements: Tensor, dtype: torch.dtype, *others: Any) -> Tensor:
-    return elements.new_empty(_stored_operand(elements, *others).shape, dtype=dtype)
+    return elements.new_empty(unflatten(elements, *others).shape, dtype=dtype)
 
 
-def _refuse_quantize(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+def _refuse_quantize(*arguments: Any) -> None:
     raise RuntimeError(
         "x requires a gradient, and quantize() has none; pass x.detach(). "
         "To train in FP8, use tilemul.torch.Float8Linear"
     )
 
 
+implement(quantize, _run_quantize, _refuse_quantize)
+implement(quantize_float4, _run_float4, _refuse_quantize)
+implement(quantize_with_transpose, _run_with_transpose, _refuse_quantize)
 for _key in DEVICE_KEYS:
-    library.impl("quantize", _run_quantize, _key)
-    library.impl("quantize_float4", _run_float4, _key)
-    library.impl("quantize_with_transpose", _run_with_transpose, _key)
     library.impl("to_dense", _run_to_dense, _key)
 torch.library.register_fake(quantize, fake_quantize, lib=library)
 torch.library.register_fake(quantize_float4, _fake_float4, lib=library)
 torch.library.register_fake(quantize_with_transpose, _fake_with_transpose, lib=library)
 torch.library.register_fake(to_dense, _fake_to_dense, lib=library)
-for _operator in (quantize, quantize_float4, quantize_with_transpose):
-    torch.library.register_autograd(
-        _operator, lambda ctx, *gradients: None, setup_context=_refuse_quantize, lib=library
-    )

@@ -19,6 +19,7 @@ from tilemul.torch import _precision
 from tilemul.torch._call import FLOATS, Call
 from tilemul.torch._groups import Groups, sum_segments
 from tilemul.torch._interpreter import interpret, only_moves_values
+from tilemul.torch._library import may_bypass_dispatcher
 
 Source = tuple[str, int]  # "argument", "result" or "gradient", and its index.
 
@@ -194,12 +195,7 @@ class Gradients:
         if (
             not self._derivative.fits_a_kernel
             or torch.is_grad_enabled()
-            or _native.needs_dispatcher(tuple(arguments), {})
-            or any(
-                torch._C._functorch.is_legacy_batchedtensor(each)
-                for each in arguments
-                if isinstance(each, Tensor)
-            )
+            or not may_bypass_dispatcher(arguments)
             or (groups.form in ("plain", "ragged K") and only_moves_values(program, arguments))
         ):
             return interpret(program, arguments, groups, n)

@@ -80,6 +80,7 @@ class _Product(torch.autograd.Function):
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None,
+        dtype: torch.dtype,
         is_fast: bool,
         is_gathered: bool,
         is_recorded: bool,
@@ -103,7 +104,7 @@ class _Product(torch.autograd.Function):
         for_x = of_weight[2:] if saves_transpose else [weight] if needs_x else []
         ctx.save_for_backward(*(of_x[2:] or (None, None)), *for_x)
         operands = _operand(of_x[:2], recipe.x[0]), _operand(of_weight[:2], recipe.weight[0])
-        return training_linear(*operands, bias, out_dtype=result_dtype(x), **recipe.keywords)
+        return training_linear(*operands, bias, out_dtype=dtype, **recipe.keywords)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -127,8 +128,8 @@ class _Product(torch.autograd.Function):
 def float8_linear(x: Tensor, weight: Tensor, bias: Tensor | None, is_fast: bool, is_gathered: bool) -> Tensor:
     """is_gathered: as _reuse.is_gathered_for_each_pass() has it."""
     refuse_tangents({"input": x, "weight": weight, "bias": bias})
-    source = None if torch.compiler.is_compiling() else weakref.ref(x)
-    product = _Product.apply(
-        as_matrix(x), weight, bias, is_fast, is_gathered, torch.is_grad_enabled(), source
-    )
-    return with_rows_of(x, product)
+    arguments = as_matrix(x), weight, bias, result_dtype(x), is_fast, is_gathered, torch.is_grad_enabled()
+    if torch.compiler.is_compiling():
+        return with_rows_of(x, _Product.apply(*arguments, None))
+    with torch._C._DisableAutocast():  # It would change nothing, but would send each call to the dispatcher.
+        return with_rows_of(x, _Product.apply(*arguments, weakref.ref(x)))

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -17,9 +16,15 @@ from torch import Tensor
 from tilemul._config import config
 from tilemul._operands import Operand, Sparse
 from tilemul.torch import _precision
-from tilemul.torch._call import FLOATS, flatten, unflatten
-from tilemul.torch._library import DEVICE_KEYS, library, refuse_several_devices, refuse_tangents
-from tilemul.torch._operators import autograd_kernel
+from tilemul.torch._call import FLOATS, OPERAND_FIELDS, flatten, unflatten
+from tilemul.torch._library import (
+    DEVICE_KEYS,
+    implement,
+    library,
+    may_bypass_dispatcher,
+    refuse_several_devices,
+    refuse_tangents,
+)
 from tilemul.torch._sharding import is_dtensor
 
 # By name, a type of PyTorch's schemas; "Weight" for one in any format; or "Rounded" for None or what
@@ -27,14 +32,8 @@ from tilemul.torch._sharding import is_dtensor
 Parameters = Mapping[str, str]
 Function = Callable[..., Any]
 
-_WEIGHT_FIELDS = {
-    "": "Tensor",
-    "_format": "str?",
-    "_layout": "SymInt[]?",
-    **dict.fromkeys(("_scale", "_zeros", "_row_scale", "_order", "_positions"), "Tensor?"),
-}
 _ROUNDED_FIELDS = dict.fromkeys(("_data", "_transposed", "_scale"), "Tensor?")
-_FIELDS = {"Weight": _WEIGHT_FIELDS, "Rounded": _ROUNDED_FIELDS}
+_FIELDS = {"Weight": OPERAND_FIELDS, "Rounded": _ROUNDED_FIELDS}
 # The dispatcher's own errors show a whole schema. It takes None for False, and a tensor for a number, which
 # then gets no gradient.
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
@@ -70,13 +69,6 @@ def _precision_of(arguments: dict[str, Any], first: Tensor) -> Iterator[None]:
         yield
 
 
-def _argument(name: str, kind: str, fields: SimpleNamespace) -> Any:
-    if kind == "Rounded":
-        parts = tuple(getattr(fields, name + suffix) for suffix in _ROUNDED_FIELDS)
-        return None if parts[0] is None else parts
-    return unflatten(name, fields) if kind == "Weight" else getattr(fields, name)
-
-
 class Operator:
     """tilemul::NAME. Call it with every argument by name; torch.compile traces that.
 
@@ -96,7 +88,7 @@ class Operator:
         record: Function | None = None,
         autocast: Sequence[str] = (),
     ) -> None:
-        self._name, self._parameters = name, dict(parameters)
+        self._name, self._parameters, self._kernel = name, dict(parameters), run
         schema = {
             parameter + suffix: field
             for parameter, kind in parameters.items()
@@ -107,17 +99,14 @@ class Operator:
         listed = ", ".join(f"{kind} {field}" for field, kind in schema.items())
         library.define(f"{name}({listed}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
         self._operator = operator = getattr(torch.ops.tilemul, name).default
-        for key in DEVICE_KEYS:
-            library.impl(name, functools.partial(self._run, run), key)
-            if autocast:
-                library.impl(name, functools.partial(self._autocast, autocast, key), f"Autocast{key}")
+        implement(operator, self._run_flat, functools.partial(self._record, record))
+        for key in DEVICE_KEYS if autocast else ():
+            library.impl(name, functools.partial(self._autocast, autocast, key), f"Autocast{key}")
         torch.library.register_fake(operator, functools.partial(self._fake, fake), lib=library)
-        recorder = functools.partial(self._record, record)
-        library.impl(
-            name, functools.partial(autograd_kernel, operator, recorder), "Autograd", with_keyset=True
-        )
 
     def __call__(self, **arguments: Any) -> Any:
+        if may_bypass_dispatcher(arguments.values()):
+            return self._run(arguments)  # The extension checks their types.
         for name, kind in self._parameters.items():
             if kind in _TYPES and not _is_of_kind(arguments[name], kind):
                 raise TypeError(f"{name} has type {type(arguments[name]).__name__}; pass {_TYPES[kind][1]}")
@@ -143,15 +132,27 @@ class Operator:
 
     def named(self, flat: Sequence[Any]) -> dict[str, Any]:
         """The inverse of flat()."""
-        fields = SimpleNamespace(**dict(zip(self.fields, flat, strict=True)))
-        return {name: _argument(name, kind, fields) for name, kind in self._parameters.items()}
+        arguments, start = {}, 0
+        for name, kind in self._parameters.items():
+            if kind in _FIELDS:
+                parts = tuple(flat[start : start + len(_FIELDS[kind])])
+                arguments[name] = (
+                    None if parts[0] is None else unflatten(*parts) if kind == "Weight" else parts
+                )
+                start += len(parts)
+            else:
+                arguments[name] = flat[start]
+                start += 1
+        return arguments
 
-    def _run(self, run: Function, *flat: Any) -> Any:
-        arguments = self.named(flat)
+    def _run(self, arguments: dict[str, Any]) -> Any:
         if "reduction" not in arguments:
-            return run(**arguments)
+            return self._kernel(**arguments)
         with _precision_of(arguments, arguments[self._first]):
-            return run(**arguments)
+            return self._kernel(**arguments)
+
+    def _run_flat(self, *flat: Any) -> Any:
+        return self._run(self.named(flat))
 
     def _fake(self, fake: Function, *flat: Any) -> Any:
         refuse_several_devices(flat)

@@ -16,7 +16,7 @@ from tilemul._operands import Operand, Packed, Scaled, Sparse
 from tilemul.torch import _conversions, _state_dict
 from tilemul.torch._call import FLOATS, flatten
 from tilemul.torch._float8 import float8_linear
-from tilemul.torch._products import eight_bit_linear, result_dtype, takes_rounded_input
+from tilemul.torch._products import frozen_linear, takes_rounded_input
 from tilemul.torch._replacement import is_offloaded, rebind_forward
 from tilemul.torch._reuse import is_gathered_for_each_pass
 from tilemul.torch._sharding import from_first_rank, gathered, is_dtensor
@@ -199,12 +199,7 @@ class QuantizedLinear(nn.Linear):
             )
             if y is not None:
                 return y
-        if self.quantize_input:
-            return eight_bit_linear(input, weight, bias)
-        # A Sparse goes only with its own dtype, which stays as it is when the model is cast.
-        x = input.to(weight.values.dtype) if isinstance(weight, Sparse) else input
-        # Beside the error of a compact weight, that of tf32 is nothing, and a GPU is far faster with it.
-        return _dispatch.linear(x, weight, bias, out_dtype=result_dtype(input), tf32=True)
+        return frozen_linear(input, weight, bias, self.quantize_input)
 
     def reset_parameters(self) -> None:
         """The weight is frozen, so there is nothing to initialise."""

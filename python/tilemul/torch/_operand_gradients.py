@@ -37,11 +37,14 @@ class OperandGradients:
             return self._product_for(original.mT, right.mT, left.mT).mT
         if self.call.form != "plain":
             return self._multiply(left, right)
-        batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        first, second = left.shape[:-2], right.shape[:-2]
+        batch = (
+            torch.broadcast_shapes(first, second) if first and second and first != second else first or second
+        )
         if batch == original.shape[:-2]:
             return self._multiply(left, right)
         is_dense = not isinstance(left, Operand) and not isinstance(right, Operand)
-        if is_dense and original.ndim == 2 and left.shape[:-2] == right.shape[:-2]:
+        if is_dense and original.ndim == 2 and first == second:
             # A weight that all the batches share: they become one long K.
             return self._multiply(left.mT.flatten(0, -2).mT, right.flatten(0, -2))
         return sum_to(self._multiply(left, right, out_dtype=self.groups.wide), original)

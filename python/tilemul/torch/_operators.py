@@ -5,7 +5,6 @@ pass of matmul where its gradient needs one more result.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,7 +16,13 @@ from tilemul._program import from_key
 from tilemul.torch import _precision
 from tilemul.torch._call import FLOATS, KEYWORD_FIELDS, Call, flatten, parameters
 from tilemul.torch._conversions import fake_quantize
-from tilemul.torch._library import DEVICE_KEYS, library, refuse_several_devices, refuse_tangents
+from tilemul.torch._library import (
+    DEVICE_KEYS,
+    library,
+    may_bypass_dispatcher,
+    refuse_several_devices,
+    refuse_tangents,
+)
 from tilemul.torch._out import arrays_of
 
 for _schema in (
@@ -43,7 +48,8 @@ def _flattened(
 
 def multiply(a: Any, b: Any, **keywords: Any) -> Tensor:
     """tilemul::matmul, for operands of any format and scalars of either kind."""
-    return matmul(**_flattened(a, b, **keywords))
+    fields = _flattened(a, b, **keywords)
+    return _run(Call(**fields)) if may_bypass_dispatcher(fields.values()) else matmul(**fields)
 
 
 def multiply_with(epilogue: EpilogueCall, a: Any, b: Any, **keywords: Any) -> list[Tensor]:
@@ -108,6 +114,14 @@ def _run_matmul_epilogue(
     return arrays_of(results)
 
 
+KERNELS = {matmul: _run_matmul, matmul_keeping: _run_matmul_keeping, matmul_epilogue: _run_matmul_epilogue}
+
+
+def invoke(operator: Any, *arguments: Any) -> Any:
+    """The operator's results, by the shortest way."""
+    return (KERNELS[operator] if may_bypass_dispatcher(arguments) else operator)(*arguments)
+
+
 def _check_fake(call: Call, *others: Any) -> None:
     """Checks what the results' shapes rest on. The real kernel checks the rest."""
     refuse_several_devices((*call, *others))
@@ -164,20 +178,7 @@ def _autocast(operator: Any, first: int, device_type: str, key: Any, *arguments:
         return operator(*arguments[:first], a, b, out_dtype, *arguments[first + 3 :])
 
 
-def autograd_kernel(operator: Any, record: Callable[..., Any], keyset: Any, *arguments: Any) -> Any:
-    """register_autograd() would not let the forward pass store more than the operator returns."""
-    # PyTorch does not look into a list of optional tensors.
-    arrays = arguments[1] if operator is matmul_epilogue else ()
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments, *arrays):
-        return record(*arguments)
-    with torch._C._AutoDispatchBelowAutograd():
-        return operator.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
-
-
 for _key in DEVICE_KEYS:
-    library.impl("matmul", _run_matmul, _key)
-    library.impl("matmul_keeping", _run_matmul_keeping, _key)
-    library.impl("matmul_epilogue", _run_matmul_epilogue, _key)
     _autocast_key = getattr(torch._C.DispatchKey, f"Autocast{_key}")
     for _operator, _first in ((matmul, 0), (matmul_epilogue, 3)):
         _kernel = functools.partial(_autocast, _operator, _first, _key.lower(), _autocast_key)

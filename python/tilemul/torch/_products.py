@@ -1,4 +1,4 @@
-"""The product of a frozen layer that rounds its input to 8 bits, and what it shares with _float8.py."""
+"""The product of a frozen layer, and what it shares with _float8.py."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +8,11 @@ from torch import Tensor
 
 from tilemul import _native
 from tilemul._dispatch import linear, quantize
-from tilemul._operands import Operand, Packed, Scaled
+from tilemul._operands import Operand, Packed, Scaled, Sparse
 from tilemul.torch import _precision, _verbs
-from tilemul.torch._call import reshape_result
+from tilemul.torch._call import FLOATS, OPERAND_FIELDS, flatten, reshape_result, unflatten
 from tilemul.torch._layer_operator import Operator
-from tilemul.torch._library import refuse_tangents
+from tilemul.torch._library import may_bypass_dispatcher, refuse_tangents
 
 
 def result_dtype(x: Tensor) -> torch.dtype:
@@ -31,9 +31,9 @@ def with_rows_of(x: Tensor, matrix: Tensor) -> Tensor:
     return matrix if x.ndim == 2 else reshape_result(matrix, (*x.shape[:-1], matrix.shape[-1]))
 
 
-def training_linear(x: Any, w: Scaled | Packed, bias: Tensor | None = None, **keywords: Any) -> Tensor:
+def training_linear(x: Any, w: Operand, bias: Tensor | None = None, **keywords: Any) -> Tensor:
     """linear(), with the forward pass's settings in a backward pass. The operator has that, at more cost."""
-    if _native.needs_dispatcher((x, w, bias), keywords):
+    if not may_bypass_dispatcher((x, w, bias)):
         return _verbs.linear(x, w, bias, **keywords)
     elements = x.data if isinstance(x, Scaled) else x
     return _native.linear(
@@ -60,48 +60,75 @@ linear_by_packed = Operator(
 )
 
 
-def _eight_bit_linear(
-    verb: Callable[..., Tensor], x: Tensor, weight: Scaled | Packed, bias: Tensor | None
+def _product(
+    verb: Callable[..., Tensor],
+    x: Tensor,
+    weight: Any,
+    bias: Tensor | None,
+    quantize_input: bool,
+    dtype: torch.dtype,
 ) -> Tensor:
+    if not quantize_input:
+        # Beside the error of a compact weight, that of tf32 is nothing, and a GPU is far faster with it.
+        return verb(_as_input(x, weight, dtype), weight, bias, out_dtype=dtype, tf32=True)
     if isinstance(weight, Packed):
-        result: Tensor = linear_by_packed(x=x.to(result_dtype(x)), w=weight, bias=bias, reduction=None)
+        result: Tensor = linear_by_packed(x=x.to(dtype), w=weight, bias=bias, reduction=None)
         return result
-    return verb(quantize(x, weight.data.dtype, (1, weight.block[1])), weight, bias, out_dtype=result_dtype(x))
+    return verb(quantize(x, weight.data.dtype, (1, weight.block[1])), weight, bias, out_dtype=dtype)
+
+
+def _as_input(x: Tensor, weight: Operand, dtype: torch.dtype) -> Tensor:
+    """A Sparse goes only with its own dtype, which stays as it is when the model is cast."""
+    wanted = weight.values.dtype if isinstance(weight, Sparse) else dtype
+    return x if x.dtype == wanted else x.to(wanted)
 
 
 # Dynamo leaves the insides of this function to AOTAutograd, since it fails on the block sizes.
 @torch.compiler.allow_in_graph
-class _EightBitProduct(torch.autograd.Function):
+class _FrozenProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, bias: Tensor | None, is_packed: bool, *fields: Any) -> Tensor:
-        ctx.weight = weight = Packed(*fields) if is_packed else Scaled(fields[0], fields[1], fields[2:])
-        return _eight_bit_linear(training_linear, x, weight, bias)
+    def forward(ctx: Any, x: Tensor, bias: Tensor | None, quantize_input: bool, *flat: Any) -> Tensor:
+        elements, format, layout, *arrays = flat
+        ctx.encoding = format, layout
+        ctx.save_for_backward(elements, *arrays)
+        dtype = result_dtype(x)
+        with torch._C._DisableAutocast():
+            return _product(training_linear, x, unflatten(*flat), bias, quantize_input, dtype)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         needs_x, needs_bias, *others = ctx.needs_input_grad
-        x_gradient = training_linear(gradient, ctx.weight.mT, tf32=True) if needs_x else None
-        return x_gradient, gradient.sum(0) if needs_bias else None, *[None] * len(others)
+        of_x = of_bias = None
+        if needs_x:
+            elements, *arrays = ctx.saved_tensors
+            weight = unflatten(elements, *ctx.encoding, *arrays)
+            with torch._C._DisableAutocast():
+                of_x = training_linear(_as_input(gradient, weight, gradient.dtype), weight.mT, tf32=True)
+        if needs_bias:
+            of_bias = gradient.unsqueeze(0).sum(tuple(range(gradient.ndim)), dtype=torch.float32)
+        return of_x, of_bias, *[None] * len(others)
 
 
-def eight_bit_linear(x: Tensor, weight: Scaled | Packed, bias: Tensor | None) -> Tensor:
-    """Rounds x to 8 bits, for a Packed only where that pays. Gradients are the weight-only product's."""
-    matrix = as_matrix(x)
-    if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in (x, bias)):
+def frozen_linear(x: Tensor, weight: Operand, bias: Tensor | None, quantize_input: bool) -> Tensor:
+    """A Packed rounds x only where that pays. Gradients are always those of the weight-only product."""
+    rows = as_matrix(x) if quantize_input else x
+    if quantize_input:
+        has_own_gradient = torch.is_grad_enabled() and any(
+            each is not None and each.requires_grad for each in (x, bias)
+        )
+    else:  # The operator's derivative gives the same, but takes the host several times as long.
+        has_own_gradient = (
+            not torch.compiler.is_compiling()
+            and type(x) is Tensor
+            and x.dtype in FLOATS
+            and (bias is None or bias.ndim == 1)
+            and not any(array.requires_grad for array in weight.arrays.values())
+        )
+    if has_own_gradient:
         refuse_tangents({"input": x, "bias": bias})
-        fields: tuple[Any, ...]
-        if isinstance(weight, Scaled):
-            fields = (weight.data, weight.scale, *weight.block)
-        else:
-            fields = (
-                weight.format,
-                weight.columns,
-                weight.group_size,
-                weight.codes,
-                weight.scale,
-                weight.zeros,
-                weight.row_scale,
-                weight.order,
-            )
-        return with_rows_of(x, _EightBitProduct.apply(matrix, bias, isinstance(weight, Packed), *fields))
-    return with_rows_of(x, _eight_bit_linear(linear, matrix, weight, bias))
+        fields = flatten("", weight)
+        flat = [fields.get(name) for name in OPERAND_FIELDS]
+        y = _FrozenProduct.apply(rows, bias, quantize_input, *flat)
+    else:
+        y = _product(linear, rows, weight, bias, quantize_input, result_dtype(x))
+    return with_rows_of(x, y) if quantize_input else y
