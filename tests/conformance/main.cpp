@@ -1,9 +1,9 @@
 // The suite on this machine's hardware: the CPU at each instruction set, and the first GPU.
 #include <cstdlib>
 
-#include "conformance/every_lane_arrives.hpp"
 #include "conformance/harness/planning.hpp"
 #include "conformance/older_gpu.hpp"
+#include "conformance/sanitizer_forms.hpp"
 #include "conformance/suite.hpp"
 #include "core/config/table.hpp"
 #include "cuda/backend.hpp"
@@ -33,6 +33,12 @@ bool is_set(const char* variable) {
   return std::getenv(variable) != nullptr;
 }  // NOLINT(concurrency-mt-unsafe)
 
+void compile_with(const char* preamble) {
+  runtime::replace_backend(
+      DeviceKind::cuda,
+      cuda::make_backend(cuda::make_system_driver(), std::make_shared<CompilerWithPreamble>(preamble)));
+}
+
 std::vector<Target> targets() {
   std::vector<Target> found;
   for (const config::Row& row : config::rows()) {
@@ -46,8 +52,9 @@ std::vector<Target> targets() {
     runtime::replace_backend(DeviceKind::cuda,
                              cuda::make_backend(std::make_shared<OlderGpu>(), cuda::make_nvrtc_compiler()));
   } else if (is_set("TILEMUL_TEST_EVERY_LANE_ARRIVES")) {
-    runtime::replace_backend(DeviceKind::cuda, cuda::make_backend(cuda::make_system_driver(),
-                                                                  std::make_shared<EveryLaneArrives>()));
+    compile_with(every_lane_arrives);
+  } else if (is_set("TILEMUL_TEST_LOADERS_WAIT")) {
+    compile_with(loaders_wait_for_copies);
   }
   found.push_back(probed({.name = "cuda", .device = Device::cuda()}));
   return found;

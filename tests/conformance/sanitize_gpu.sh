@@ -33,12 +33,11 @@ check() {
 }
 
 check_multiplies() (
-  filter='cuda.small_*'
   # synccheck calls it an overflow when cp.async.mbarrier.arrive raises a barrier's count, as it is meant to.
-  [[ $1 != synccheck ]] || filter+=':-cuda.small_gathers:cuda.small_low_bit_experts'
+  [[ $1 != synccheck ]] || export TILEMUL_TEST_LOADERS_WAIT=1
   # racecheck does not see that one lane's arrival, after the warp has met, orders the other lanes' accesses too.
   [[ $1 != racecheck ]] || export TILEMUL_TEST_EVERY_LANE_ARRIVES=1
-  check "$1" "$conformance" "$filter" --workers=1
+  check "$1" "$conformance" 'cuda.small_*' --workers=1
 )
 
 # One at a time: beside another process, a kernel under racecheck is slow enough to be taken for a hang.

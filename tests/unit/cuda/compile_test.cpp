@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "../../conformance/sanitizer_forms.hpp"
 #include "complaints.hpp"
 #include "cuda/common/host/panel.hpp"
 #include "cuda/common/host/program.hpp"
@@ -234,8 +235,19 @@ TEST(Kernel, InWhichEveryLaneArrivesCompilesCleanly) {
   const KernelConfig config = parse_kernel_name("sm90_cooperative_64x32x256_cluster2x1_join1x2");
   const Task task = family.lower(request, test::h200());
   Program program = program_of(config, traits_of(task, config), task.code);
-  program.source = "#define TILEMUL_EVERY_LANE_ARRIVES\n" + program.source +
+  program.source = conformance::every_lane_arrives + program.source +
                    "static_assert(tilemul::device::sm90::warp_arrivals == 32);\n";
+  EXPECT_EQ(complaints_about(program), "");
+}
+
+// And only synccheck's would compile this one.
+TEST(Kernel, WhoseLoadersWaitForTheirCopiesCompilesCleanly) {
+  Request request = test::linear_request(512, 4096, 4096);
+  gather_and_gate(request.problem);
+  const KernelConfig config = parse_kernel_name("sm90_cooperative_128x128x64");
+  const Task task = family.lower(request, test::h200());
+  Program program = program_of(config, traits_of(task, config), task.code);
+  program.source.insert(0, conformance::loaders_wait_for_copies);
   EXPECT_EQ(complaints_about(program), "");
 }
 
