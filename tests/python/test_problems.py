@@ -193,4 +193,6 @@ def test_tokens_and_layers(saved):
             read_problems(None, None, saved(LLAMA_3_8B), text, default_tokens="")
     with pytest.raises(typer.BadParameter, match="needs --model"):
         read_problems(["1x2x3"], None, None, "4", default_tokens="")
+    with pytest.raises(typer.BadParameter, match="needs --model"):
+        read_problems(["1x2x3"], None, None, None, Layers.FUSED, default_tokens="")
     assert len(read_problems(None, None, saved(LLAMA_3_8B), None, Layers.BOTH, default_tokens="1,2")) == 16

@@ -6,7 +6,7 @@ from tilemul.cli import layers
 from tilemul.cli.errors import reporting_errors
 
 
-@layers.with_selection()
+@layers.with_selection
 @reporting_errors()
 def explain(selection: layers.Selection, arch: layers.ArchOption = None) -> None:
     """Say which kernel each problem would run, and why others were passed over. Compiles nothing.

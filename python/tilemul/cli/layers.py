@@ -62,7 +62,7 @@ class Selection:
     listing: problems.ListOption = None
     model: problems.ModelOption = None
     tokens: problems.TokensOption = None
-    fusion: problems.LayersOption = problems.Layers.FUSED
+    fusion: problems.LayersOption = None
     format: Annotated[str, choice("--format", FORMATS, "How the operands are stored. Default: dense.")] = (
         "dense"
     )
@@ -72,9 +72,13 @@ class Selection:
     fast_accum: Annotated[bool, typer.Option("--fast-accum", help="Permit short FP8 sums.")] = False
     device: DeviceOption = None
 
-    def read(self, default_tokens: str) -> list[Shape]:
+    def read(
+        self, default_tokens: str, default_layers: problems.Layers = problems.Layers.FUSED
+    ) -> list[Shape]:
         sources = (self.shapes, self.listing, self.model, self.tokens, self.fusion)
-        if shapes := problems.read_problems(*sources, default_tokens=default_tokens):
+        if shapes := problems.read_problems(
+            *sources, default_tokens=default_tokens, default_layers=default_layers
+        ):
             return shapes
         raise typer.BadParameter("name some problems with --shape, --list or --model")
 
@@ -90,22 +94,18 @@ class Selection:
         )
 
 
-def with_selection(**defaults: Any) -> Callable[[Command], Command]:
+def with_selection(command: Command) -> Command:
     """Shows Typer the fields of a Selection in place of a command's first parameter."""
     fields = inspect.signature(Selection).parameters
-    shared = [each.replace(default=defaults.get(name, each.default)) for name, each in fields.items()]
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(**values: Any) -> None:
-            command(Selection(**{name: values.pop(name) for name in fields}), **values)
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        command(Selection(**{name: values.pop(name) for name in fields}), **values)
 
-        parameters = [*shared, *list(inspect.signature(command).parameters.values())[1:]]
-        vars(run)["__signature__"] = inspect.Signature(parameters)
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
-        return run
-
-    return decorate
+    parameters = [*fields.values(), *list(inspect.signature(command).parameters.values())[1:]]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
 
 
 def gpu_models(arch: str) -> list[_native.GpuModel]:

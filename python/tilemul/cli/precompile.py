@@ -11,14 +11,14 @@ from tilemul.cli.progress import compile_on_every_core
 from tilemul.cli.shapes import Shape
 
 
-@layers.with_selection(fusion=Layers.BOTH)
+@layers.with_selection
 @reporting_errors()
 def precompile(selection: layers.Selection, arch: layers.ArchOption = None) -> None:
     """Put in the cache every GPU kernel that the problems need, those that quantise and pack included.
 
     With --arch it needs no GPU. A model is covered for 1 to 8192 tokens unless --tokens is given.
     """
-    problems = selection.read(default_tokens="1-8192")
+    problems = selection.read(default_tokens="1-8192", default_layers=Layers.BOTH)
     variant = selection.variant(arch)
     if variant.device_kind != "cuda":
         raise typer.BadParameter("only NVIDIA GPUs' kernels are compiled ahead; name one, as in --arch sm_90")

@@ -47,7 +47,7 @@ TokensOption = Annotated[
     ),
 ]
 LayersOption = Annotated[
-    Layers,
+    Layers | None,
     typer.Option("--layers", help="With --model: whether q, k and v are one layer, and so gate and up."),
 ]
 
@@ -106,9 +106,10 @@ def read_problems(
     listing: Path | None,
     model: Path | None,
     tokens: str | None = None,
-    layers: Layers = Layers.FUSED,
+    layers: Layers | None = None,
     *,
     default_tokens: str,
+    default_layers: Layers = Layers.FUSED,
 ) -> list[Shape]:
     """All that the options name, which is nothing if none is given. A mistake is a usage error."""
     with _blaming("--shape"):
@@ -119,10 +120,14 @@ def read_problems(
     if model is None:
         if tokens is not None:
             raise typer.BadParameter("it needs --model, since a shape has its own M", param_hint="--tokens")
+        if layers is not None:
+            raise typer.BadParameter("it needs --model, whose layers it joins", param_hint="--layers")
         return problems
     with _blaming("--tokens"):
         counts = parse_tokens(default_tokens if tokens is None else tokens)
-    fusions = {Layers.FUSED: [True], Layers.SEPARATE: [False], Layers.BOTH: [True, False]}[layers]
+    fusions = {Layers.FUSED: [True], Layers.SEPARATE: [False], Layers.BOTH: [True, False]}[
+        layers or default_layers
+    ]
     with _blaming("--model"):
         of_one_token = distinct(layer for fused in fusions for layer in read_model(model, fused))
     return problems + [replace(layer, m=layer.m * count) for layer in of_one_token for count in counts]

@@ -60,7 +60,7 @@ def _tune_one(variant: layers.Variant, shape: Shape) -> tuple[float | None, bool
     return speedup, not tuning.rejected
 
 
-@layers.with_selection()
+@layers.with_selection
 @reporting_errors()
 def tune(
     selection: layers.Selection,
