@@ -110,8 +110,8 @@ struct Pruned {
 // x has any dtype that Sparse takes. A float32 matrix can be compressed only under `magnitude`.
 void prune(const View& x, Pruning algorithm, const Pruned& out, Stream stream = {});
 
-// The same with a mask that prune() gave. One that keeps too many cells for a compressed result is refused on
-// the CPU, and under the setting `check_indices`; otherwise a GPU keeps the first of them.
+// The same with a mask that prune() gave. For a compressed result it waits for the stream, and refuses a mask
+// that keeps too many cells. In the capture of a graph it cannot, and keeps the first of them.
 void apply_mask(const View& x, const View& mask, const Pruned& out, Stream stream = {});
 
 }  // namespace tilemul

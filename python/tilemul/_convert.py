@@ -129,7 +129,7 @@ def compress(w: Array | Scaled, mask: Array | None = None) -> Sparse:
     """Store weights [..., N, K] that have at most two non-zeros in each four of a row (float32: one in two).
 
     A group with more is an error, so this waits for the GPU. With a mask from prune_and_compress() it keeps
-    the cells that the mask keeps, and does not wait. A Scaled w has one scale for the tensor or for each row.
+    the cells that the mask keeps. A Scaled w has one scale for the tensor or for each row.
     """
     data = w.data if isinstance(w, Scaled) else w
     arrays = _native.compress(data) if mask is None else _native.prune(data, None, mask, compressed=True)

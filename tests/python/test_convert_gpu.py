@@ -37,6 +37,16 @@ def test_compress_waits_for_its_own_stream(torch):
             tm.compress(w)
 
 
+def test_a_mask_is_checked_unless_the_stream_is_captured(torch):
+    x = torch.randn(64, 128, device="cuda", dtype=torch.bfloat16)
+    of_rows = tm.prune_and_compress(x, "magnitude")
+    with pytest.raises(ValueError, match="down its column"):
+        tm.prune_and_compress(x, mask=of_rows.mask)
+    graph, sparse = capture(torch, lambda: tm.compress(x, of_rows.mask))
+    graph.replay()
+    assert torch.equal(sparse.to_dense(), of_rows.sparse.to_dense())
+
+
 @pytest.mark.parametrize("block", [(-1, -1), (1, 128)])
 def test_a_captured_quantize_follows_its_input(torch, block):
     x = torch.randn(200, 300, device="cuda", dtype=torch.bfloat16)

@@ -117,6 +117,14 @@ def test_an_input_that_has_changed_is_rounded_again():
     assert torch.equal(second(x), 4 * before)
 
 
+def test_a_frozen_layer_lets_its_input_be_overwritten_in_any_way():
+    first, second = (tm.torch.Float8Linear(128, 8, bias=False).requires_grad_(False) for _ in range(2))
+    x = torch.randn(8, 128, requires_grad=True) + 0
+    first(x)
+    x.data.zero_()
+    assert not second(x).any()
+
+
 class ThroughData(torch.optim.Optimizer):
     def __init__(self, parameters):
         super().__init__(parameters, {})

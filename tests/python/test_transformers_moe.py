@@ -245,6 +245,18 @@ def test_state_dicts_casts_and_dequantising(tmp_path):
     assert_near(logits(dense), logits(model), 1e-4)
 
 
+def test_a_quantised_weight_cannot_be_assigned():
+    module = experts(tm.torch.convert(tiny("mixtral"), "int4"))
+    weight = torch.nn.Parameter(module.operands[1].to_dense())
+    for assign, value in (
+        (setattr, weight),
+        (setattr, weight.data),
+        (type(module).register_parameter, weight),
+    ):
+        with pytest.raises(AttributeError, match="down_proj is quantised"):
+            assign(module, "down_proj", value)
+
+
 def test_experts_on_disk(tmp_path):
     pytest.importorskip("accelerate")
     folder, config = saved(tiny("mixtral"), tmp_path / "dense"), TilemulConfig("int4")

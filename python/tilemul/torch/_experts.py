@@ -127,7 +127,8 @@ class Experts(nn.Module):
         self._keywords["quantize_input"] = quantize_input and all(map(takes_rounded_input, self.operands))
 
     def _become_dense(self, dtype: torch.dtype) -> None:
-        for name, operand in self._stored_operands().items():
+        operands, self._stored = self._stored_operands(), {}
+        for name, operand in operands.items():
             for field in operand.arrays:
                 delattr(self, f"{name}_{field}")
             dense = operand.to_dense(dtype)
@@ -139,6 +140,21 @@ class Experts(nn.Module):
         self.__class__ = self._dense_class
         del self._keywords, self._stored, self._dense_class
         rebind_forward(self, self)
+
+    def _refuse_assignment(self, name: str) -> None:
+        if name in self._stored:
+            raise AttributeError(
+                f"{name} is quantised and cannot be assigned; assign it before the model is converted, or "
+                "load a state dict"
+            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._refuse_assignment(name)
+        super().__setattr__(name, value)
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        self._refuse_assignment(name)
+        super().register_parameter(name, param)
 
     def _operand(self, name: str) -> Any:
         return stored_operand(self, *self._stored[name]) if name in self._stored else dense_weight(self, name)

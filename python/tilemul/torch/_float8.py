@@ -93,9 +93,9 @@ class _Product(torch.autograd.Function):
         def round_x() -> Arrays:
             return _rounded(x, recipe.x, True, needs_weight)
 
-        of_x = (
-            _reuse.of_input(source(), (is_fast, needs_weight), id(weight), round_x) if source else round_x()
-        )
+        # nn.Linear saves x for its weight's gradient, so only then is a hidden write to x already an error.
+        shares = source is not None and needs_weight
+        of_x = _reuse.of_input(source(), is_fast, id(weight), round_x) if shares else round_x()
         ctx.may_reuse, ctx.dtypes = source is not None and not is_gathered, (x.dtype, weight.dtype)
         # The transpose takes the room that the weight's gradient will need later. A frozen or sharded weight
         # has no such room, and so is saved as it is.
