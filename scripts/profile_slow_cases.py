@@ -5,6 +5,7 @@ import csv
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -73,22 +74,20 @@ def main() -> None:
     metrics = ",".join(metric for metric, _ in METRICS.values())
     with tempfile.NamedTemporaryFile("r") as log:
         options = ["--profile-from-start=off", "--kernel-name=regex:tilemul_sm90", "--clock-control=none"]
-        output = [
-            "--csv",
-            "--page=raw",
-            "--print-units=base",
-            f"--metrics={metrics}",
-            f"--log-file={log.name}",
-        ]
+        output = ["--csv", f"--metrics={metrics}", f"--log-file={log.name}"]
         status = subprocess.run(["ncu", *options, *output, sys.executable, __file__, "--run"]).returncode
         lines = log.readlines()
     if status != 0:
         raise SystemExit(f"ncu failed:\n{''.join(lines)}")
-    _units, *rows = csv.DictReader(line for line in lines if line.startswith('"'))
+    launches: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for row in csv.DictReader(line for line in lines if line.startswith('"')):
+        value = float(row["Metric Value"].replace(",", ""))
+        launches[row["ID"], row["Kernel Name"]][row["Metric Name"]] = value
     print("Case", *METRICS, "Kernel", sep=" | ")
-    for title, row in zip([*(f"{case} {case.variant}" for case in CASES), *PROGRAMS], rows, strict=True):
-        values = (round(float(row[metric].replace(",", "")) / unit) for metric, unit in METRICS.values())
-        print(title, *values, row["Kernel Name"].removeprefix("tilemul_"), sep=" | ")
+    titles = [*(f"{case} {case.variant}" for case in CASES), *PROGRAMS]
+    for title, ((_, kernel), found) in zip(titles, launches.items(), strict=True):
+        values = (round(found[metric] / unit) for metric, unit in METRICS.values())
+        print(title, *values, kernel.removeprefix("tilemul_"), sep=" | ")
 
 
 if __name__ == "__main__":
