@@ -1,4 +1,4 @@
-"""The modules, convert(), from_checkpoint(), and the functions with PyTorch's signatures."""
+"""The layers that convert() makes."""
 
 import copy
 import dataclasses
@@ -7,17 +7,15 @@ import json
 import weakref
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import tilemul as tm
-from support import FRAMEWORKS, integers, on, two_of_four
+from support import on
 
 torch = pytest.importorskip("torch")
 safetensors_torch = pytest.importorskip("safetensors.torch")
 nn = torch.nn
 
-CPU = FRAMEWORKS["torch-cpu"]
 # The relative error that each recipe may add to a layer with uniform weights.
 RECIPES = {
     "int4": 0.08,
@@ -459,93 +457,3 @@ def test_a_layer_gives_the_same_bits_without_gradients(xp, recipe, leading):
     assert layer(x).requires_grad
     assert torch.equal(y, layer(x))
     y += layer(x)  # PyTorch would refuse this for a view.
-
-
-class Tiny(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.embedding, self.fc, self.lm_head = (
-            nn.Embedding(5, 32),
-            nn.Linear(32, 32),
-            nn.Linear(32, 5, False),
-        )
-        self.lm_head.weight = self.embedding.weight
-        self.register_buffer("factor", torch.tensor(2.0), persistent=False)
-        self.was_built_empty = self.fc.weight.is_meta
-
-    def forward(self, tokens):
-        return self.lm_head(self.fc(self.embedding(tokens))) * self.factor
-
-
-def write_tiny(folder, **changes):
-    tensors = {
-        "embedding.weight": CPU.array(integers(5, 32)),
-        "fc.weight": CPU.array(integers(32, 32), "float8_e4m3fn"),
-        "fc.weight_scale": torch.tensor(0.5),
-        "fc.input_scale": torch.tensor(9.0),
-        "fc.bias": CPU.array(integers(32)),
-    }
-    tensors = {name: tensor for name, tensor in (tensors | changes).items() if tensor is not None}
-    safetensors_torch.save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps({"quantization_config": {"quant_method": "fp8"}}))
-    return folder
-
-
-@on("torch-cpu", "torch-cuda")
-def test_from_checkpoint(xp, tmp_path):
-    model = tm.torch.from_checkpoint(Tiny, write_tiny(tmp_path), device=xp.device)
-    assert model.was_built_empty
-    assert model.lm_head.weight is model.embedding.weight
-    hidden = integers(5, 32) @ integers(32, 32).T / 2 + integers(32)
-    xp.check(model(torch.arange(5, device=xp.device)), 2 * hidden @ integers(5, 32).T, "float32")
-
-
-def test_tied_layers_that_differ_in_the_checkpoint_are_untied(tmp_path):
-    model = tm.torch.from_checkpoint(Tiny, write_tiny(tmp_path, **{"lm_head.weight": torch.ones(5, 32)}))
-    CPU.check(model.embedding.weight.data, integers(5, 32), "float32")
-    assert (model.lm_head.weight == 1).all()
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"fc.bias": None}, r"lacks the tensor fc\.bias"),
-        ({"act.scales": torch.ones(1)}, r"act\.scales, but the model has no place"),
-        ({"fc.bias": torch.ones(1)}, r"fc\.bias has shape \[1\]"),
-        ({"fc.weight": torch.ones(8, 32).to(torch.float8_e4m3fn)}, r"fc\.weight has shape \[8, 32\]"),
-    ],
-)
-def test_a_checkpoint_of_another_model_is_refused(tmp_path, changes, message):
-    with pytest.raises(ValueError, match=message):
-        tm.torch.from_checkpoint(Tiny, write_tiny(tmp_path, **changes))
-
-
-@on("torch-cpu", "torch-cuda")
-def test_mixed_dtypes_linear(xp):
-    x, codes, scale, bias = integers(2, 3, 40), integers(6, 40), 2 ** integers(6), integers(6, seed=1)
-    arguments = xp.array(x), xp.array(codes, "int8"), xp.array(scale)
-    result = tm.torch.mixed_dtypes_linear(*arguments, bias=xp.array(bias), activation="relu")
-    xp.check(result, np.maximum(x @ codes.T * scale + bias, 0))
-    packed, values = xp.int4(6, 40)
-    xp.check(tm.torch.mixed_dtypes_linear(xp.array(x), packed, None, activation="none"), x @ values.T)
-    with pytest.raises(TypeError, match="before PyTorch reordered"):
-        tm.torch.mixed_dtypes_linear(xp.array(x), packed.codes, xp.array(scale))
-
-
-@on("torch-cpu", "torch-cuda")
-def test_semi_structured_products(xp):
-    w, b, line = two_of_four(6, 40), integers(40, 6), integers(6)
-    sparse, dense, addend = tm.compress(xp.array(w)), xp.array(b), xp.array(line)
-    xp.check(tm.torch.sparse_semi_structured_mm(sparse.values, sparse.positions, dense), w @ b)
-    result = tm.torch.sparse_semi_structured_addmm(addend, sparse, None, dense, alpha=2, beta=3)
-    xp.check(result, 2 * w @ b + 3 * line[:, None])
-    result = tm.torch.sparse_semi_structured_linear(dense.T, sparse, None, bias=addend, activation="relu")
-    xp.check(result, np.maximum(b.T @ w.T + line, 0))
-
-    sparse, dense = tm.compress(xp.array(20 * w, "int8")), xp.array(b, "int8")
-    xp.check(tm.torch.sparse_semi_structured_mm(sparse, None, dense), np.clip(20 * w @ b, -128, 127), "int8")
-    xp.check(
-        tm.torch.sparse_semi_structured_mm(sparse, None, dense, out_dtype=torch.int32), 20 * w @ b, "int32"
-    )
-    with pytest.raises(TypeError, match="another layout"):
-        tm.torch.sparse_semi_structured_mm(sparse.values, sparse.positions.view(torch.int16), dense)
