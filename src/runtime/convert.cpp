@@ -179,8 +179,8 @@ void apply_mask(const View& x, const View& mask, const Pruned& out, Stream strea
          is_column ? " down its column" : " along its row",
          ", which cannot be compressed; use a mask that prune() made with a compressed result of this kind");
   };
-  const bool may_check = checks_indices(x.device) || !conversion.backend.is_capturing(x.device, stream);
-  if ((out.compressed || out.transposed) && may_check) {
+  const bool compresses = out.compressed || out.transposed;
+  if (compresses && (checks_indices(x.device) || !conversion.backend.is_capturing(x.device, stream))) {
     conversion.add_check("under the setting check_indices, apply_mask()", Pass::find_overfull_group, x.shape,
                          refuse);
   }

@@ -7,6 +7,7 @@ operand. Only the dispatcher sees them flat.
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -132,17 +133,15 @@ class Operator:
 
     def named(self, flat: Sequence[Any]) -> dict[str, Any]:
         """The inverse of flat()."""
-        arguments, start = {}, 0
+        arguments, values = {}, iter(flat)
         for name, kind in self._parameters.items():
-            if kind in _FIELDS:
-                parts = tuple(flat[start : start + len(_FIELDS[kind])])
-                arguments[name] = (
-                    None if parts[0] is None else unflatten(*parts) if kind == "Weight" else parts
-                )
-                start += len(parts)
+            if kind == "Weight":
+                arguments[name] = unflatten(*islice(values, len(OPERAND_FIELDS)))
+            elif kind == "Rounded":
+                parts = tuple(islice(values, len(_ROUNDED_FIELDS)))
+                arguments[name] = None if parts[0] is None else parts
             else:
-                arguments[name] = flat[start]
-                start += 1
+                arguments[name] = next(values)
         return arguments
 
     def _run(self, arguments: dict[str, Any]) -> Any:

@@ -11,6 +11,13 @@ from tilemul.torch._call import is_column_major
 from tilemul.torch._groups import Groups, sum_to
 
 
+def _broadcast(first: Any, second: Any) -> Any:
+    """torch.broadcast_shapes() takes the host longer than a launch does, and most shapes do not need it."""
+    if first == second or not second:
+        return first
+    return torch.broadcast_shapes(first, second) if first else second
+
+
 class OperandGradients:
     """The product's gradient is `alpha` times the `inner` that each method is given."""
 
@@ -38,10 +45,7 @@ class OperandGradients:
         if self.call.form != "plain":
             return self._multiply(left, right)
         first, second = left.shape[:-2], right.shape[:-2]
-        batch = (
-            torch.broadcast_shapes(first, second) if first and second and first != second else first or second
-        )
-        if batch == original.shape[:-2]:
+        if _broadcast(first, second) == original.shape[:-2]:
             return self._multiply(left, right)
         is_dense = not isinstance(left, Operand) and not isinstance(right, Operand)
         if is_dense and original.ndim == 2 and first == second:

@@ -109,22 +109,23 @@ class _FrozenProduct(torch.autograd.Function):
         return of_x, of_bias, *[None] * len(others)
 
 
+def _takes_own_backward(x: Tensor, weight: Operand, bias: Tensor | None, quantize_input: bool) -> bool:
+    if quantize_input:  # Rounding has no derivative.
+        return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in (x, bias))
+    # The operator's derivative gives the same, but takes the host several times as long.
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) is Tensor
+        and x.dtype in FLOATS
+        and (bias is None or bias.ndim == 1)
+        and not any(array.requires_grad for array in weight.arrays.values())
+    )
+
+
 def frozen_linear(x: Tensor, weight: Operand, bias: Tensor | None, quantize_input: bool) -> Tensor:
     """A Packed rounds x only where that pays. Gradients are always those of the weight-only product."""
     rows = as_matrix(x) if quantize_input else x
-    if quantize_input:
-        has_own_gradient = torch.is_grad_enabled() and any(
-            each is not None and each.requires_grad for each in (x, bias)
-        )
-    else:  # The operator's derivative gives the same, but takes the host several times as long.
-        has_own_gradient = (
-            not torch.compiler.is_compiling()
-            and type(x) is Tensor
-            and x.dtype in FLOATS
-            and (bias is None or bias.ndim == 1)
-            and not any(array.requires_grad for array in weight.arrays.values())
-        )
-    if has_own_gradient:
+    if _takes_own_backward(x, weight, bias, quantize_input):
         refuse_tangents({"input": x, "bias": bias})
         fields = flatten("", weight)
         flat = [fields.get(name) for name in OPERAND_FIELDS]
