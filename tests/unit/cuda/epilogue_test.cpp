@@ -8,6 +8,7 @@
 #include "cuda/common/host/program.hpp"
 #include "cuda/driver/offline_driver.hpp"
 #include "cuda/sm80/host/traits.hpp"
+#include "cuda/sm90/host/epilogue.hpp"
 #include "cuda/sm90/host/traits.hpp"
 #include "example_programs.hpp"
 
@@ -26,8 +27,9 @@ KernelConfig best_of(const KernelFamily& family, const Task& task) {
 
 class Examples : public testing::TestWithParam<test::ExampleProgram> {};
 
+// At K = 8 the epilogue is all the work, as it is in an eager backward pass.
 TEST_P(Examples, MoveTheirMatricesByTma) {
-  for (const Layer& layer : layers) {
+  for (const Layer& layer : {layers[0], layers[1], layers[2], Layer{8192, 4096, 8}, Layer{3001, 11008, 8}}) {
     const Task task = sm90::family.lower(GetParam().on(layer), h200());
     const device::sm90::Constants kernel = sm90::traits_of(task, best_of(sm90::family, task)).constants;
     for (int i = 0; i < task.epilogue.result_count; ++i)
@@ -70,6 +72,16 @@ TEST_P(Examples, EachCompilesCleanlyOnAmpere) {
 
 INSTANTIATE_TEST_SUITE_P(Programs, Examples, testing::ValuesIn(test::example_programs()),
                          testing::PrintToStringParamName());
+
+TEST(UnalignedMatrixInput, IsLoadedByElementAndCompilesCleanly) {
+  for (const std::int64_t n : {3001, 3002}) {
+    const Task task = sm90::family.lower(test::residual_and_norm({2999, n, 1024}), h200());
+    const KernelConfig config = best_of(sm90::family, task);
+    for (const bool swapped : {false, true})
+      EXPECT_EQ(sm90::with_access_patterns(task, swapped).inputs[0].access, device::AccessPattern::strided);
+    EXPECT_EQ(complaints_about(sm90::family.derive(task, config).program()), "") << name(config);
+  }
+}
 
 TEST(Folds, EachCompilesCleanly) {
   using enum device::ResultKind;

@@ -16,7 +16,7 @@ enum class AccessPattern : uint8 {
   uniform,     // One value serves the whole tile.
   per_row,     // One value serves a whole row.
   per_column,  // One value serves a whole column.
-  pairs,       // Two neighbouring columns come in one aligned load.
+  pairs,       // Two neighbouring columns of a table come in one aligned load.
   strided,
 };
 

@@ -7,6 +7,7 @@
 namespace tilemul::device::sm90 {
 
 // Loads the values of accumulators `index` and `index + 1` from global memory. `first` locates accumulator 0.
+// Each has its own load, which is predicated. A load of both gets a branch, so only one would be in flight.
 template <EpilogueInput input, class Number>
 __forceinline__ Vector<Number, 2> load_pair(const Strided& array, Position first, int index, bool up) {
   using T = BitsOf<input.element>;
@@ -16,16 +17,10 @@ __forceinline__ Vector<Number, 2> load_pair(const Strided& array, Position first
   const int32 columns_inside = first.end_column - first.column;
   const int column = column_of_accum(index);
   Vector<T, 2> bits{};
-  if constexpr (input.access == AccessPattern::pairs) {
-    if (row_inside && column < columns_inside) {
-      bits = ptx::load_global(reinterpret_cast<const Vector<T, 2>*>(row + column));
-    }
-  } else {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (row_inside && column + i < columns_inside) {
-        bits.values[i] = ptx::load_global(row + (column + i) * array.column_stride);
-      }
+  for (int i = 0; i < 2; ++i) {
+    if (row_inside && column + i < columns_inside) {
+      bits.values[i] = ptx::load_global(row + (column + i) * array.column_stride);
     }
   }
   return {{widen<input.element, Number>(bits.values[0]), widen<input.element, Number>(bits.values[1])}};

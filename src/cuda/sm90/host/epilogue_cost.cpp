@@ -32,10 +32,8 @@ int load_registers(const Constants& kernel) {
     const EpilogueInput& input = kernel.epilogue.inputs[index];
     if (kernel.source.has_ring && input.paired && kernel.source.inputs[index].boxes > 0) count += 8;
     if (!is_loaded_late(kernel, index)) continue;
-    const bool has_pairs = input.access == AccessPattern::pairs;
-    count += input.kind == device::InputKind::table
-                 ? input.halves() * kernel.store.columns * (has_pairs ? 1 : 2) / 3
-                 : (has_pairs ? 48 : 64);
+    const int loads = input.access == AccessPattern::pairs ? 1 : 2;
+    count += input.kind == device::InputKind::table ? input.halves() * kernel.store.columns * loads / 3 : 64;
   }
   return std::min(count, 128);
 }
@@ -78,10 +76,11 @@ double input_effort(const Task& task, const Constants& kernel) {
     const EpilogueInput& input = kernel.epilogue.inputs[index];
     const BoxLayout& layout = kernel.source.inputs[index];
     if (is_loaded_late(kernel, index)) {
-      // Ping-pong hides the wait for a table's rows.
-      const double latency =
-          input.kind == device::InputKind::table ? (kernel.pingpong ? 1.0 : 4.0) * input.halves() : 1;
-      effort += latency * (input.access == AccessPattern::pairs ? 1 : 2);
+      // Ping-pong hides the wait for a table's rows. A lone consumer has fewer of a matrix's loads in flight.
+      const double of_table = kernel.pingpong ? 1.0 : 4.0;
+      const double of_matrix = kernel.tile_consumers() == 1 ? 4.0 : 2.5;
+      const double latency = input.kind == device::InputKind::table ? of_table : of_matrix;
+      effort += latency * input.halves() * (input.access == AccessPattern::pairs ? 1 : 2);
     } else if (layout.boxes > 0) {
       const bool is_wasteful = layout.full.line_bytes <= 64 && straddles(kernel, layout, 64);
       effort +=

@@ -27,14 +27,14 @@ AccessPattern access_of(const Task& task, const EpilogueInput& input, const Epil
   if (input.kind == InputKind::index) return swapped ? AccessPattern::per_column : AccessPattern::per_row;
   const Array& array = operand.array;
   const std::size_t column_axis = swapped ? m_axis : n_axis;
-  if (input.kind == InputKind::values && !operand.is_matrix()) {
+  if (input.kind == InputKind::values) {
+    if (operand.is_matrix()) return AccessPattern::strided;
     if (array.strides[column_axis] != 0) return AccessPattern::per_column;
     return array.strides[swapped ? n_axis : m_axis] != 0 ? AccessPattern::per_row : AccessPattern::uniform;
   }
   const auto odd_strides =
       std::ranges::count_if(array.strides, [](std::int64_t stride) { return stride % 2 != 0; });
-  const bool ends_with_pair = input.kind == InputKind::table ? !swapped && operand.table_columns % 8 == 0
-                                                             : task.extents[column_axis] % 2 == 0;
+  const bool ends_with_pair = !swapped && operand.table_columns % 8 == 0;
   const bool paired = array.strides[column_axis] == 1 && odd_strides == 1 && array.up_offset % 2 == 0 &&
                       ends_with_pair && !task.is_ragged(column_axis) &&
                       array.alignment_bytes >= 2 * device::size_of(array.element);
