@@ -1,6 +1,6 @@
 """The gradients of an epilogue program's product and arguments. The core derives them, as another program.
 
-In eager mode that runs as one kernel, the epilogue of a multiply with K = 0.
+In eager mode that runs as one kernel, the epilogue of a multiply whose product it does not read.
 """
 
 import functools
@@ -22,6 +22,10 @@ from tilemul.torch._interpreter import interpret, only_moves_values
 from tilemul.torch._library import may_bypass_dispatcher
 
 Source = tuple[str, int]  # "argument", "result" or "gradient", and its index.
+
+# With K = 0 a GPU runs only the finishing kernel, which loads element by element and takes a further pass for
+# each axis that is reduced. This is the least K whose rows TMA can load, so the tensor cores' kernel runs.
+_GPU_DEPTH = 8
 
 
 class Request(NamedTuple):
@@ -121,19 +125,22 @@ def _run_kernel(
         else {}
     )
     by_group = [each.shape[0] for each in indices.values()]
-    a = (*by_group, groups.shape[-2], 0) if form == "ragged N" else (*groups.shape[:-1], 0)
-    b = (0, n) if form == "ragged N" else (*by_group, 0, n)
+    dtype = torch.float64 if groups.wide == torch.float64 else torch.bfloat16
+    k = _GPU_DEPTH if like.is_cuda and dtype == torch.bfloat16 else 0
+    if form == "ragged N":
+        a_rows, b_columns = (*by_group, groups.shape[-2]), (n,)
+    else:
+        a_rows, b_columns = groups.shape[:-1], (*by_group, n)
+    a, b = like.new_empty((*a_rows, k), dtype=dtype), like.new_empty((*b_columns, k), dtype=dtype).mT
     shapes = _native.result_shapes(
-        program.handle, a=a, b=b, **{name: each.shape for name, each in indices.items()}
+        program.handle, a=a.shape, b=b.shape, **{name: each.shape for name, each in indices.items()}
     )
     out = tuple(like.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True))
-    dtype = torch.float64 if groups.wide == torch.float64 else torch.bfloat16
     reduction = call.reduction or _precision.for_operator(call.input_dtype, _precision.scope_of(like)).get(
         "reduction"
     )
     verb: Any = _native.grouped_matmul if indices else _native.matmul
-    operands = like.new_empty(a, dtype=dtype), like.new_empty(b, dtype=dtype)
-    verb(*operands, epilogue=EpilogueCall(program, tuple(arguments)), out=out, reduction=reduction, **indices)
+    verb(a, b, epilogue=EpilogueCall(program, tuple(arguments)), out=out, reduction=reduction, **indices)
     return list(out)
 
 
