@@ -22,24 +22,21 @@ METRICS = {
 }
 _BLOCK, _INT4 = Variant(format="fp8-block"), Variant(format="int4-weights")
 CASES = [
-    Case(213, 10240, 8192, _BLOCK),
     Case(279, 4096, 14336, _BLOCK),
-    Case(5458, 8192, 28672, _BLOCK),
+    Case(8192, 8192, 8192, _BLOCK),
     Case(512, 2112, 7168, Variant()),
     Case(16, 7168, 2048, _INT4),
     Case(512, 7168, 2048, _INT4),
     Case(512, 28672, 4096, Variant(format="mxfp4-fp8")),
     Case(8192, 6144, 4096, Variant(format="sparse")),
+    Case(2048, 4096, 14336, Variant(format="sparse-fp8")),
     Case(2048, 4096, 7168, Variant(gradient=True), 32),
-    Case(32768, 4096, 7168, Variant(), 32),
     Case(65536, 2048, 768, Variant(rows=True, activation="swiglu"), 128),
     Case(32768, 2048, 768, _BLOCK, 128),
-    Case(128, 1536, 2048, Variant(format="mxfp4-weights"), 128),
-    Case(65536, 1536, 2048, Variant(format="mxfp4-weights"), 128),
     Case(8192, 7168, 2048, Variant()),
 ]
 # Of the `epilogues` suite, on the last case's shape.
-PROGRAMS = ["residual and RMSNorm, first", "SwiGLU's backward", "SwiGLU to block FP8"]
+PROGRAMS = ["SwiGLU's backward", "SwiGLU to block FP8"]
 
 
 def run_each_once() -> None:
