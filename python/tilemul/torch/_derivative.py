@@ -127,6 +127,8 @@ def _run_kernel(
     by_group = [each.shape[0] for each in indices.values()]
     dtype = torch.float64 if groups.wide == torch.float64 else torch.bfloat16
     k = _GPU_DEPTH if like.is_cuda and dtype == torch.bfloat16 else 0
+    a_rows: Sequence[int]
+    b_columns: Sequence[int]
     if form == "ragged N":
         a_rows, b_columns = (*by_group, groups.shape[-2]), (n,)
     else:
